@@ -1,0 +1,58 @@
+"""Small symmetric systems, shaped (n, n, *batch) and solved elementwise across the batch."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxswitch.numerics.loops import add, leading
+
+_SINGULAR = 1e-11
+
+
+def outer(a: Array, b: Array) -> Array:
+    return a[:, None] * b[None]
+
+
+def apply(matrix: Array, vector: Array) -> Array:
+    return add(matrix * vector[None], 1)
+
+
+def identity(size: int, batch_axes: int) -> Array:
+    return leading(np.eye(size), batch_axes)
+
+
+def diagonal_matrix(diagonal: Array) -> Array:
+    return identity(len(diagonal), diagonal.ndim - 1) * diagonal
+
+
+def block_diagonal(blocks: list[Array]) -> Array:
+    size, offset, total = sum(map(len, blocks)), 0, jnp.zeros(())
+    for block in filter(len, blocks):
+        margins = [(offset, size - offset - len(block))] * 2 + [(0, 0)] * (block.ndim - 2)
+        total, offset = total + jnp.pad(block, margins), offset + len(block)
+    return total
+
+
+def sweep(matrix: Array, count: int) -> Array:
+    """Sweep the first `count` pivots of [[A, B], [B', C]] to [[-inv A, inv A B], [., C - B' inv A B]].
+
+    On the cross-products of [x, y] that leaves the coefficients in the last column and the sum of
+    squared residuals in the corner. A column that depends on earlier ones gets zeros.
+    """
+    if count == 0:
+        return matrix
+    position = leading(np.arange(len(matrix)), matrix.ndim - 2)
+
+    def step(i: Array, current: Array) -> Array:
+        row, pivot, here = current[i], current[i, i], position == i
+        usable = pivot > _SINGULAR * matrix[i, i] + 1e-200
+        reciprocal = jnp.where(usable, 1 / jnp.where(usable, pivot, 1), 0)
+        row = jnp.where(here, -1, row)
+        return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * reciprocal)
+
+    return lax.fori_loop(0, count, step, matrix)
+
+
+def inverse(matrix: Array) -> Array:
+    """A generalised inverse of a positive semi-definite matrix."""
+    return -sweep(matrix, len(matrix))

@@ -1,0 +1,72 @@
+"""Loops and sums in the forms that XLA runs fastest when the batch axis is last."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+_LONGEST_UNROLLED = 8
+
+
+def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function`, hinting that the CPU compiler should emit it as a single kernel.
+
+    JAX 0.10 otherwise dispatches every operation of every loop step on its own, which is three
+    times slower. The hint cannot hold a sort, a scatter or a custom call.
+    """
+    result = jax.jit(function)(*args)
+    if jax.default_backend() != "cpu":
+        return result
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+
+def scan(step: Callable[[Any, Any], Any], first: Any, periods: Any, reverse: bool = False) -> Any:
+    """`lax.scan` for a short step over many periods."""
+    return as_one_kernel(functools.partial(lax.scan, step, reverse=reverse), first, periods)
+
+
+def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
+    """The sum of `term(period)`. A loop never stores the terms, and beats XLA's reduction threefold."""
+    term = jax.jit(term)
+    one_period = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), periods)
+    zero = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(term, one_period))
+    return scan(lambda total, period: (jax.tree.map(lax.add, total, term(period)), None), zero, periods)[0]
+
+
+def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:
+    """Combine the slices along a short axis one by one, so that the work fuses with its neighbours."""
+    slices = [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]
+    return functools.reduce(combine, slices)
+
+
+def add(array: Array, axis: int = 0) -> Array:
+    """The sum along an axis of regimes or regressors."""
+    if 0 < array.shape[axis] <= _LONGEST_UNROLLED:
+        return fold(operator.add, array, axis)
+    return array.sum(axis)
+
+
+def largest(array: Array, axis: int = 0) -> Array:
+    """The maximum along an axis of regimes or states."""
+    return fold(lax.max, array, axis) if array.shape[axis] <= _LONGEST_UNROLLED else array.max(axis)
+
+
+def leading(array: Any, batch_axes: int) -> Array:
+    """`array` with unit axes appended, so that it broadcasts against batch-last values."""
+    array = jnp.asarray(array)
+    return array.reshape(array.shape + (1,) * batch_axes)
+
+
+def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    """Choose between two pytrees, lane by lane."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def take_lanes(tree: Any, lanes: Array) -> Any:
+    """Gather along the last axis of every array in a pytree."""
+    return jax.tree.map(lambda a: jnp.take(a, lanes, axis=-1, mode="clip"), tree)

@@ -1,0 +1,131 @@
+"""Many starts for many samples, on a fixed number of lanes.
+
+Every few iterations finished lanes report and take the next (sample, start) job, so no lane waits
+for a straggler. A sample's starts come in waves, and it gets another wave while they disagree. Its
+result therefore depends on nothing but its own data.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxswitch.numerics.climb import Climb, Evaluation, Stopping, advance, begin
+from jaxswitch.numerics.loops import select, take_lanes
+
+SAME_OPTIMUM = 1e-3
+_ROUND = 5
+
+
+class Starts(NamedTuple):
+    """Run `first` starts. Double them, up to `most`, until all or `agree` of them share the best."""
+
+    first: Array | int
+    agree: Array | int
+    most: Array | int
+
+
+class Best(NamedTuple):
+    """A higher tier beats any value."""
+
+    point: Array
+    value: Array
+    tier: Array
+    converged: Array
+    agreed: Array
+
+
+class Problem(NamedTuple):
+    data: Any  # a pytree with samples on the last axis
+    notes: Any  # blank notes of an Evaluation
+    start: Callable[[Any, Array, Array], Array]  # (data, start number, best point so far) -> point
+    evaluate: Callable[[Any, Array], Evaluation]
+    review: Callable[[Any, Climb], tuple[Array, Array]]  # -> (point, which restarts a lane if moved; tier)
+
+
+class Found(NamedTuple):
+    best: Best
+    starts: Array
+    highest: Array  # the highest value in any tier
+
+
+class _Queue(NamedTuple):
+    found: Found
+    incumbent: Array
+    allowed: Array
+    issued: Array
+    owner: Array  # each lane's sample, or -1
+    number: Array
+    lanes: Climb
+
+
+def _grade(tier: Array, value: Array) -> Array:
+    # Rounding, unlike a tolerance, counts agreement the same in whatever order lanes finish.
+    return tier * 2.0**45 + jnp.round(value / SAME_OPTIMUM)
+
+
+def _report(found: Found, lanes: Climb, tier: Array, mine: Array) -> Found:
+    """Merge finished lanes into their samples' records. `mine` is (lane, sample)."""
+    best, usable = found.best, mine & jnp.isfinite(lanes.value)[:, None]
+    grades = jnp.where(usable, _grade(tier, lanes.value)[:, None], -jnp.inf)
+    held = _grade(best.tier, best.value)
+    top = jnp.maximum(grades.max(0), held)
+    values = jnp.where(grades == top, lanes.value[:, None], -jnp.inf)
+    agreed = jnp.where(held == top, best.agreed, 0) + (grades == top).sum(0)
+    challenger = take_lanes(Best(lanes.point, lanes.value, tier, lanes.converged, tier), values.argmax(0))
+    best = select((top > held) | (values.max(0) > best.value), challenger, best)
+    highest = jnp.maximum(found.highest, jnp.where(usable, lanes.value[:, None], -jnp.inf).max(0))
+    return Found(best._replace(agreed=agreed), found.starts + mine.sum(0), highest)
+
+
+def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stopping: Stopping, width: int) -> Found:
+    """The best optimum of each `wanted` sample, or its `fallback` if that is better."""
+    samples = jnp.arange(len(wanted))
+
+    def one_round(queue: _Queue) -> _Queue:
+        idle, waiting = queue.owner < 0, queue.allowed - queue.issued
+        ticket, reach = jnp.cumsum(idle) - 1, jnp.cumsum(waiting)
+        sample = (ticket[:, None] >= reach).sum(1)
+        hired = idle & (sample < len(samples))
+        owner = jnp.where(hired, sample, queue.owner)
+        number = jnp.where(hired, ticket + take_lanes(queue.allowed - reach, sample), queue.number)
+        issued = queue.issued + jnp.clip(idle.sum() - (reach - waiting), 0, waiting)
+
+        data = take_lanes(problem.data, owner)
+        lanes = lax.cond(
+            hired.any(),
+            lambda old: select(
+                hired, begin(problem.start(data, number, take_lanes(queue.incumbent, owner)), problem.notes), old
+            ),
+            lambda old: old,
+            queue.lanes,
+        )
+        _, lanes = lax.while_loop(
+            lambda state: (state[0] < _ROUND) & ~state[1].done.all(),
+            lambda state: (state[0] + 1, advance(state[1], lambda at: problem.evaluate(data, at), stopping)),
+            (0, lanes),
+        )
+        point, tier = problem.review(data, lanes)
+        moved = (jnp.abs(point - lanes.point) > 0).any(0) & (owner >= 0)
+        lanes = select(moved, begin(point, problem.notes)._replace(steps=lanes.steps), lanes)
+
+        found = _report(queue.found, lanes, tier, lanes.done[:, None] & (owner[:, None] == samples))
+        wave_over = found.starts == queue.allowed
+        unsure = wave_over & (found.best.agreed < jnp.minimum(found.starts, starts.agree))
+        allowed = jnp.where(unsure, jnp.clip(starts.most, queue.allowed, 2 * queue.allowed), queue.allowed)
+        incumbent = jnp.where(wave_over, found.best.point, queue.incumbent)
+        return _Queue(found, incumbent, allowed, issued, jnp.where(lanes.done, -1, owner), number, lanes)
+
+    none = jnp.zeros(len(samples), int)
+    resting = begin(jnp.zeros((len(fallback.point), width)), problem.notes)._replace(done=jnp.ones(width, bool))
+    queue = _Queue(
+        Found(fallback, none, fallback.value),
+        fallback.point,
+        jnp.where(wanted, starts.first, none),
+        none,
+        jnp.full(width, -1),
+        jnp.zeros(width, int),
+        resting,
+    )
+    return lax.while_loop(lambda queue: (queue.found.starts < queue.allowed).any(), one_round, queue).found

@@ -1,0 +1,62 @@
+"""How compiled code is run: in 64 bits, with tuned compiler options."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,
+    # The library fusions store their inputs, which costs more than they save on arrays this small.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+if jax.__version_info__ < (0, 11):
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
+
+
+def require_float64() -> None:
+    if not jax.config.jax_enable_x64:
+        raise RuntimeError(
+            "jaxswitch computes in 64 bits: run this under `with jax.enable_x64(True):`, "
+            'or call `jax.config.update("jax_enable_x64", True)` first.'
+        )
+
+
+def compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function of pytrees. Arrays are traced; every other argument is static.
+
+    Called on plain arrays it runs in 64 bits and returns NumPy arrays, whatever the caller's
+    precision. Called inside a JAX transformation it becomes part of the caller's program.
+    """
+
+    def flat(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> R:
+        leaves = [other if array is None else array for array, other in zip(arrays, others)]
+        args, kwargs = jax.tree.unflatten(structure, leaves)
+        return function(*args, **kwargs)
+
+    flat.__name__ = getattr(function, "__name__", "compiled")
+    nested = jax.jit(flat, static_argnums=(1, 2))
+
+    @functools.cache
+    def tuned() -> Callable[..., R]:
+        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        return jax.jit(flat, static_argnums=(1, 2), compiler_options=options)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        others = tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays))
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            require_float64()
+            return nested(arrays, structure, others)
+        with jax.enable_x64(True):
+            return jax.device_get(tuned()(arrays, structure, others))
+
+    return call

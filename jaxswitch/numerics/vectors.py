@@ -1,0 +1,39 @@
+"""Between a pytree of parameters and one flat vector, keeping any trailing batch axes."""
+
+import math
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Tree = TypeVar("Tree")
+
+
+def _own_shape(leaf: Array, batch_axes: int) -> tuple[int, ...]:
+    return leaf.shape[: leaf.ndim - batch_axes]
+
+
+def flatten(tree: Any, batch_axes: int = 0) -> Array:
+    """The leaves end to end: (parameter, *batch)."""
+    leaves = jax.tree.leaves(tree)
+    batch = jnp.broadcast_shapes(*(leaf.shape[leaf.ndim - batch_axes :] for leaf in leaves))
+    full = [jnp.broadcast_to(leaf, _own_shape(leaf, batch_axes) + batch) for leaf in leaves if leaf.size]
+    return jnp.concatenate([leaf.reshape(-1, *batch) for leaf in full])
+
+
+def unflatten(like: Tree, vector: Array, batch_axes: int = 0) -> Tree:
+    """A tree shaped as `like`, which has `batch_axes` of its own, with the batch axes of `vector`."""
+    leaves, structure = jax.tree.flatten(like)
+    shapes = [_own_shape(leaf, batch_axes) for leaf in leaves]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    pieces = [vector[end - math.prod(s) : end].reshape(s + vector.shape[1:]) for s, end in zip(shapes, ends)]
+    return jax.tree.unflatten(structure, pieces)
+
+
+def permuted(array: Array, order: np.ndarray, axis: int) -> Array:
+    """Reorder a short axis by slices, which fuse where a gather would not."""
+    if list(order) == list(range(array.shape[axis])):
+        return array
+    return jnp.concatenate([lax.slice_in_dim(array, int(i), int(i) + 1, axis=axis) for i in order], axis)

@@ -1,0 +1,31 @@
+"""The arrays that a likelihood reads."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxswitch.numerics.runtime import require_float64
+
+
+class Sample(NamedTuple):
+    """Row t holds y_t, its regressors, and the z that drives the move into t.
+
+    Rows with `mask` 0 add nothing to the likelihood. They pad the end of a sample, or supply the
+    lagged errors at its start.
+    """
+
+    y: Array  # (time, ...)
+    x: Array  # (time, regressor, ...)
+    z: Array  # (time, covariate, ...)
+    mask: Array  # (time, ...)
+
+
+def make_sample(y: Array, x: Array | None = None, z: Array | None = None, *, skip: int = 0) -> Sample:
+    """One sample from plain arrays. `x` defaults to an intercept; `skip` must be the model's `error_ar`."""
+    require_float64()
+    y = jnp.asarray(y, float)
+    x = jnp.ones_like(y) if x is None else jnp.asarray(x, float)
+    z = jnp.zeros((len(y), 0)) if z is None else jnp.asarray(z, float)
+    x, z = (columns[:, None] if columns.ndim == 1 else columns for columns in (x, z))
+    return Sample(y, x, z, (jnp.arange(len(y)) >= skip).astype(float))

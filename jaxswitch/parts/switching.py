@@ -1,0 +1,110 @@
+"""A model: a rule for the regime, a mean and an error law."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxswitch.numerics import filter as hamilton
+from jaxswitch.numerics.runtime import require_float64
+from jaxswitch.numerics.vectors import flatten, unflatten
+from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.regimes import Regimes
+from jaxswitch.parts.regression import Regression, Window
+from jaxswitch.parts.sample import Sample
+
+
+class Probabilities(NamedTuple):
+    """Each regime's probability, (time, regime), given the data before t, up to t, and in all."""
+
+    predicted: Array
+    filtered: Array
+    smoothed: Array
+
+
+class Switching(eqx.Module):
+    """A pytree of unconstrained parameters, so `jax.grad` and optax apply to it as it is."""
+
+    regimes: Regimes
+    mean: Regression
+    family: Gaussian
+
+    @property
+    def k(self) -> int:
+        return self.mean.k
+
+    @property
+    def states(self) -> int:
+        return self.k ** (self.mean.memory + 1)
+
+    @property
+    def batch_axes(self) -> int:
+        return self.family.log_sigma.ndim - 1
+
+    @property
+    def vector(self) -> Array:
+        """Every parameter in one vector, for `jax.hessian` and other optimisers."""
+        require_float64()
+        return flatten(self, self.batch_axes)
+
+    def with_vector(self, vector: Array) -> "Switching":
+        return unflatten(self, vector, self.batch_axes)
+
+    def reordered(self, order: Array) -> "Switching":
+        """The same model with old regime `order[j]` renamed j."""
+        return Switching(*(part.reordered(order) for part in (self.regimes, self.mean, self.family)))
+
+    def log_density(self, window: Window) -> Array:
+        return self.family.log_density(window.y[0], self.mean.location(window))
+
+    def log_densities(self, sample: Sample) -> Array:
+        """(time, state, ...), zero in masked rows."""
+        densities = jax.vmap(self.log_density)(self.mean.windows(sample))
+        return jnp.where(sample.mask[:, None] > 0, densities, 0)
+
+    def log_weights(self, sample: Sample) -> Array:
+        """Unnormalised log transitions: (1 or time, row, regime, ...)."""
+        return jax.vmap(self.regimes.log_weights)(sample.z if self.regimes.uses_z else sample.z[:1])
+
+    def _chain(self, sample: Sample) -> tuple[Array, Array]:
+        """The law of the state before the first row, and the transitions, in logarithms."""
+        require_float64()
+        transitions = jax.nn.log_softmax(self.log_weights(sample), axis=2)
+        if self.regimes.rows == 1:
+            law = jnp.full_like(transitions[0, 0], 1 / self.k)
+        else:
+            law = hamilton.stationary(jnp.exp(transitions[0]))
+        return jnp.log(hamilton.over_histories(law, self.states)), transitions
+
+    def _forward(self, sample: Sample, log_densities: Array) -> tuple[Array, Array]:
+        return hamilton.forward(*self._chain(sample), log_densities, hamilton.LOGARITHMS)
+
+    def loglik_terms(self, sample: Sample) -> Array:
+        """log f(y_t | past) for each row. Their Jacobian holds the scores."""
+        require_float64()
+        return self._forward(sample, self.log_densities(sample))[1] * sample.mask
+
+    def loglik(self, sample: Sample) -> Array:
+        return self.loglik_terms(sample).sum(0)
+
+    def state_probabilities(self, sample: Sample) -> Probabilities:
+        """As `probabilities`, but for the current regime together with the past ones that matter."""
+        densities, transitions = self.log_densities(sample), self._chain(sample)[1]
+        # The derivative of the log-likelihood in a log density is that state's smoothed probability.
+        terms, pull_back, earlier = jax.vjp(lambda d: self._forward(sample, d)[::-1], densities, has_aux=True)
+        transitions = jnp.broadcast_to(transitions, (len(terms), *transitions.shape[1:]))
+        predicted = jax.vmap(lambda law, moves: hamilton.predict(law, moves, hamilton.LOGARITHMS))(
+            earlier, transitions
+        )
+        filtered = predicted + densities - terms[:, None]
+        return Probabilities(jnp.exp(predicted), jnp.exp(filtered), pull_back(jnp.ones_like(terms))[0])
+
+    def probabilities(self, sample: Sample) -> Probabilities:
+        by_state = self.state_probabilities(sample)
+        return Probabilities(*(p.reshape(len(p), self.k, -1, *p.shape[2:]).sum(2) for p in by_state))
+
+    def most_likely_path(self, sample: Sample) -> Array:
+        """The jointly most likely regimes of one sample, which must not be padded."""
+        return hamilton.viterbi(*self._chain(sample), self.log_densities(sample))
