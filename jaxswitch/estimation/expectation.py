@@ -85,8 +85,15 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     return Evaluation(value, gradient, information, tally), terms * sample.mask
 
 
-def evaluate(like: Switching, ratio: Array | float, sample: Sample, point: Array) -> Evaluation:
-    """The objective that the optimiser climbs: the log-likelihood within the variance bounds."""
+def expect_within_bounds(
+    like: Switching, ratio: Array | float, sample: Sample, point: Array
+) -> tuple[Evaluation, Array]:
+    """`expect` at a vector of parameters, once its variances are brought within their bounds."""
     bounded, pull_back = jax.vjp(lambda at: within_bounds(like.with_vector(at), ratio).vector, point)
-    evaluation = expect(like.with_vector(bounded), sample)[0]
-    return evaluation._replace(gradient=pull_back(evaluation.gradient)[0])
+    evaluation, terms = expect(like.with_vector(bounded), sample)
+    return evaluation._replace(gradient=pull_back(evaluation.gradient)[0]), terms
+
+
+def evaluate(like: Switching, ratio: Array | float, sample: Sample, point: Array) -> Evaluation:
+    """The objective that the optimiser climbs."""
+    return expect_within_bounds(like, ratio, sample, point)[0]

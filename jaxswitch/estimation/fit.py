@@ -6,10 +6,11 @@ from jax import Array
 from jaxswitch.estimation.latent import fit_latent, ordered, sharp_rows
 from jaxswitch.estimation.nesting import embed
 from jaxswitch.estimation.scaling import standardise
-from jaxswitch.estimation.settings import Estimate, Settings
+from jaxswitch.estimation.settings import Estimate, Settings, Tier
 from jaxswitch.estimation.thresholds import fit_thresholds
 from jaxswitch.numerics.loops import select
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.natural import natural
 from jaxswitch.parts.regimes import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -34,7 +35,7 @@ def fit_block(
     )
     for model, sub in zip(floors, submodels):
         floor = estimate._replace(model=model, loglik=sub.loglik, converged=sub.converged, tier=sub.tier)
-        estimate = select(sub.loglik > estimate.loglik, floor, estimate)
+        estimate = select((sub.loglik > estimate.loglik) & (sub.tier > Tier.COLLAPSED), floor, estimate)
 
     model = estimate.model
     if isinstance(like.regimes, Latent):
@@ -42,4 +43,5 @@ def fit_block(
         assert isinstance(model.regimes, Latent)
         estimate = estimate._replace(sharp=sharp_rows(model.regimes))
     converged = estimate.converged & jnp.isfinite(estimate.loglik)
-    return estimate._replace(model=standard.outward.convert(model), converged=converged)
+    model = standard.outward.convert(model)
+    return estimate._replace(model=model, converged=converged, natural=natural(model))

@@ -61,13 +61,16 @@ def _review(like: Switching, settings: Settings, sample: Sample, lanes: Climb) -
             trimmed = (chosen > 0) & (chosen < settings.trim * nobs - 1e-9)
             allowed &= ~(trimmed.any(1) & sharp).any(0)
     tier = jnp.where(model.family.ratio <= settings.variance_ratio * 1.0001, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR)
-    tier = jnp.where(lanes.value < _linear_loglik(nobs) + 1e-4, Tier.EQUAL_REGIMES, tier)
+    by_regime = (model.mean.switching, model.mean.ar, model.family.log_sigma[:, None])
+    distance = sum(add(add(jnp.abs(values - values[:1]))) for values in by_regime)
+    tier = jnp.where((lanes.value < _linear_loglik(nobs) + 1e-4) | (distance < 1e-3), Tier.EQUAL_REGIMES, tier)
     return point, jnp.where(allowed, tier, Tier.COLLAPSED)
 
 
 def _seeded(like: Switching, sample: Sample, settings: Settings, submodels: list[Switching]) -> list[Array]:
     """Each submodel's optimum and the best hysteresis, then gentler versions of those that may be sharp."""
-    points = [model.vector for model in submodels]
+    # With autoregressive errors the fit with equal regimes has no closed form; this start climbs to it.
+    points = [jnp.zeros_like(like.vector)] * (like.mean.memory > 0) + [model.vector for model in submodels]
     if not like.regimes.uses_z:
         return points
     if like.regimes.rows == 2:

@@ -1,7 +1,7 @@
 """What an estimator may accept, how hard it looks, and what it returns."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -9,8 +9,11 @@ from jax import Array
 
 from jaxswitch.numerics.climb import Stopping
 from jaxswitch.numerics.multistart import Starts
-from jaxswitch.parts.regimes import Latent
+from jaxswitch.parts.natural import Natural
 from jaxswitch.parts.switching import Switching
+
+# One fit that a person will read, one of thousands, or one of the many inside each bootstrap draw.
+Effort = Literal["single", "batch", "test"]
 
 EM_STEPS = {"auto": 4, "em": 2**30, "bfgs": 1}
 
@@ -43,35 +46,43 @@ class Estimate(NamedTuple):
     highest: Array  # the best log-likelihood met in any tier
     sharp: Array  # (row,): whether z decides the next regime with certainty
     exhaustive: Array  # whether every threshold was tried
+    natural: Natural | None = None
 
 
-def settings_for(
-    model: Switching,
-    length: int,
-    *,
-    thorough: bool = False,
-    starts: int | None = None,
-    method: str = "auto",
-    trim: float = 0.15,
-    variance_ratio: float = 1e-3,
-) -> Settings:
-    """Default effort: `thorough` for one fit that a person will read, lighter for a batch."""
-    with_z = isinstance(model.regimes, Latent) and model.regimes.uses_z
-    if starts is not None:
-        plan = Starts(starts, 0, starts)
-    elif model.k == 1:
-        plan = Starts(1, 0, 1)
-    elif thorough:
+class Options(NamedTuple):
+    effort: Effort = "batch"
+    starts: int | None = None
+    method: str = "auto"
+    trim: float = 0.15
+    variance_ratio: float = 1e-3
+
+
+def _starts(model: Switching, length: int, options: Options) -> Starts:
+    with_z, others = model.regimes.uses_z, model.k - 1
+    if options.starts is not None:
+        return Starts(options.starts, 0, options.starts)
+    if options.effort == "single":
         # Long samples have fewer rival optima, and each start costs more.
-        first = int(np.clip(400_000 // (length * model.states // model.k), 4, 32))
-        first *= (model.k - 1) ** 2 * (8 if with_z else 1)
-        plan = Starts(min(first, 512), min(first, 32), min(16 * first, 2048))
-    else:
-        first = (model.k - 1) * (12 if with_z else 3)
-        plan = Starts(first, first, 4 * first if with_z else 16 * first)
-    tolerance = (1e-9 if thorough else 1e-7) * max(1.0, length / 1000)
-    stopping = Stopping(EM_STEPS[method], 5000 if method == "em" else 400 if thorough else 200, tolerance)
-    cuts = max(length + 1, 4_000_000 if thorough else 200_000)
-    costly_cuts = max(64, (20_000_000 if thorough else 30_000) // length)
+        first = int(np.clip(40_000 // (length * model.states // model.k), 16 if length < 20_000 else 4, 32))
+        first *= others**2 * (8 if with_z else 1)
+        return Starts(min(first, 512), min(first // 2, 32), min(16 * first, 2048))
+    first = others * (12 if with_z else 3)
+    if options.effort == "test":
+        return Starts(first, 2, 2 * first)
+    return Starts(first, first, 4 * first if with_z else 16 * first)
+
+
+def settings_for(model: Switching, length: int, options: Options) -> Settings:
+    single = options.effort == "single"
+    tolerance = (1e-9 if single else 1e-7) * max(1.0, length / 1000)
+    steps = 5000 if options.method == "em" else 400 if single else 200
+    settings = Settings(
+        _starts(model, length, options),
+        Stopping(EM_STEPS[options.method], steps, tolerance),
+        cuts=max(length + 1, 4_000_000 if single else 200_000),
+        costly_cuts=max(64, (20_000_000 if single else 30_000) // length),
+        trim=float(options.trim),
+        variance_ratio=float(options.variance_ratio),
+    )
     # As arrays these are traced, so that changing one compiles nothing.
-    return jax.tree.map(np.asarray, Settings(plan, stopping, cuts, costly_cuts, float(trim), float(variance_ratio)))
+    return jax.tree.map(np.asarray, settings)

@@ -114,12 +114,12 @@ def posterior(transitions: Array, log_densities: Array) -> Posterior:
 
 
 def viterbi(first: Array, log_transitions: Array, log_densities: Array) -> Array:
-    """The most likely path of regimes, for one sample and `first` in logarithms."""
+    """The most likely path of regimes, for one sample with a transition a period, all in logarithms."""
     states, k = log_densities.shape[1], log_transitions.shape[2]
     best = LOGARITHMS._replace(total=lambda values, axis: fold(jnp.maximum, values, axis))
     # The regime before the first period is not part of the path, so it is summed out.
     opening = predict(first, log_transitions[0], LOGARITHMS) + log_densities[0]
-    later = jnp.broadcast_to(log_transitions, (len(log_densities), *log_transitions.shape[1:]))[1:]
+    later = log_transitions[1:]
 
     def advance(score: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
         return predict(score, period[1], best) + period[0], score

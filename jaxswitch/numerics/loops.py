@@ -14,15 +14,28 @@ _LONGEST_UNROLLED = 8
 
 
 def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
-    """Call `function`, hinting that the CPU compiler should emit it as a single kernel.
+    """Call `function`, which holds no sort or scatter, as a single CPU kernel.
 
     JAX 0.10 otherwise dispatches every operation of every loop step on its own, which is three
-    times slower. The hint cannot hold a sort, a scatter or a custom call.
+    times slower. Later versions make the kernel unasked.
     """
-    result = jax.jit(function)(*args)
-    if jax.default_backend() != "cpu":
-        return result
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu":
+        return function(*args)
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    inputs = [jnp.asarray(a) for a in (*traced.consts, *jax.tree.leaves(args))]
+
+    @jax.jit
+    def kernel(*filled: Array) -> tuple[Any, Array]:
+        given = iter(filled)
+        values = [next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in inputs]
+        split = len(traced.consts)
+        outputs = jax.core.eval_jaxpr(traced.jaxpr, values[:split], *values[split:])
+        # XLA aborts on a kernel with an unused input, so one output depends on them all.
+        return outputs, sum(a[(0,) * a.ndim].astype(float) for a in filled)
+
+    outputs, witness = kernel(*(a for a in inputs if a.size))
+    witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier((outputs, witness))[0])
 
 
 def scan(step: Callable[[Any, Any], Any], first: Any, periods: Any, reverse: bool = False) -> Any:

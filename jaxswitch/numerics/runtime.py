@@ -1,11 +1,14 @@
 """How compiled code is run: in 64 bits, with tuned compiler options."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
+
+from jaxswitch.numerics.cache import cached
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,10 +46,21 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
     flat.__name__ = getattr(function, "__name__", "compiled")
     nested = jax.jit(flat, static_argnums=(1, 2))
 
-    @functools.cache
-    def tuned() -> Callable[..., R]:
-        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-        return jax.jit(flat, static_argnums=(1, 2), compiler_options=options)
+    executables: dict[Any, Any] = {}
+    compiling = threading.Lock()
+
+    def executable(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> Any:
+        signature = (structure, others, tuple(None if a is None else (a.shape, a.dtype) for a in arrays))
+        if signature not in executables:
+            options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+            tuned = jax.jit(flat, static_argnums=(1, 2), compiler_options=options)
+            with compiling:
+                if signature not in executables:
+                    executables[signature] = cached(
+                        f"{function.__module__}.{flat.__name__}{signature}",
+                        lambda: tuned.lower(arrays, structure, others).compile(),
+                    )
+        return executables[signature]
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -57,6 +71,6 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
             require_float64()
             return nested(arrays, structure, others)
         with jax.enable_x64(True):
-            return jax.device_get(tuned()(arrays, structure, others))
+            return jax.device_get(executable(arrays, structure, others)(arrays))
 
     return call

@@ -7,11 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxswitch.numerics.linalg import outer
 from jaxswitch.numerics.loops import add, leading, time_sum
-from jaxswitch.numerics.vectors import flatten, permuted, unflatten
+from jaxswitch.numerics.vectors import flatten, permuted
 from jaxswitch.parts.sample import Sample
 
 
@@ -91,15 +91,15 @@ class Regression(eqx.Module):
         return jnp.concatenate([jnp.concatenate([own, cross], axis=1), bottom])
 
     def _through_errors(self, windows: Window, weights: Array) -> Array:
-        point = flatten(self, weights.ndim - 2)
-        basis = jnp.broadcast_to(leading(np.eye(len(point)), point.ndim - 1), (len(point), *point.shape))
+        """Gauss-Newton, with the gradient averaged over past regimes. Only step lengths depend on that."""
+        batch_axes = weights.ndim - 2
+        current = leading(np.repeat(np.eye(self.k), weights.shape[1] // self.k, axis=1), batch_axes)
 
         def term(period: tuple[Window, Array]) -> Array:
-            def location(at: Array) -> Array:
-                return unflatten(self, at, point.ndim - 1).location(period[0])
-
-            slopes = jax.vmap(lambda unit: jax.jvp(location, (point,), (unit,))[1])(basis)
-            return add(outer(slopes * period[1], slopes), 2)
+            pull_back = jax.vjp(lambda mean: mean.location(period[0]), self)[1]
+            shares = [period[1] * states for states in current]
+            slopes = [flatten(pull_back(share), batch_axes) * lax.rsqrt(add(share) + 1e-100) for share in shares]
+            return add(jnp.stack([outer(slope, slope) for slope in slopes]))
 
         return time_sum(term, (windows, weights))
 

@@ -23,6 +23,9 @@ class Probabilities(NamedTuple):
     filtered: Array
     smoothed: Array
 
+    def by_regime(self, k: int) -> "Probabilities":
+        return Probabilities(*(p.reshape(len(p), k, -1, *p.shape[2:]).sum(2) for p in self))
+
 
 class Switching(eqx.Module):
     """A pytree of unconstrained parameters, so `jax.grad` and optax apply to it as it is."""
@@ -89,8 +92,8 @@ class Switching(eqx.Module):
     def loglik(self, sample: Sample) -> Array:
         return self.loglik_terms(sample).sum(0)
 
-    def state_probabilities(self, sample: Sample) -> Probabilities:
-        """As `probabilities`, but for the current regime together with the past ones that matter."""
+    def filter(self, sample: Sample) -> tuple[Array, Probabilities]:
+        """`loglik_terms`, and the probabilities of states: the regime and the past ones that matter."""
         densities, transitions = self.log_densities(sample), self._chain(sample)[1]
         # The derivative of the log-likelihood in a log density is that state's smoothed probability.
         terms, pull_back, earlier = jax.vjp(lambda d: self._forward(sample, d)[::-1], densities, has_aux=True)
@@ -99,12 +102,15 @@ class Switching(eqx.Module):
             earlier, transitions
         )
         filtered = predicted + densities - terms[:, None]
-        return Probabilities(jnp.exp(predicted), jnp.exp(filtered), pull_back(jnp.ones_like(terms))[0])
+        smoothed = pull_back(jnp.ones_like(terms))[0]
+        return terms * sample.mask, Probabilities(jnp.exp(predicted), jnp.exp(filtered), smoothed)
 
     def probabilities(self, sample: Sample) -> Probabilities:
-        by_state = self.state_probabilities(sample)
-        return Probabilities(*(p.reshape(len(p), self.k, -1, *p.shape[2:]).sum(2) for p in by_state))
+        return self.filter(sample)[1].by_regime(self.k)
 
     def most_likely_path(self, sample: Sample) -> Array:
-        """The jointly most likely regimes of one sample, which must not be padded."""
-        return hamilton.viterbi(*self._chain(sample), self.log_densities(sample))
+        """The jointly most likely regimes of one sample."""
+        first, transitions = self._chain(sample)
+        # Padding must not pull the last real regime towards a persistent one.
+        present = jax.lax.cummax(sample.mask, reverse=True)[:, None, None] > 0
+        return hamilton.viterbi(first, jnp.where(present, transitions, 0), self.log_densities(sample))

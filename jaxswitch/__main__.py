@@ -1,0 +1,3 @@
+from jaxswitch.cli import main
+
+main()

@@ -1,0 +1,94 @@
+"""The checks that stand beside a verdict: could something other than switching explain it?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxswitch.estimation.decoding import decode
+from jaxswitch.estimation.lattice import Node, fit_node
+from jaxswitch.inference import mimics
+from jaxswitch.parts.blank import threshold
+from jaxswitch.parts.switching import Switching
+from jaxswitch.problem import options_of, parameter_count
+from jaxswitch.report.text import label
+from jaxswitch.results import Fit
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    flagged: bool
+    finding: str
+    overrules: bool = False  # whether the verdict may not claim switching
+
+
+def _bic(loglik: float, parameters: int, rows: int) -> float:
+    return parameters * np.log(rows) - 2 * loglik
+
+
+def _against(rival: mimics.Rival, fits: Mapping[str, Fit]) -> tuple[bool, str]:
+    """Whether a rival beats the linear model and every switching one, and the figures in words."""
+    linear = fits["none"]
+    dropped = max(rival.first - linear.problem.skip, 0)
+    rows = linear.nobs - dropped
+    own = _bic(rival.loglik, linear.nparams + rival.added, rows)
+    others = {kind: _bic(fit.decoded.terms[dropped:].sum(), fit.nparams, rows) for kind, fit in fits.items()}
+    best = min(value for kind, value in others.items() if kind != "none")
+    return bool(own <= best and own < others["none"]), f"BIC {own:.1f}, against {best:.1f} for the best switching model"
+
+
+def _lags(fits: Mapping[str, Fit]) -> Check:
+    linear = fits["none"]
+    problem, sample = linear.problem, linear.sample
+    present = int(np.flatnonzero(np.append(True, problem.feedback.x.any(0))).max())
+    if (rival := mimics.more_lags(sample.y, sample.x, present, problem.skip)) is None:
+        return Check("lags", False, "Too few rows to try more lags.")
+    wins, figures = _against(rival, fits)
+    response = problem.design.response.name
+    if wins:
+        finding = f"A linear model with more lags of {response} explains the data as well ({figures}): add lags."
+    else:
+        finding = f"More lags of {response} are no better an explanation ({figures}; F test p = {rival.pvalue:.3f})."
+    return Check("lags", wins, finding, overrules=wins)
+
+
+def _arch(fits: Mapping[str, Fit]) -> Check:
+    linear = fits["none"]
+    sample = linear.node.own(linear.problem.sample)
+    rival = mimics.arch(np.asarray(decode(linear.core, sample).shocks)[:, 0], np.asarray(sample.mask), linear.loglike)
+    wins, figures = _against(rival, fits)
+    lead = "explain the data as well" if wins else "are no better an explanation"
+    finding = f"GARCH errors in a linear model {lead} ({figures}; ARCH test p = {rival.pvalue:.3f})."
+    # Where variances switch, volatility clusters are what was asked about, not a disguise.
+    return Check("arch", wins, finding, overrules=wins and fits["markov"].model.variance == "common")
+
+
+def _break(fits: Mapping[str, Fit]) -> Check:
+    markov, linear = fits["markov"], fits["none"]
+    problem, like = markov.problem, markov.node.like
+    node = Node(Switching(threshold(like.k), like.mean, like.family), (0,))
+    block = problem.block._replace(z=np.arange(float(len(problem.block.y)))[:, None, None])
+    options = options_of([markov.model], "single")._replace(trim=min(0.15, 0.5 / like.k))
+    found = fit_node(node, block, np.ones(1, bool), np.zeros(1, np.uint32), problem.length, options)
+    assert found.natural is not None and found.natural.thresholds is not None
+    if not found.converged[0]:
+        return Check("break", False, "Too few rows to try a break.")
+    rival = mimics.Rival(0, float(found.loglik[0]), parameter_count(node) - linear.nparams, np.nan)
+    wins, figures = _against(rival, fits)
+    rows = problem.index[np.asarray(found.natural.thresholds[:, 0], int) - problem.skip]
+    after = " and ".join(map(label, rows))
+    lead = "explains the data as well" if wins else "is no better an explanation"
+    return Check("break", wins, f"A lasting break after {after} {lead} ({figures}).")
+
+
+def _unit_root(fits: Mapping[str, Fit]) -> Check:
+    linear = fits["none"]
+    statistic, stands = mimics.near_unit_root(np.asarray(linear.sample.y))
+    name = linear.problem.design.response.name
+    finding = f"A unit root in {name} is {'not ' * stands}rejected (Dickey-Fuller {statistic:.2f})"
+    return Check("unit root", stands, finding + (f": slow drift can pass for regimes, so try diff({name})." if stands else "."))
+
+
+def run_checks(fits: Mapping[str, Fit]) -> list[Check]:
+    return [check(fits) for check in (_lags, _arch, _break, _unit_root)]

@@ -1,0 +1,126 @@
+"""Which kind of switching does a sample support?"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+from jaxswitch.checks import Check, run_checks
+from jaxswitch.errors import InputError, fraction, whole_number
+from jaxswitch.hypotheses import MOST_REPS, Tester, TestResult, fixed_series_note, shared_problem
+from jaxswitch.inference.verdict import Decision, decide
+from jaxswitch.mechanisms import Independent, Markov, Threshold
+from jaxswitch.model import Model
+from jaxswitch.problem import options_of
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import Text
+from jaxswitch.results import Fit
+
+# For each set of draws: the null, how it is drawn, and its alternatives besides the largest model.
+_ARROWS = (
+    ("none", "gaussian", ("independent",)),
+    ("none", "resampled", ("threshold",)),
+    ("threshold", "resampled", ("independent(z)",)),
+    ("independent", "resampled", ("markov", "independent(z)")),
+    ("markov", "resampled", ()),
+    ("independent(z)", "resampled", ()),
+)
+_FEWEST_EXCEEDING = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The fitted lattice, the tests along its arrows, and the verdict."""
+
+    verdict: str
+    candidates: tuple[str, ...]  # the smallest models that stand; several if the verdict is "undecided"
+    tested: Decision  # what the tests said, before any check overruled them
+    fits: dict[str, Fit]
+    results: dict[tuple[str, str, str], TestResult]  # by null, alternative and kind of draws
+    checks: list[Check]
+    level: float
+    notes: list[str]
+
+    @property
+    def models(self) -> pd.DataFrame:
+        fields = ("loglike", "nparams", "aic", "bic", "converged")
+        rows = {kind: {name: getattr(fit, name) for name in fields} for kind, fit in self.fits.items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+    @property
+    def tests(self) -> pd.DataFrame:
+        fields = ("statistic", "pvalue", "mc_error", "chi2_pvalue", "df", "reps", "failed")
+        rows = [(*arrow, *(getattr(test, name) for name in fields)) for arrow, test in self.results.items()]
+        return pd.DataFrame(rows, columns=["null", "alternative", "draws", *fields])
+
+    @property
+    def explanation(self) -> str:
+        """The verdict in words."""
+        from jaxswitch.report.comparison import explanation
+
+        return explanation(self)
+
+    def summary(self) -> Text:
+        from jaxswitch.report.comparison import comparison_summary
+
+        return comparison_summary(self)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def compare(
+    formula: str,
+    data: Any,
+    *,
+    z: str | Sequence[str] | None = None,
+    k: int = 2,
+    switching: str | Sequence[str] = "all",
+    variance: Literal["common", "switching"] = "common",
+    error_ar: int = 0,
+    link: Literal["logit", "probit"] = "logit",
+    trim: float = 0.15,
+    level: float = 0.05,
+    reps: int = 999,
+    seed: int = 0,
+    starts: int | None = None,
+    early_stop: bool = True,
+    dates: str | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Fit every kind of switching to one sample, test each against the largest, and decide.
+
+    With `early_stop`, a test stops drawing once it is certain not to reject at `level`. That
+    coarsens large p-values and changes no decision.
+    """
+    level, reps = fraction("level", level), whole_number("reps", reps, 1, MOST_REPS)
+    if level * (reps + 1) < 1 - 1e-9:
+        raise InputError(f"No test can reject at level {level} with reps={reps}: use at least {math.ceil(1 / level) - 1}.")
+    mechanisms = [Independent(k), Markov(k)]
+    if z is not None:
+        mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
+    models = [Model(formula, m, switching=switching, variance=variance, error_ar=error_ar) for m in mechanisms]
+    models.insert(0, dataclasses.replace(models[0], mechanism=None, variance="common"))
+    problem, kinds = shared_problem(models, data, dates), [model.kind for model in models]
+    notes, top = fixed_series_note(problem), kinds[-1]
+    enough = max(int(level * (reps + 1) + 1e-9) + 1, _FEWEST_EXCEEDING) if early_stop else None
+    streams = [arrow for arrow in _ARROWS if arrow[0] in kinds[:-1]]
+
+    results = {}
+    with progress_bar(reps * len(streams), "draw", progress) as bar:
+        tester = Tester(problem, "test", seed, starts)
+        for null, draws, neighbours in streams:
+            larger = [kind for kind in dict.fromkeys((*neighbours, top)) if kind in kinds]
+            found = tester.run(kinds.index(null), [kinds.index(kind) for kind in larger], draws, reps, enough, bar.update)
+            results |= {(null, kind, draws): test for kind, test in zip(larger, found)}
+    thorough = tester.bootstrap.fit_observed(options_of(models, "single", starts))
+    fits = {kind: Fit(problem, position, thorough[position]) for position, kind in enumerate(kinds)}
+
+    against_top = {kind: results[kind, top, "resampled"].pvalue for kind in kinds[:-1]}
+    tested = decide(top, results["none", top, "gaussian"].pvalue, against_top.pop("none"), against_top, level)
+    checks = run_checks(fits)
+    final = Decision("none", ("none",)) if any(check.overrules for check in checks) else tested
+    return Comparison(*final, tested, fits, results, checks, level, notes)

@@ -1,0 +1,67 @@
+"""The estimator as one function of one sample, for use inside `jit` and `vmap`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxswitch.estimation.lattice import Node, fit_node
+from jaxswitch.estimation.settings import Effort, Estimate, Options
+from jaxswitch.numerics.batching import block_size
+from jaxswitch.numerics.runtime import require_float64
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.switching import Switching
+
+
+def fit(
+    like: Switching,
+    sample: Sample,
+    seed: Array | int = 0,
+    *,
+    effort: Effort = "batch",
+    starts: int | None = None,
+    method: str = "auto",
+    trim: float = 0.15,
+    variance_ratio: float = 1e-3,
+) -> Estimate:
+    """The maximum-likelihood fit of a model shaped as `like`, of whose values only known thresholds are read.
+
+    The defaults are those of `Model.fit_many`; `effort="single"` gives those of `Model.fit`. Under
+    `vmap` the samples go to the batched estimator together, with `like` shared between them.
+    """
+    require_float64()
+    options = Options(effort, starts, method, trim, variance_ratio)
+    covariates = tuple(range(sample.z.shape[1])) * like.regimes.uses_z
+
+    @jax.custom_batching.custom_vmap
+    def fit_stack(like: Switching, samples: Sample, seeds: Array) -> Estimate:
+        count, length = samples.y.shape
+        size = min(count, block_size(length, samples.x.shape[2] + 1, 256))
+        indices = jnp.arange(-(-count // size) * size).reshape(-1, size)
+
+        def fit_one_block(rows: Array) -> Estimate:
+            block, block_seeds = jax.tree.map(
+                lambda a: jnp.moveaxis(jnp.take(a, rows, axis=0, mode="clip"), 0, -1), (samples, seeds)
+            )
+            return fit_node(Node(like, covariates), block, rows < count, block_seeds, length, options)
+
+        found = lax.map(fit_one_block, indices)
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1).reshape(indices.size, *a.shape[1:-1])[:count], found)
+
+    @fit_stack.def_vmap
+    def merge_axes(outer: int, batched: Any, like: Switching, samples: Sample, seeds: Array) -> tuple[Estimate, Any]:
+        def merged(array: Array, is_batched: bool) -> Array:
+            array = array if is_batched else jnp.broadcast_to(array, (outer, *array.shape))
+            return array.reshape(outer * array.shape[1], *array.shape[2:])
+
+        if any(jax.tree.leaves(batched[0])):
+            if Node(like).known is not None and any(jax.tree.leaves(batched[0].regimes)):
+                raise ValueError("Known thresholds cannot vary under vmap: shift each sample's z instead.")
+            like = jax.tree.map(lambda a, is_batched: a[0] if is_batched else a, like, batched[0])
+        found = fit_stack(like, *jax.tree.map(merged, (samples, seeds), tuple(batched[1:])))
+        found = jax.tree.map(lambda a: a.reshape(outer, len(a) // outer, *a.shape[1:]), found)
+        return found, jax.tree.map(lambda _: True, found)
+
+    stack = jax.tree.map(lambda a: jnp.asarray(a)[None], (sample, jnp.asarray(seed).astype(jnp.uint32)))
+    return jax.tree.map(lambda a: a[0], fit_stack(*lax.stop_gradient((like, *stack))))

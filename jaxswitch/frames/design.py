@@ -1,0 +1,139 @@
+"""A formula's terms as checked arrays."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxswitch.errors import InputError
+from jaxswitch.frames.formula import INTERCEPT, Formula
+from jaxswitch.frames.table import Table
+from jaxswitch.frames.terms import Category, Expression, Variable, evaluate, reach, renamed
+
+_DEPENDENT = 1e-10  # the share of a column's length that must be left after the earlier columns are removed
+_LARGEST = 1e100  # squares must neither overflow nor vanish
+_ONE_SAMPLE = np.zeros(1, int)
+
+
+class Column(NamedTuple):
+    name: str
+    expression: Expression
+    term: str  # the name in the formula, which for a dummy is its category's
+
+
+class Arrays(NamedTuple):
+    """Each sample's complete rows, moved to the top, with zeros below. Samples are the last axis."""
+
+    y: np.ndarray
+    x: np.ndarray
+    z: np.ndarray
+    first: np.ndarray  # the row of the data that each sample starts at
+    rows: np.ndarray
+
+
+class Design:
+    """A formula and covariates, tied to the columns of a table."""
+
+    def __init__(self, formula: Formula, covariates: Sequence, table: Table) -> None:
+        self.table = table
+        (self.response,) = self._columns([formula.response], spanned=True)
+        self.regressors = self._columns(formula.regressors, spanned=INTERCEPT in formula.regressors)
+        self.covariates = self._columns(covariates, spanned=True)
+        current = {read for read in reach(self.response.expression) if read[1] == 0}
+        for role, columns in (("a regressor", self.regressors), ("z", self.covariates)):
+            for column in columns:
+                if current and current <= reach(column.expression):
+                    raise InputError(
+                        f"{column.name} holds the current response, so it cannot be {role}: use lag({column.name}, 1)."
+                    )
+
+    def _columns(self, terms: Iterable, spanned: bool) -> list[Column]:
+        """`spanned` says that a constant is present, so that a category must drop a level."""
+        columns = []
+        for term in terms:
+            if isinstance(term.expression, Category):
+                names = self.table.dummies(self.table.resolve(term.expression.name))[spanned:]
+                columns, spanned = columns + [Column(name, Variable(name), term.name) for name in names], True
+            else:
+                columns.append(Column(term.name, renamed(term.expression, self.table.resolve), term.name))
+        return columns
+
+    def values(self, expressions: Sequence[Expression], samples: np.ndarray = _ONE_SAMPLE) -> np.ndarray:
+        """(time, expression, sample), over every row of the table."""
+        names = {name for expression in expressions for name, _ in reach(expression)}
+        read = {name: self.table.column(name, samples) for name in names}
+        values = np.empty((self.table.length, len(expressions), len(samples)))
+        for position, expression in enumerate(expressions):
+            values[:, position] = evaluate(expression, read.__getitem__)
+        return values
+
+    def _refuse_value(self, column: Column, row: int, sample: int) -> InputError:
+        for name, lag in sorted(reach(column.expression), key=lambda read: read[1]):
+            value = self.table.column(name, np.array([sample]))[row - lag, 0]
+            place = self.table.place(row - lag, sample)
+            if np.isnan(value):
+                return InputError(
+                    f"Column {name!r} is missing at {place}, inside the sample: fill the gap or fit one side of it."
+                )
+            if not abs(value) < _LARGEST:
+                return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")
+        return InputError(f"{column.name} is undefined or infinite at {self.table.place(row, sample)}.")
+
+    def arrays(self, samples: np.ndarray = _ONE_SAMPLE) -> Arrays:
+        """Incomplete rows are dropped from both ends of a sample, and refused inside it."""
+        columns = [self.response, *self.regressors, *self.covariates]
+        values = self.values([column.expression for column in columns], samples)
+        if not len(values):
+            raise InputError("The data have no rows.")
+        missing, time = np.isnan(values), np.arange(len(values))[:, None]
+        complete = ~missing.any(1)
+        first = complete.argmax(0)
+        rows = np.where(complete.any(0), len(values) - complete[::-1].argmax(0) - first, 0)
+        for position, sample in np.argwhere(missing.all(0))[:1]:
+            raise InputError(f"{columns[position].name} has no values{self.table.mention(samples[sample])}.")
+        inside = (time >= first) & (time < first + rows)
+        if (bad := ~(np.abs(values) < _LARGEST) & inside[:, None]).any():
+            row, position, sample = np.argwhere(bad)[0]
+            raise self._refuse_value(columns[position], row, samples[sample])
+        if (first == first[0]).all():
+            values = values[first[0] : first[0] + rows.max()]
+        else:
+            values = np.take_along_axis(values, np.minimum(time + first, len(time) - 1)[:, None], 0)[: rows.max()]
+        if rows.min() < len(values):
+            values = np.where(time[: len(values), None] < rows, values, 0)
+        split = 1 + len(self.regressors)
+        return Arrays(values[:, 0], values[:, 1:split], values[:, split:], first, rows)
+
+    def check_variation(self, arrays: Arrays, skip: int, joint_z: bool, samples: np.ndarray = _ONE_SAMPLE) -> None:
+        """Refuse columns that repeat others. Covariates that are only candidates may (`joint_z` false)."""
+        y, x, z = (values[skip:] for values in arrays[:3])
+        one = (np.arange(len(y))[:, None] < arrays.rows - skip).astype(float)
+        response, regressors = (self.response.name, y), list(zip([c.name for c in self.regressors], x.swapaxes(0, 1)))
+        covariates = list(zip([c.name for c in self.covariates], z.swapaxes(0, 1)))
+        groups = [[("", one), single] for single in (response, *covariates)] + [[*regressors, response]]
+        for group in groups + [[("", one), *covariates]] * (joint_z and len(covariates) > 1):
+            if found := _first_dependent([values for _, values in group]):
+                position, sample = found
+                name, values = group[position][0], group[position][1][: arrays.rows[sample] - skip, sample]
+                earlier = ", ".join(other or "a constant" for other, _ in group[:position])
+                constant = np.ptp(values) <= 1e-8 * np.abs(values).max() or position == 0
+                fault = "is constant" if constant else f"is collinear with {earlier}"
+                outcome = "there is nothing left to explain" if name == response[0] else "leave it out"
+                raise InputError(f"{name} {fault}{self.table.mention(samples[sample])}: {outcome}.")
+        for name, values in covariates:
+            if (values == y).all(0).any():
+                raise InputError(f"{name} equals the current response, so it cannot be z: use lag({name}, 1).")
+
+
+def _first_dependent(columns: list[np.ndarray]) -> tuple[int, int] | None:
+    """The first (column, sample) that earlier columns explain, by Gram-Schmidt."""
+    basis: list[np.ndarray] = []
+    for position, column in enumerate(columns):
+        size = np.sqrt(np.einsum("ts,ts->s", column, column))
+        for unit in basis:
+            column = column - unit * np.einsum("ts,ts->s", unit, column)
+        left = np.sqrt(np.einsum("ts,ts->s", column, column))
+        if (dependent := left <= _DEPENDENT * size + 1 / _LARGEST).any():
+            return position, int(dependent.argmax())
+        basis.append(column / left)
+    return None

@@ -1,0 +1,167 @@
+"""Named columns of numbers, from one frame or from a batch of samples."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import InputError
+from jaxswitch.frames.dates import in_time_order
+from jaxswitch.frames.numbers import first_mistyped
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name)).casefold()
+
+
+def as_frame(data: Any, dates: str | None = None) -> pd.DataFrame:
+    """One sample as a frame in time order."""
+    if isinstance(data, pd.Series):
+        data = data.to_frame(name="y" if data.name is None else data.name)
+    elif isinstance(data, Mapping):
+        shapes = {name: np.shape(values) for name, values in data.items()}
+        if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
+            raise InputError(f"The columns must be flat and of one length (a batch goes to fit_many); got {shapes}.")
+        data = pd.DataFrame({name: v if isinstance(v, pd.Series) else np.asarray(v) for name, v in data.items()})
+    elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
+        return as_frame(data.to_pandas(), dates)
+    elif isinstance(data, np.ndarray) and data.ndim == 1:
+        data = pd.DataFrame(data if data.dtype.names else {"y": data})
+    if not isinstance(data, pd.DataFrame):
+        raise InputError(f"The data must be a data frame or a dict of columns; got {type(data).__name__}.")
+    return in_time_order(data, dates)
+
+
+class Table:
+    """Columns shaped (time, sample). A column that all samples share has one sample."""
+
+    names: list[str]
+    length: int
+    samples: int
+
+    def resolve(self, name: str) -> str:
+        """The column that a formula means by `name`, whatever its letter case, accents and spaces."""
+        close = [name] * self.names.count(name) or [n for n in self.names if _loosely(n) == _loosely(name) != ""]
+        if len(close) > 1:
+            raise InputError(f"Several columns match the name {name!r}: {', '.join(map(repr, close))}.")
+        if close or name == "time":
+            return close[0] if close else name
+        guess = difflib.get_close_matches(name, self.names, n=1)
+        listing = ", ".join(map(repr, self.names[:12])) + ", ..." * (len(self.names) > 12)
+        advice = f"did you mean {guess[0]!r}?" if guess else f"the columns are {listing or 'none'}."
+        raise InputError(f"The data have no column {name!r}; {advice}")
+
+    def column(self, name: str, samples: np.ndarray) -> np.ndarray:
+        if name not in self.names:
+            return np.arange(1.0, self.length + 1)[:, None]
+        return self._numbers(name, samples)
+
+    def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def place(self, row: int, sample: int) -> str:
+        """Where a value is, in words."""
+        return f"row {row} of sample {sample}"
+
+    def mention(self, sample: int) -> str:
+        return f" in sample {sample}"
+
+    def dummies(self, name: str) -> list[str]:
+        """Add a 0/1 column for each level of a category, and return their names."""
+        raise InputError(f"fit_many does not expand C({name}): pass its dummies as columns.")
+
+
+class FrameTable(Table):
+    def __init__(self, data: Any, dates: str | None = None) -> None:
+        self.frame, self._added = as_frame(data, dates), {}
+        self.names, self.length, self.samples = [str(name) for name in self.frame.columns], len(self.frame), 1
+
+    def _series(self, name: str) -> pd.Series:
+        return self.frame[self.frame.columns[self.names.index(name)]]
+
+    def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
+        if name in self._added:
+            return self._added[name]
+        series = self._series(name)
+        if series.dtype.kind in "mMc":
+            if name == "time":
+                return np.arange(1.0, self.length + 1)[:, None]
+            raise InputError(f"Column {name!r} holds {series.dtype} values, not real numbers; the term time is a trend.")
+        if series.dtype.kind not in "fiub":
+            numbers = pd.to_numeric(series.astype(object), errors="coerce")
+            if (text := np.flatnonzero(numbers.isna() & series.notna())).size:
+                row = int(text[0]) if (mistyped := first_mistyped(series.tolist())) is None else mistyped
+                raise InputError(
+                    f"Column {name!r} holds {series.iloc[row]!r} at {self.place(row, 0)}, which is not a "
+                    f"number; correct it, or write C({name}) if the column is a category."
+                )
+            series = numbers
+        return series.to_numpy(float, na_value=np.nan)[:, None]
+
+    def place(self, row: int, sample: int) -> str:
+        label = self.frame.index[row]
+        label = str(label).removesuffix(" 00:00:00")
+        return f"row {row}" if label == str(row) else f"row {row} ({label})"
+
+    def mention(self, sample: int) -> str:
+        return ""
+
+    def dummies(self, name: str) -> list[str]:
+        categories = pd.Categorical(self._series(name)).remove_unused_categories()
+        if len(categories.categories) > 100:
+            raise InputError(f"C({name}) has {len(categories.categories)} levels; the limit is 100.")
+        names = [f"C({name})[{f'{v:g}' if isinstance(v, float) else v}]" for v in categories.categories]
+        for code, dummy in enumerate(names):
+            self._added[dummy] = np.where(categories.codes < 0, np.nan, categories.codes == code)[:, None]
+        self.names += [dummy for dummy in names if dummy not in self.names]
+        return names
+
+
+class ArraysTable(Table):
+    """A dict of (sample, time) arrays."""
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self._arrays = {str(name): np.atleast_2d(np.asarray(values)) for name, values in data.items()}
+        shapes = {name: values.shape for name, values in self._arrays.items()}
+        self.names, (self.samples, self.length, *_) = list(shapes), max(shapes.values(), default=(0, 0))
+        for name, values in self._arrays.items():
+            if values.shape not in ((self.samples, self.length), (1, self.length)):
+                raise InputError(f"Each array must be (samples, time), or (time,) if all samples share it; got {shapes}.")
+            if values.dtype.kind not in "fiub":
+                raise InputError(f"Column {name!r} holds {values.dtype} values, not real numbers.")
+
+    def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
+        values = self._arrays[name]
+        return np.ascontiguousarray((values[samples] if len(values) > 1 else values).T, float)
+
+
+class FramesTable(Table):
+    """A list of frames, which may differ in length."""
+
+    def __init__(self, frames: Sequence[Any]) -> None:
+        self._tables = [FrameTable(frame) for frame in frames]
+        self.names, self.samples = self._tables[0].names if frames else [], len(frames)
+        self.length = max((table.length for table in self._tables), default=0)
+
+    def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
+        values = np.full((self.length, len(samples)), np.nan)
+        for position, sample in enumerate(samples):
+            table = self._tables[sample]
+            try:
+                values[: table.length, position] = table.column(table.resolve(name), samples)[:, 0]
+            except InputError as error:
+                raise InputError(f"In sample {sample}: {error}") from None
+        return values
+
+
+def batch_table(data: Any) -> Table:
+    if not isinstance(data, Mapping | list | tuple):
+        raise InputError(f"A batch is a dict of (samples, time) arrays or a list of frames; got {type(data).__name__}.")
+    table = ArraysTable(data) if isinstance(data, Mapping) else FramesTable(data)
+    if table.samples == 0:
+        raise InputError("The batch holds no samples.")
+    return table

@@ -1,0 +1,169 @@
+"""The expressions inside a formula. They are interpreted from a fixed list of operations, never run as code."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxswitch.errors import InputError
+
+_LONGEST_LAG = 1000
+_OPERATORS = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.Pow: operator.pow, ast.Mod: operator.mod, ast.USub: operator.neg, ast.UAdd: operator.pos,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne,
+}  # fmt: skip
+_FUNCTIONS = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sign", "sin", "sqrt", "tanh")
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+
+
+@dataclass(frozen=True)
+class Lag:
+    of: "Expression"
+    periods: int
+
+
+@dataclass(frozen=True)
+class Operation:
+    function: Callable[..., Any]
+    arguments: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Category:
+    """`C(v)`, which becomes dummies once the data show its levels."""
+
+    name: str
+
+
+Expression = Variable | Lag | Operation | float
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    expression: Expression | Category
+
+
+def parse_factor(code: str) -> list[Term]:
+    """One factor of a formula. Only `lags(v, p)` gives several terms."""
+    quoted = {f"_quoted{i}_": name for i, name in enumerate(re.findall(r"`([^`]*)`", code))}
+    aliases = iter(quoted)
+
+    def text(node: ast.expr) -> str:
+        return re.sub(r"_quoted\d+_", lambda match: quoted[match[0]], ast.unparse(node))
+
+    def periods(call: ast.Call, least: int) -> int:
+        given = [*call.args[1:], *(keyword.value for keyword in call.keywords)] or [ast.Constant(1)]
+        value = given[0].value if isinstance(given[0], ast.Constant) else None
+        if len(given) > 1 or type(value) is not int or not least <= value <= _LONGEST_LAG:
+            raise InputError(f"In {text(call)}, the lag must be one whole number from {least} to {_LONGEST_LAG}.")
+        return value
+
+    def build(node: ast.expr) -> Expression:
+        match node:
+            case ast.Name(name):
+                return Variable(quoted.get(name, name))
+            case ast.Constant(int() | float() as value):
+                return float(value)
+            case ast.Attribute(ast.Name("np"), "pi"):
+                return np.pi
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+                return Operation(_OPERATORS[type(op)], (build(left), build(right)))
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return Operation(_OPERATORS[type(op)], (build(operand),))
+            case ast.Call(ast.Name("lag"), [series, *_]):
+                return Lag(build(series), periods(node, 0))
+            case ast.Call(ast.Name("diff"), [series, *_]):
+                return Operation(operator.sub, (build(series), Lag(build(series), periods(node, 1))))
+            case ast.Call(ast.Name("I"), [inner], []):
+                return build(inner)
+            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), [inner], []) if name in _FUNCTIONS:
+                return Operation(getattr(np, name), (build(inner),))
+        known = ", ".join(("lag", "lags", "diff", "C", "I", *_FUNCTIONS))
+        raise InputError(f"A formula cannot hold {text(node)} there: it knows arithmetic and {known}.")
+
+    try:
+        node = ast.parse(re.sub(r"`[^`]*`", lambda _: next(aliases), code).strip(), mode="eval").body
+    except SyntaxError:
+        raise InputError(f"The formula term {code} is not a valid expression.") from None
+    match node:
+        case ast.Call(ast.Name("lags"), [series, *_]):
+            return [Term(f"lag({text(series)}, {i})", Lag(build(series), i)) for i in range(1, periods(node, 0) + 1)]
+        case ast.Call(ast.Name("lag"), [series, *_]):
+            return [Term(f"lag({text(series)}, {periods(node, 0)})", build(node))]
+        case ast.Call(ast.Name("C"), [ast.Name(name)], []):
+            return [Term(text(node), Category(quoted.get(name, name)))]
+    return [Term(text(node), build(node))]
+
+
+def evaluate(expression: Expression, column: Callable[[str], np.ndarray]) -> np.ndarray:
+    """Values with time first. NaN marks a missing input, and infinity an undefined result."""
+    match expression:
+        case Variable(name):
+            return column(name)
+        case Lag(of, periods):
+            values = evaluate(of, column)
+            if values.ndim == 0:
+                return values
+            shifted = np.full(values.shape, np.nan)
+            shifted[periods:] = values[: max(len(values) - periods, 0)]
+            return shifted
+        case Operation(function, arguments):
+            inputs = [evaluate(argument, column) for argument in arguments]
+            with np.errstate(all="ignore"):
+                values = np.asarray(function(*inputs), float)
+            return np.where(sum(map(np.isnan, inputs)), np.nan, np.where(np.isnan(values), np.inf, values))
+    return np.asarray(expression)
+
+
+def reach(expression: Expression) -> set[tuple[str, int]]:
+    """Each variable that an expression reads, with its lag."""
+    match expression:
+        case Variable(name):
+            return {(name, 0)}
+        case Lag(of, periods):
+            return {(name, lag + periods) for name, lag in reach(of)}
+        case Operation(_, arguments):
+            return set().union(*map(reach, arguments))
+    return set()
+
+
+def renamed(expression: Expression, resolve: Callable[[str], str]) -> Expression:
+    match expression:
+        case Variable(name):
+            return Variable(resolve(name))
+        case Lag(of, periods):
+            return Lag(renamed(of, resolve), periods)
+        case Operation(function, arguments):
+            return Operation(function, tuple(renamed(argument, resolve) for argument in arguments))
+    return expression
+
+
+def as_filter(expression: Expression) -> tuple[Expression, np.ndarray]:
+    """A series, and the weights on its lags 0, 1, ... that make up the expression."""
+    match expression:
+        case Lag(of, periods):
+            series, weights = as_filter(of)
+            return series, np.pad(weights, (periods, 0))
+        case Operation(operator.mul, (float() as factor, other) | (other, float() as factor)):
+            series, weights = as_filter(other)
+            return series, weights * factor
+        case Operation(operator.truediv, (other, float() as divisor)) if divisor:
+            series, weights = as_filter(other)
+            return series, weights / divisor
+        case Operation(operator.add | operator.sub as combine, (left, right)):
+            (series, first), (other, second) = as_filter(left), as_filter(right)
+            if series == other:
+                size = max(len(first), len(second))
+                return series, combine(*(np.pad(w, (0, size - len(w))) for w in (first, second)))
+    return expression, np.ones(1)

@@ -1,0 +1,1 @@
+"""Procedures that loop over simulating and fitting."""

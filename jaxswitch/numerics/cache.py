@@ -1,0 +1,88 @@
+"""Compiled programs kept on disk between runs.
+
+JAX's own cache is a global setting, and still traces each program, which is a third of the wait.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import equinox
+import jax
+import jaxlib
+import platformdirs
+from jax.experimental import serialize_executable
+from jax.stages import Compiled
+from jaxlib import xla_client
+
+_MOST_BYTES = 2**30
+_DIGEST_BYTES = 32
+
+
+def _private(path: Path) -> bool:
+    """Loading a program runs it, so nobody else may have been able to write it."""
+    status = path.stat()
+    return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+
+
+def folder() -> Path | None:
+    """`JAXSWITCH_CACHE`, or the user's cache folder. None if that is set empty, or is not safe to use."""
+    chosen = os.environ.get("JAXSWITCH_CACHE", platformdirs.user_cache_dir("jaxswitch"))
+    with contextlib.suppress(OSError):
+        if chosen:
+            Path(chosen).mkdir(mode=0o700, parents=True, exist_ok=True)
+            return Path(chosen) if _private(Path(chosen)) else None
+    return None
+
+
+@functools.cache
+def _environment() -> bytes:
+    """Everything but its arguments that a compiled program depends on."""
+    hardware = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
+    versions = (sys.version, jax.__version__, jaxlib.__version__, equinox.__version__)
+    digest = hashlib.sha256(repr((hardware, versions, os.environ.get("XLA_FLAGS"))).encode())
+    for layer in ("numerics", "parts", "estimation", "inference"):
+        for source in sorted((Path(__file__).parents[1] / layer).glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def _load(path: Path) -> Compiled:
+    stored = path.read_bytes()
+    checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    if not _private(path) or checksum != hashlib.sha256(path.name.encode() + payload).digest():
+        raise OSError(f"{path} is damaged")
+    return serialize_executable.deserialize_and_load(*pickle.loads(payload), execution_devices=jax.devices()[:1])
+
+
+def _store(path: Path, program: Compiled) -> None:
+    payload = pickle.dumps(serialize_executable.serialize(program))
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".xla", delete=False) as file:
+        file.write(hashlib.sha256(path.name.encode() + payload).digest() + payload)
+    os.replace(file.name, path)
+    kept = 0
+    for entry in sorted(path.parent.glob("*.xla"), key=lambda entry: -entry.stat().st_mtime):
+        kept += entry.stat().st_size
+        if kept > _MOST_BYTES:
+            entry.unlink()
+
+
+def cached(signature: str, build: Callable[[], Compiled]) -> Compiled:
+    """The program stored under `signature`, or `build()`. A fault in the cache costs only time."""
+    if (directory := folder()) is None:
+        return build()
+    # Of JAX's settings, these change what is traced.
+    signature += repr((jax.config.jax_default_prng_impl, jax.config.jax_threefry_partitionable))
+    path = directory / f"{hashlib.sha256(_environment() + signature.encode()).hexdigest()}.xla"
+    with contextlib.suppress(Exception):
+        return _load(path)
+    program = build()
+    with contextlib.suppress(Exception):
+        _store(path, program)
+    return program

@@ -1,0 +1,1 @@
+"""Results as names, sentences, tables and pictures."""

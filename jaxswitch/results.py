@@ -1,0 +1,201 @@
+"""Fitted models, with names and dates attached."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import one_of
+from jaxswitch.estimation.covariance import COVARIANCES, Derivatives, derivatives, uncertainty
+from jaxswitch.estimation.decoding import Decoded, decode
+from jaxswitch.estimation.lattice import Node
+from jaxswitch.estimation.settings import Estimate, Tier
+from jaxswitch.frames.design import Design
+from jaxswitch.model import Model
+from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.simulate import Feedback
+from jaxswitch.parts.switching import Switching
+from jaxswitch.problem import Problem, lane, parameter_count
+from jaxswitch.report import parameters
+from jaxswitch.report.notes import notes
+from jaxswitch.report.text import Text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Fit:
+    """One fitted model. Standard errors and regime probabilities are computed when first asked for."""
+
+    def __init__(self, problem: Problem, position: int, estimate: Estimate) -> None:
+        self.problem, self.estimate = problem, estimate
+        self.model, self.node = problem.models[position], problem.nodes[position]
+        self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
+        self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
+        self.nobs, self.nparams = problem.nobs, parameter_count(self.node)
+        self.aic = 2 * self.nparams - 2 * self.loglike
+        self.bic = float(np.log(self.nobs)) * self.nparams - 2 * self.loglike
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.model.formula!r}, {self.model.kind}: loglike {self.loglike:.4f}, nobs {self.nobs}>"
+
+    @property
+    def core(self) -> Switching:
+        """The fitted model of the array layer."""
+        return self.estimate.model
+
+    @property
+    def sample(self) -> Sample:
+        """The arrays that `core` was fitted to."""
+        return jax.tree.map(lambda a: a[: self.problem.length], self.node.own(self.problem.sample))
+
+    @property
+    def feedback(self) -> Feedback:
+        """How `core.simulate` rebuilds the lags of the response in `sample`."""
+        return self.node.own(self.problem.feedback)
+
+    @cached_property
+    def entries(self) -> list[parameters.Entry]:
+        return parameters.of_fit(self.problem.design, self.node, self.estimate, self.sample.z[self.problem.used])
+
+    def values_of(self, entries: list[parameters.Entry]) -> pd.Series:
+        return pd.Series({entry.name: float(entry.read(self.estimate.natural)) for entry in entries}, dtype=float)
+
+    @cached_property
+    def params(self) -> pd.Series:
+        return self.values_of(self.entries)
+
+    @cached_property
+    def _derivatives(self) -> Derivatives:
+        block = self.node.own(self.problem.block)
+        return derivatives(lane(self.core, None), block, np.asarray(float(self.model.variance_ratio)))
+
+    def covariance(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
+        """From the exact "hessian", the outer product of the scores ("opg"), or their "sandwich"."""
+        entries = self.entries if entries is None else entries
+        found, cov = self._derivatives, one_of("cov", cov, COVARIANCES)
+        jacobian = np.array([entry.slopes(found.natural) for entry in entries])
+        matrix = uncertainty(found, cov).of(jacobian)
+        if cov == "hessian" and isinstance(self.core.regimes, Cuts):
+            # Least squares has an exact small-sample correction, which other programs apply too.
+            matrix *= self.nobs / (self.nobs - sum(leaf.size for leaf in jax.tree.leaves(self.core.mean)))
+        names = [entry.name for entry in entries]
+        return pd.DataFrame(matrix, names, names)
+
+    def standard_errors(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.Series:
+        """NaN for a threshold, and for a parameter that is on a bound or not identified."""
+        matrix = self.covariance(cov, entries)
+        return pd.Series(np.sqrt(np.diag(matrix)), matrix.index)
+
+    @cached_property
+    def se(self) -> pd.Series:
+        return self.standard_errors()
+
+    @cached_property
+    def decoded(self) -> Decoded:
+        everything = decode(self.core, self.node.own(self.problem.sample))
+        return jax.tree.map(lambda a: a[self.problem.used], everything)
+
+    def _by_regime(self, values: Any) -> pd.DataFrame:
+        return pd.DataFrame(values, self.problem.index, pd.RangeIndex(self.model.k, name="regime"))
+
+    @property
+    def predicted(self) -> pd.DataFrame:
+        """Each regime's probability, given the responses before that date."""
+        return self._by_regime(self.decoded.probabilities.predicted)
+
+    @property
+    def filtered(self) -> pd.DataFrame:
+        """Each regime's probability, given the responses up to that date."""
+        return self._by_regime(self.decoded.probabilities.filtered)
+
+    @property
+    def smoothed(self) -> pd.DataFrame:
+        """Each regime's probability, given the whole sample."""
+        return self._by_regime(self.decoded.probabilities.smoothed)
+
+    @property
+    def most_likely(self) -> pd.Series:
+        """The single most likely path of regimes (Viterbi's)."""
+        return pd.Series(self.decoded.path, self.problem.index, name="regime")
+
+    @property
+    def transitions(self) -> pd.DataFrame:
+        """The probability of each move into each date, with columns (from, to)."""
+        columns = pd.MultiIndex.from_product([range(self.model.k)] * 2, names=["from", "to"])
+        return pd.DataFrame(self.decoded.transitions.reshape(self.nobs, -1), self.problem.index, columns)
+
+    @property
+    def transition_matrix(self) -> pd.DataFrame:
+        """Rows are the regime left. Where z drives the moves, each row is averaged over the time spent there."""
+        k, natural = self.model.k, self.estimate.natural
+        if natural is not None and natural.probabilities is not None:
+            matrix = np.broadcast_to(natural.probabilities, (k, k))
+        else:
+            visits = self.decoded.probabilities.smoothed[:-1, :, None] + 1e-300
+            matrix = (visits * self.decoded.transitions[1:]).sum(0) / visits.sum(0)
+        return pd.DataFrame(matrix, pd.RangeIndex(k, name="from"), pd.RangeIndex(k, name="to"))
+
+    @property
+    def expected_durations(self) -> pd.Series:
+        """The mean length of a stay in each regime, in periods."""
+        return (1 / (1 - pd.Series(np.diag(self.transition_matrix)))).rename_axis("regime")
+
+    @property
+    def threshold_variable(self) -> str | None:
+        """The z that a threshold model uses, which the fit chooses when given several."""
+        if not isinstance(self.core.regimes, Cuts) or self.model.k == 1:
+            return None
+        return self.problem.design.covariates[self.node.covariates[self.core.regimes.variable.argmax()]].name
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a reader should know about this fit, in sentences."""
+        return notes(self)
+
+    def summary(self, cov: str = "hessian") -> Text:
+        from jaxswitch.report.summary import fit_summary
+
+        return fit_summary(self, cov)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The response, shaded by each regime's smoothed probability."""
+        from jaxswitch.report.plots import plot_regimes
+
+        return plot_regimes(self, ax)
+
+    def simulate(self, periods: int | None = None, *, seed: int = 0, data: Any = None) -> pd.DataFrame:
+        """A new sample and its regimes, starting from the lags that the fitted sample started from.
+
+        Outside series keep their fitted values, unless `data` gives a row of them for each period.
+        """
+        from jaxswitch.simulation import simulate_fit
+
+        return simulate_fit(self, periods, seed, data)
+
+
+class Fits:
+    """One model fitted to each sample of a batch. Every attribute has one entry, or row, a sample."""
+
+    def __init__(self, model: Model, design: Design, node: Node, estimate: Estimate, nobs: np.ndarray) -> None:
+        self.model, self.nobs, self.nparams = model, nobs, parameter_count(node)
+        self.loglike, self.converged = np.asarray(estimate.loglik), np.asarray(estimate.converged)
+        self.starts, self.starts_agreed = np.asarray(estimate.starts), np.asarray(estimate.agreed)
+        self.aic = 2 * self.nparams - 2 * self.loglike
+        self.bic = np.log(nobs) * self.nparams - 2 * self.loglike
+        self.status = np.array([tier.name.lower().replace("_", " ") for tier in Tier])[estimate.tier]
+        self.params = pd.DataFrame(parameters.of_batch(design, node, estimate)).rename_axis("sample")
+        self.threshold_variable = None
+        if node.kind == "threshold":
+            assert isinstance(estimate.model.regimes, Cuts)
+            names = np.array([column.name for column in design.covariates])
+            self.threshold_variable = names[estimate.model.regimes.variable.argmax(0)]
+
+    def __len__(self) -> int:
+        return len(self.loglike)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} fits of {self.model.formula!r}, {self.model.kind}: {self.converged.sum()} converged>"

@@ -1,0 +1,66 @@
+"""New samples from a fit, as data frames."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import FitWarning, InputError, whole_number
+from jaxswitch.frames.design import Arrays
+from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.terms import Variable, evaluate, reach
+from jaxswitch.inference.draws import explosive, gaussian_path
+from jaxswitch.problem import checked_seed, lane, padded
+from jaxswitch.results import Fit
+
+MOST_PERIODS = 10_000_000
+
+
+def _outside_series(fit: Fit, names: set[str], lead: int, periods: int, given: FrameTable | None) -> dict[str, np.ndarray]:
+    """Each outside series over the `lead` rows that supply lags, then the simulated periods."""
+    table, only, series = fit.problem.design.table, np.zeros(1, int), {}
+    for name in sorted(names):
+        fitted = table.column(name, only)[:, 0]
+        if name not in table.names:
+            later = lead + np.arange(1.0, periods + 1)
+        else:
+            later = fitted[lead:] if given is None else given.column(given.resolve(name), only)[:, 0]
+        series[name] = np.concatenate([fitted[:lead], later[:periods]])
+        if (available := np.isfinite(np.append(later[:periods], np.nan)).argmin()) < periods:
+            raise InputError(
+                f"Simulating {periods} periods needs {periods} values of {name!r}, and there are {available}: "
+                "pass them as data, or ask for fewer periods."
+            )
+    return series
+
+
+def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.DataFrame:
+    problem, design = fit.problem, fit.problem.design
+    given = None if data is None else FrameTable(data)
+    default = fit.nobs if given is None else given.length
+    periods = whole_number("periods", default if periods is None else periods, 1, MOST_PERIODS)
+    first, length, skip = int(problem.arrays.first[0]), problem.skip + periods, problem.skip
+    columns = [*design.regressors, *(design.covariates[i] for i in fit.node.covariates)]
+    rebuilt = np.concatenate([fit.feedback.x, fit.feedback.z]).any(1)
+    names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in reach(column.expression)}
+    series = _outside_series(fit, names, first + skip, periods, given)
+
+    values = np.zeros((length, 1 + len(columns), 1))
+    values[:skip, 0] = problem.arrays.y[:skip]
+    for position in np.flatnonzero(~rebuilt):
+        full = np.broadcast_to(evaluate(columns[position].expression, series.__getitem__), first + length)
+        values[:, 1 + position, 0] = full[first:]
+    split = 1 + len(design.regressors)
+    arrays = Arrays(values[:, 0], values[:, 1:split], values[:, split:], np.zeros(1, int), np.full(1, length))
+    path = gaussian_path(fit.core, np.uint32(checked_seed(seed)), lane(padded(arrays, skip, length), 0), fit.feedback)
+
+    kept = slice(skip, length)
+    if explosive(path.sample.y[kept], fit.sample.y):
+        warnings.warn("The simulated path diverges: the fitted model is explosive.", FitWarning, stacklevel=3)
+    frame = {design.response.name: path.sample.y[kept]}
+    if isinstance(problem.recursion.series, Variable) and not isinstance(design.response.expression, Variable):
+        frame[problem.recursion.series.name] = path.series[kept] / problem.recursion.scale
+    frame |= {name: values[first + skip :] for name, values in series.items()}
+    frame["regime" + "_" * ("regime" in frame)] = path.regimes[kept]
+    return pd.DataFrame(frame)
