@@ -58,11 +58,15 @@ def _load(path: Path) -> Compiled:
     checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     if not _private(path) or checksum != hashlib.sha256(path.name.encode() + payload).digest():
         raise OSError(f"{path} is damaged")
-    return serialize_executable.deserialize_and_load(*pickle.loads(payload), execution_devices=jax.devices()[:1])
+    program, inputs, example = pickle.loads(payload)
+    outputs, device = jax.tree.structure(example), jax.devices()[:1]
+    return serialize_executable.deserialize_and_load(program, inputs, outputs, execution_devices=device)
 
 
 def _store(path: Path, program: Compiled) -> None:
-    payload = pickle.dumps(serialize_executable.serialize(program))
+    code, inputs, outputs = serialize_executable.serialize(program)
+    # An Equinox module survives pickling, but its tree structure does not.
+    payload = pickle.dumps((code, inputs, outputs.unflatten([0] * outputs.num_leaves)))
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".xla", delete=False) as file:
         file.write(hashlib.sha256(path.name.encode() + payload).digest() + payload)
     os.replace(file.name, path)

@@ -30,10 +30,11 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
         values = [next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in inputs]
         split = len(traced.consts)
         outputs = jax.core.eval_jaxpr(traced.jaxpr, values[:split], *values[split:])
-        # XLA aborts on a kernel with an unused input, so one output depends on them all.
         return outputs, sum(a[(0,) * a.ndim].astype(float) for a in filled)
 
-    outputs, witness = kernel(*(a for a in inputs if a.size))
+    # XLA aborts on a kernel with an unused input. So the witness depends on every input, and the
+    # barriers keep constant inputs from being folded in and the witness from being dropped.
+    outputs, witness = kernel(*lax.optimization_barrier([a for a in inputs if a.size]))
     witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
     return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier((outputs, witness))[0])
 
