@@ -63,7 +63,7 @@ def _review(like: Switching, settings: Settings, sample: Sample, lanes: Climb) -
     tier = jnp.where(model.family.ratio <= settings.variance_ratio * 1.0001, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR)
     by_regime = (model.mean.switching, model.mean.ar, model.family.log_sigma[:, None])
     distance = sum(add(add(jnp.abs(values - values[:1]))) for values in by_regime)
-    tier = jnp.where((lanes.value < _linear_loglik(nobs) + 1e-4) | (distance < 1e-3), Tier.EQUAL_REGIMES, tier)
+    tier = jnp.where((lanes.value < _linear_loglik(nobs) + 1e-4) | (distance < 0.02), Tier.EQUAL_REGIMES, tier)
     return point, jnp.where(allowed, tier, Tier.COLLAPSED)
 
 
@@ -84,8 +84,9 @@ def _seeded(like: Switching, sample: Sample, settings: Settings, submodels: list
 
 def _width(like: Switching, length: int, samples: int) -> int:
     """As many lanes as keep one evaluation in the processor's cache."""
-    lanes = np.clip(2 ** int(np.log2(max(1, 32_768 // (length * like.states)))), 8 if length < 20_000 else 4, 64)
-    return int(min(lanes, 32) if samples == 1 else lanes)
+    lanes = 2 ** int(np.log2(max(1, 32_768 // (length * like.states))))
+    fewest = 16 if length < 2_000 else 8 if length < 20_000 else 2
+    return int(np.clip(lanes, fewest, 32 if samples == 1 else 64))
 
 
 def ordered(model: Switching, sample: Sample) -> Switching:
@@ -119,6 +120,7 @@ def fit_latent(
         first_point,
         lambda data, point: evaluate(like, settings.variance_ratio, data.sample, point),
         lambda data, lanes: _review(like, settings, data.sample, lanes),
+        Tier.INTERIOR,
     )
     # In standard units the zero vector is the linear fit, shared by equal regimes.
     linear = _linear_loglik(sample.mask.sum(0))

@@ -1,6 +1,7 @@
 """Which models contain which, and fitting several so that each starts from those inside it."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,8 @@ from jax import Array
 
 from jaxswitch.estimation.fit import fit_block
 from jaxswitch.estimation.settings import Estimate, Options, settings_for
+from jaxswitch.numerics.batching import in_parallel
+from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.parts import blank
 from jaxswitch.parts.regimes import Cuts, Latent, Regimes
 from jaxswitch.parts.sample import Sample
@@ -105,6 +108,32 @@ def on_covariates(model: Switching, own: Sequence[int], target: Sequence[int]) -
     return Switching(regimes, model.mean, model.family)
 
 
+def _better(a: Estimate, b: Estimate) -> Estimate:
+    """Merge two searches of the same samples."""
+    same = (a.tier == b.tier) & (abs(a.loglik - b.loglik) < SAME_OPTIMUM)
+    first = (a.tier > b.tier) | ((a.tier == b.tier) & (a.loglik >= b.loglik))
+    where = a.loglik.__array_namespace__().where
+    best = jax.tree.map(lambda x, y: where(first, x, y), a, b)
+    highest = where(a.highest > b.highest, a.highest, b.highest)
+    return best._replace(starts=a.starts + b.starts, agreed=where(same, a.agreed + b.agreed, best.agreed), highest=highest)
+
+
+def _search(
+    like: Switching, sample: Sample, wanted: Array, seed: Array, length: int, options: Options, submodels: tuple
+) -> Estimate:
+    """A single fit searches in two independent halves, one to a core. A batch has samples to share out."""
+
+    def half(seed: Array, starts: int | None) -> Estimate:
+        return fit_block(like, sample, wanted, seed, settings_for(like, length, options._replace(starts=starts)), submodels)
+
+    if options.effort != "single" or isinstance(like.regimes, Cuts) or options.starts == 1:
+        return half(seed, options.starts)
+    shares = (None, None) if options.starts is None else (options.starts - options.starts // 2, options.starts // 2)
+    jobs = zip((seed, ~seed), shares)
+    traced = isinstance(seed, jax.core.Tracer)
+    return _better(*(itertools.starmap(half, jobs) if traced else in_parallel(half, jobs)))
+
+
 def fit_nodes(
     nodes: Sequence[Node], sample: Sample, wanted: Array, seed: Array, length: int, options: Options
 ) -> list[Estimate]:
@@ -118,7 +147,7 @@ def fit_nodes(
             for i in inside
         )
         like = jax.tree.map(lambda a: a[..., None] * np.ones(len(wanted)), node.like)
-        estimates.append(fit_block(like, node.own(sample), wanted, seed, settings_for(like, length, options), submodels))
+        estimates.append(_search(like, node.own(sample), wanted, seed, length, options, submodels))
     return estimates
 
 

@@ -59,22 +59,24 @@ class Options(NamedTuple):
 
 def _starts(model: Switching, length: int, options: Options) -> Starts:
     with_z, others = model.regimes.uses_z, model.k - 1
-    if options.starts is not None:
-        return Starts(options.starts, 0, options.starts)
-    if options.effort == "single":
-        # Long samples have fewer rival optima, and each start costs more.
-        first = int(np.clip(40_000 // (length * model.states // model.k), 16 if length < 20_000 else 4, 32))
-        first *= others**2 * (8 if with_z else 1)
-        return Starts(min(first, 512), min(first // 2, 32), min(16 * first, 2048))
-    first = others * (12 if with_z else 3)
+    single = options.effort == "single"
+    if options.starts is not None or model.k == 1:
+        return Starts(options.starts or 1, 0, options.starts or 1, single)
+    if single:
+        # Rare regimes, tight clusters and sharp limits have small basins, so cheap starts are spent freely.
+        first, agree, most = (128, 200, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
+        cost = max(length * model.states / model.k / 600, 1)
+        fewest = 24 if length < 2_000 else 8 if length < 20_000 else 2
+        first, agree = max(int(first / cost), fewest), 9 if model.mean.memory else max(int(agree / cost), fewest)
+        return Starts(first, agree, max(int(most / cost), 8 * fewest), True)
     if options.effort == "test":
-        return Starts(first, 2, 2 * first)
-    return Starts(first, first, 4 * first if with_z else 16 * first)
+        return Starts(others * 8, 6, others * 16) if with_z else Starts(others * 3, 6, others * 24)
+    return Starts(others * 12, 12, others * 96) if with_z else Starts(others * 3, 10, others * 96)
 
 
 def settings_for(model: Switching, length: int, options: Options) -> Settings:
     single = options.effort == "single"
-    tolerance = (1e-9 if single else 1e-7) * max(1.0, length / 1000)
+    tolerance = {"single": 1e-8, "batch": 1e-7, "test": 1e-6}[options.effort] * max(1.0, length / 1000)
     steps = 5000 if options.method == "em" else 400 if single else 200
     settings = Settings(
         _starts(model, length, options),

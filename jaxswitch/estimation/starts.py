@@ -69,8 +69,8 @@ def _menu(model: Switching) -> list[Guess]:
     """The kinds of guess that suit a model, the most promising first."""
     slopes = sum(model.mean.switches) > 1
     menu = [Guess.LEVEL, Guess.SLOPE if slopes else Guess.BLOCKS, Guess.SIZE if model.family.switches else Guess.SPELL]
-    menu += [Guess.BLOCKS, Guess.SPELL, Guess.BAND, Guess.SLOPE, Guess.REGRESSOR if slopes else Guess.LEVEL]
-    return menu + [Guess.COVARIATE] * 3 * model.regimes.uses_z
+    menu += [Guess.LEVEL, Guess.BLOCKS, Guess.SPELL, Guess.BAND, Guess.SLOPE, Guess.REGRESSOR if slopes else Guess.LEVEL]
+    return menu + [Guess.COVARIATE] * 2 * model.regimes.uses_z
 
 
 def softened(regimes: Latent, steepest: Array | float) -> Latent:
@@ -90,7 +90,7 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
     turn = jnp.where(leading(np.arange(others) == 0, 1) | plain, number, (dice.roll(others) * len(menu)).astype(int))
     guess = jnp.asarray(menu)[turn % len(menu)]
     even = leading(np.linspace(-1, 1, others + 2)[1:-1] * 1.3, 1)
-    cut = jnp.where(plain, even, 2.8 * dice.roll(others) ** 1.5 - 0.3)
+    cut = jnp.where(plain, even, 3.4 * dice.roll(others) ** 1.5 - 0.3)
     sign = jnp.where(plain, 1, jnp.sign(dice.signed(others)))
     plane = dice.direction(others, regressors) if regressors else jnp.zeros((others, 0, len(seed)))
     spell = jnp.where(plain, nobs / like.k, dice.log_uniform(like.mean.switching_count + 2.0, 0.6 * nobs, others))
@@ -98,7 +98,7 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
     block = dice.log_uniform(0.5, nobs / 6, others)
     share = jnp.where(plain, 1 / like.k, jnp.maximum(dice.log_uniform(0.02, 0.8, others), spell.min(0) / nobs))
     salt = (dice.roll(others) * 2**31).astype(jnp.uint32)
-    offset, width = 1.2 * dice.signed(others), dice.log_uniform(0.05, 0.6, others)
+    offset, width = 2.0 * dice.signed(others), dice.log_uniform(0.03, 0.6, others)
     if regimes.uses_z:
         axis = dice.direction(others, sample.z.shape[1])
         anchors = at_rows(sample.z, (dice.roll(others, 1 + regimes.rows) * nobs).astype(int))
@@ -113,7 +113,7 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
             Guess.SIZE: jnp.abs(residual) > 0.7 + 0.6 * cut,
             Guess.SPELL: (time >= opening) & (time < opening + spell),
             Guess.BLOCKS: _uniform((time / block).astype(jnp.uint32) + salt) < share,
-            Guess.BAND: jnp.abs(residual - offset * tilt) < width,
+            Guess.BAND: jnp.abs(residual - offset * tilt) < width * (0.5 + jnp.abs(offset)),
             Guess.REGRESSOR: tilt > 0.6 * cut,
         }
         if regimes.uses_z:
@@ -121,15 +121,20 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
         claimed = sum(claims[kind] & (guess == kind) for kind in set(menu))
         regime = largest(claimed * leading(np.arange(1, like.k), 1))
         # A trace of every row keeps a regime that claims too few from being singular.
-        weights = ((regime == leading(np.arange(like.k), 1)) + 0.02 / nobs) * mask
+        weights = ((regime == leading(np.arange(like.k), 1)) + 0.002 / nobs) * mask
         return outer(row, row)[:, :, None] * weights, weights
 
     products, counts = time_sum(weighted, (columns, sample.z, sample.mask, jnp.arange(len(columns), dtype=float)))
-    fit = regress(like, products, counts, 0.02, rounds=1)
+    fit = regress(like, products, counts, 0.004, rounds=1)
 
     shares = (counts + 1) / (nobs + like.k)
-    stay = jnp.where(plain, 0.8, jnp.clip(1.6 * dice.roll() - 0.4, 0, 0.96)) if regimes.rows > 1 else 0
-    matrix = stay * identity(like.k, 1)[: regimes.rows] + (1 - stay) * shares
+    # Regimes made of stretches of time are persistent. Others may even alternate.
+    stay = jnp.where(plain, 0.8, jnp.clip(2.0 * dice.roll(others) - 0.8, -0.8, 0.95))
+    stay = jnp.where((stay > -0.5) & (stay < 0), 0, stay)
+    stay = jnp.where(guess == Guess.SPELL, 1 - 2 / spell, stay)
+    stay = jnp.where((guess == Guess.BLOCKS) & (block > 2), 1 - 1 / block, stay)
+    stay = jnp.concatenate([largest(stay)[None], stay])[: regimes.rows, None] * (regimes.rows > 1)
+    matrix = jnp.maximum(stay * identity(like.k, 1)[: regimes.rows] + (1 - stay) * shares, 0.02 * shares)
     line = jnp.log(matrix[:, 1:] / matrix[:, :1])[:, :, None] / (_PROBIT_SCALE if regimes.link == "probit" else 1)
     if regimes.centre is not None:
         regimes = dataclasses.replace(regimes, centre=jnp.zeros((1, len(seed))))

@@ -44,6 +44,11 @@ class Climb(NamedTuple):
     done: Array
     converged: Array
 
+    @property
+    def gain(self) -> Array:
+        """What a full step is predicted to add."""
+        return 0.5 * add(self.gradient * self.direction)
+
 
 def begin(point: Array, notes: Any) -> Climb:
     """Lanes that will accept `point` as their first trial."""
@@ -88,7 +93,7 @@ def advance(old: Climb, evaluate: Callable[[Array], Evaluation], stopping: Stopp
     parabola = jnp.nan_to_num(0.5 * slope / (old.value + slope - value), nan=0.0)
     new = select(better, moved, old._replace(length=old.length * jnp.clip(parabola, 0.1, 0.5)))
 
-    gain = 0.5 * add(new.gradient * new.direction)
+    gain = new.gain
     stalled = ~(new.length * gain > 1e-3 * stopping.tolerance)
     done = old.done | (gain < stopping.tolerance) | stalled | (old.steps + 1 >= stopping.max_steps)
     converged = jnp.isfinite(new.value) & (gain < 1e3 * stopping.tolerance)

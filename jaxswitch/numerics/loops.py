@@ -76,7 +76,7 @@ def leading(array: Any, batch_axes: int) -> Array:
     return array.reshape(array.shape + (1,) * batch_axes)
 
 
-def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+def select(condition: Array | bool, chosen: Any, otherwise: Any) -> Any:
     """Choose between two pytrees, lane by lane."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 

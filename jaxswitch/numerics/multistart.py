@@ -16,14 +16,22 @@ from jaxswitch.numerics.loops import select, take_lanes
 
 SAME_OPTIMUM = 1e-3
 _ROUND = 5
+# A lane gives up when this many times its predicted gain would leave it short of the best. On real
+# series that saves a third of the steps and loses a tenth of the lanes that would have won.
+_HOPE = 1000
+_DECISIVE = 25.0  # log-likelihood points above the fallback, which chance patterns rarely reach
 
 
 class Starts(NamedTuple):
-    """Run `first` starts. Double them, up to `most`, until all or `agree` of them share the best."""
+    """Run `first` starts. Double them, up to `most`, until `agree` of them share the best.
+
+    Fewer suffice when all agree on an optimum that is far above the fallback.
+    """
 
     first: Array | int
     agree: Array | int
     most: Array | int
+    eager: Array | bool = False  # judge laggards by the best so far, not by earlier waves: for one sample only
 
 
 class Best(NamedTuple):
@@ -42,6 +50,7 @@ class Problem(NamedTuple):
     start: Callable[[Any, Array, Array], Array]  # (data, start number, best point so far) -> point
     evaluate: Callable[[Any, Array], Evaluation]
     review: Callable[[Any, Climb], tuple[Array, Array]]  # -> (point, which restarts a lane if moved; tier)
+    top_tier: int
 
 
 class Found(NamedTuple):
@@ -52,7 +61,7 @@ class Found(NamedTuple):
 
 class _Queue(NamedTuple):
     found: Found
-    incumbent: Array
+    incumbent: Best  # as it stood after the last whole wave
     allowed: Array
     issued: Array
     owner: Array  # each lane's sample, or -1
@@ -96,7 +105,7 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
         lanes = lax.cond(
             hired.any(),
             lambda old: select(
-                hired, begin(problem.start(data, number, take_lanes(queue.incumbent, owner)), problem.notes), old
+                hired, begin(problem.start(data, number, take_lanes(queue.incumbent.point, owner)), problem.notes), old
             ),
             lambda old: old,
             queue.lanes,
@@ -110,18 +119,25 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
         moved = (jnp.abs(point - lanes.point) > 0).any(0) & (owner >= 0)
         lanes = select(moved, begin(point, problem.notes)._replace(steps=lanes.steps), lanes)
 
+        rival = select(starts.eager, queue.found.best, queue.incumbent)
+        bar = take_lanes(jnp.where(rival.tier == problem.top_tier, rival.value - SAME_OPTIMUM, -jnp.inf), owner)
+        hopeless = (lanes.accepted > _ROUND) & (lanes.value + _HOPE * lanes.gain < bar)
+        lanes = lanes._replace(done=lanes.done | hopeless)
+
         found = _report(queue.found, lanes, tier, lanes.done[:, None] & (owner[:, None] == samples))
         wave_over = found.starts == queue.allowed
-        unsure = wave_over & (found.best.agreed < jnp.minimum(found.starts, starts.agree))
+        decisive = (found.best.agreed == found.starts) & (found.best.value > fallback.value + _DECISIVE)
+        settled = (found.best.tier == problem.top_tier) & (decisive | (found.best.agreed >= starts.agree))
+        unsure = wave_over & ~settled
         allowed = jnp.where(unsure, jnp.clip(starts.most, queue.allowed, 2 * queue.allowed), queue.allowed)
-        incumbent = jnp.where(wave_over, found.best.point, queue.incumbent)
+        incumbent = select(wave_over, found.best, queue.incumbent)
         return _Queue(found, incumbent, allowed, issued, jnp.where(lanes.done, -1, owner), number, lanes)
 
     none = jnp.zeros(len(samples), int)
     resting = begin(jnp.zeros((len(fallback.point), width)), problem.notes)._replace(done=jnp.ones(width, bool))
     queue = _Queue(
         Found(fallback, none, fallback.value),
-        fallback.point,
+        fallback,
         jnp.where(wanted, starts.first, none),
         none,
         jnp.full(width, -1),
