@@ -1,0 +1,54 @@
+import json
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxswitch as js
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# Tests neither read nor fill the user's own cache of compiled programs.
+os.environ.setdefault("JAXSWITCH_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"))
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+def reference(name):
+    return json.loads((Path(__file__).with_name("reference") / f"{name}.json").read_text())
+
+
+def dataset(file):
+    """A bundled dataset, or one that may not be bundled and is skipped when absent."""
+    if Path(file).stem in js.datasets.SOURCES:
+        return js.datasets.load(Path(file).stem)
+    if not (SHARED_DATA / file).exists():
+        pytest.skip(f"{file} is not bundled")
+    return js.read(SHARED_DATA / file)
+
+
+def switching_data(kind, seed, length=150, gap=3.0):
+    """y = 0.5 x + gap * regime + noise, from a simulator that shares no code with the package."""
+    rng = np.random.default_rng(seed)
+    x, z, noise = rng.normal(size=(3, length))
+    regime = np.zeros(length, int)
+    for t in range(length):
+        push = 4.4 * (regime[t - 1] - 0.5)
+        odds = {
+            "none": -50,
+            "threshold": 1e6 * (z[t] - 0.2),
+            "independent": 0,
+            "markov": push,
+            "independent(z)": 2.5 * z[t],
+            "markov(z)": push + 2.5 * z[t],
+        }[kind]
+        regime[t] = odds > rng.logistic()
+    return pd.DataFrame({"y": 0.5 * x + gap * regime + noise, "x": x, "z": z, "regime": regime})
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield

@@ -1,0 +1,59 @@
+import os
+
+import jax
+import numpy as np
+import pytest
+
+from jaxswitch.numerics.cache import cached
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="tests POSIX permissions")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXSWITCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def compiles():
+    """Whether fetching a small program had to compile it."""
+    builds = []
+
+    def build():
+        builds.append(True)
+        return jax.jit(lambda x: 2 * x).lower(np.float32(1)).compile()
+
+    assert cached("double", build)(np.float32(4)) == 8
+    return bool(builds)
+
+
+def test_a_program_is_compiled_once_into_a_private_folder(folder):
+    assert [compiles(), compiles()] == [True, False]
+    assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"x" + b[-8:]])
+def test_a_damaged_entry_is_replaced(folder, damage):
+    compiles()
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_a_folder_that_others_can_write_is_not_read(folder):
+    compiles()
+    folder.chmod(0o777)
+    assert compiles()
+
+
+def test_a_folder_that_cannot_be_made_costs_only_time(folder):
+    folder.write_text("a file is in the way")
+    assert [compiles(), compiles()] == [True, True]
+
+
+def test_a_read_only_folder_costs_only_time(folder, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise PermissionError
+
+    monkeypatch.setattr("tempfile.NamedTemporaryFile", refuse)  # permissions alone do not stop root
+    assert [compiles(), compiles()] == [True, True]

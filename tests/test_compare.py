@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import scipy.signal
+from conftest import switching_data
+from numpy.testing import assert_allclose
+
+import jaxswitch as js
+from jaxswitch.estimation.lattice import CONTAINS, KINDS
+from jaxswitch.inference.verdict import decide
+
+
+def compare(data, formula="y ~ x", z="z"):
+    return js.compare(formula, data, z=z, reps=39)
+
+
+@pytest.mark.parametrize("truth", KINDS)
+def test_the_true_mechanism_is_named(truth):
+    result = compare(switching_data(truth, 21, gap=5.0))
+    assert result.verdict == truth
+    loglike = result.models.loglike
+    assert all(loglike[kind] >= loglike[inside] - 1e-8 for kind in KINDS for inside in CONTAINS[kind])
+    assert f"Verdict: {truth}" in result.summary()
+
+
+def test_without_z_the_lattice_has_three_models():
+    result = compare(switching_data("markov", 21), z=None)
+    assert list(result.fits) == ["none", "independent", "markov"]
+    assert result.verdict == "markov"
+
+
+def test_an_omitted_lag_does_not_pass_for_switching():
+    data = switching_data("none", 22)
+    data["y"] = scipy.signal.lfilter([1], [1, -0.7], data.y)
+    result = compare(data, z=None)
+    assert (result.tested.verdict, result.verdict) == ("markov", "none")
+    assert "add lags" in result.explanation
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"y": (1e6, 0)},
+        {"y": (1e-6, 0), "x": (1e6, 0)},
+        {"x": (1e-6, 0), "z": (1e6, 0)},
+        {"z": (1e-6, 0)},
+        {"y": (1, 1e6), "x": (1, 1e6), "z": (1, 1e6)},
+    ],
+    ids=str,
+)
+def test_units_change_no_statistic_or_verdict(change):
+    data = switching_data("independent(z)", 23, gap=1.5)
+    changed = data.assign(**{name: data[name] * scale + shift for name, (scale, shift) in change.items()})
+    old, new = compare(data), compare(changed)
+    assert new.verdict == old.verdict
+    assert_allclose(new.tests.statistic, old.tests.statistic, atol=1e-4)
+    assert_allclose(new.tests.pvalue, old.tests.pvalue)
+
+
+@pytest.mark.parametrize(
+    ("gaussian", "resampled", "standing", "verdict"),
+    [
+        (0.5, 0.5, [], "none"),
+        (0.01, 0.5, [], "independent"),
+        (0.01, 0.01, [], "markov(z)"),
+        (0.01, 0.01, ["threshold", "independent(z)"], "threshold"),
+        (0.01, 0.01, ["independent", "markov", "independent(z)"], "independent"),
+        (0.01, 0.01, ["threshold", "markov", "independent(z)"], "undecided"),
+    ],
+)
+def test_decision_rule(gaussian, resampled, standing, verdict):
+    pvalues = {kind: np.where(kind in standing, 0.3, 0.05) for kind in KINDS[1:-1]}
+    assert decide("markov(z)", gaussian, resampled, pvalues, 0.05).verdict == verdict

@@ -1,0 +1,97 @@
+import itertools
+
+import numpy as np
+import pytest
+import scipy.stats
+from conftest import dataset, reference, switching_data
+
+import jaxswitch as js
+from jaxswitch.estimation.lattice import CONTAINS
+from jaxswitch.inference.bootstrap import Simulated
+
+MODELS = {
+    "none": js.Model("y ~ x"),
+    "independent": js.Model("y ~ x", js.Independent()),
+    "markov": js.Model("y ~ x", js.Markov()),
+    "threshold": js.Model("y ~ x", js.Threshold(z="z")),
+    "independent(z)": js.Model("y ~ x", js.Independent(z="z")),
+    "markov(z)": js.Model("y ~ x", js.Markov(z="z")),
+}
+NESTED = [(null, larger) for larger, inside in CONTAINS.items() for null in inside]
+REGULAR = {("independent", "markov"): 1, ("independent", "independent(z)"): 1, ("independent", "markov(z)"): 3}
+REGULAR |= {("markov", "markov(z)"): 2, ("independent(z)", "markov(z)"): 2}
+
+
+@pytest.mark.parametrize(("null", "alternative"), NESTED)
+def test_every_nested_pair_rejects_a_false_null(null, alternative):
+    data = switching_data(alternative, 11, gap=4.0)
+    test = js.lr_test(MODELS[null], MODELS[alternative], data, reps=19)
+    gain = MODELS[alternative].fit(data).loglike - MODELS[null].fit(data).loglike
+    assert test.statistic == pytest.approx(2 * gain, abs=2e-3)
+    assert (test.pvalue, test.reps, test.failed) == (0.05, 19, 0)
+    assert test.df == REGULAR.get((null, alternative))
+
+
+def test_pairs_that_are_not_nested_are_refused():
+    data = switching_data("none", 0)
+    for null, alternative in set(itertools.product(MODELS, repeat=2)) - set(NESTED):
+        with pytest.raises(js.InputError, match=r"same model|wrong way round|not nested"):
+            js.lr_test(MODELS[null], MODELS[alternative], data)
+
+
+def test_simulated_law_at_a_known_threshold_is_the_f_law():
+    data = switching_data("none", 1)
+    test = js.lr_test(MODELS["none"], js.Model("y ~ x", js.Threshold(z="z", at=0.0)), data, draws="gaussian")
+    exact = scipy.stats.f(2, 146)
+    assert scipy.stats.kstest(np.expm1(test.simulated / 150) * 73, exact.cdf).pvalue > 0.01
+    assert test.pvalue == pytest.approx(exact.sf(np.expm1(test.statistic / 150) * 73), abs=3 * test.mc_error)
+    assert test.df == 2
+
+
+def test_simulated_law_of_a_regular_arrow_is_near_chi_squared():
+    test = js.lr_test(MODELS["independent"], MODELS["markov"], switching_data("independent", 2), reps=499)
+    assert scipy.stats.kstest(test.simulated, scipy.stats.chi2(1).cdf).statistic < 0.07
+    assert test.pvalue == pytest.approx(test.chi2_pvalue, abs=0.07)
+
+
+def test_the_threshold_limit_has_an_atom_at_zero_and_no_chi_squared():
+    """An independent program finds P(LR = 0) = 0.71 where the noise is half the gap."""
+    data = switching_data("none", 3, 400).assign(y=lambda d: d.y - 0.5 * d.x + 2 * (d.z > 0))
+    null, alternative = js.Threshold(z="z", at=0.0), js.Independent(z="z", link="probit", at=0.0)
+    test = js.lr_test(js.Model("y ~ 1", null), js.Model("y ~ 1", alternative), data, reps=499)
+    assert np.mean(test.simulated < 1e-3) == pytest.approx(0.71, abs=0.1)
+    assert test.chi2_pvalue is None
+
+
+def test_statistic_equals_tsdyns():
+    case = reference("setar_test_lynx")
+    formula = "log10_lynx ~ lags(log10_lynx, 2)"
+    alternative = js.Model(formula, js.Threshold(z="lag(log10_lynx, 2)", trim=0.1))
+    test = js.lr_test(js.Model(formula), alternative, dataset(case["dataset"]), reps=0)
+    assert 112 * np.expm1(test.statistic / 112) == pytest.approx(case["best"]["F"]["1vs2"], rel=1e-8)
+    assert np.isnan(test.pvalue)
+
+
+def test_a_seed_fixes_the_draws_and_more_draws_extend_them():
+    pair, data = (MODELS["none"], MODELS["threshold"]), switching_data("none", 4)
+    few, more, other = (js.lr_test(*pair, data, reps=reps, seed=seed) for reps, seed in ((70, 1), (140, 1), (70, 2)))
+    np.testing.assert_allclose(few.simulated, more.simulated[:70])
+    assert not np.isin(other.simulated, more.simulated).any()
+
+
+def test_explosive_draws_count_as_exceeding():
+    y = np.random.default_rng(0).normal(size=150)
+    y[-12:] = 2.0 ** np.arange(12)
+    null, alternative = js.Model("y ~ lag(y, 1)"), js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)"))
+    test = js.lr_test(null, alternative, {"y": y}, reps=19)
+    assert (test.failed, test.pvalue) == (19, 1.0)
+    assert "19 of 19 draws failed" in test.summary()
+
+
+def test_stopping_early_keeps_the_p_value_valid_and_every_decision():
+    draws = np.random.default_rng(0).normal(size=(4000, 200))
+    full = [Simulated(row[0], row[1:], False) for row in draws]
+    stopped, whole = np.array([[test.until(11, 199).pvalue, test.pvalue] for test in full]).T
+    assert ((stopped <= 0.05) == (whole <= 0.05)).all()
+    for level in (0.05, 0.2, 0.5):
+        assert np.mean(stopped <= level) == pytest.approx(level, abs=0.02)
