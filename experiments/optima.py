@@ -27,12 +27,13 @@ MECHANISMS = {
 def real_series():
     """The bundled series, and those in statsmodels' datasets, in changes where they trend."""
     import statsmodels.api as sm
+    from statsmodels.datasets import elec_equip
 
     macro = sm.datasets.macrodata.load_pandas().data
     growth = ["realgdp", "realcons", "realinv", "realgovt", "realdpi", "m1", "pop"]
     series = [100 * np.log(macro[name]).diff() for name in growth]
     series += [macro.infl, macro.realint, macro.unemp.diff(), macro.tbilrate.diff()]
-    series += [sm.datasets.elec_equip.load().data.squeeze().pct_change(12)]
+    series += [elec_equip.load().data.squeeze().pct_change(12)]
     series += [sm.datasets.co2.load_pandas().data.co2.resample("MS").mean().interpolate().diff(12)]
     bundled = {"filardo": ["dlip", "dmdlleading"], "iip_us": ["growth"], "sunspots": ["sqrt_sunspots"], "fedfunds": ["ogap"]}
     series += [js.datasets.load(name)[column] for name, columns in bundled.items() for column in columns]

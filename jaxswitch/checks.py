@@ -33,7 +33,7 @@ def _against(rival: mimics.Rival, fits: Mapping[str, Fit]) -> tuple[bool, str]:
     dropped = max(rival.first - linear.problem.skip, 0)
     rows = linear.nobs - dropped
     own = _bic(rival.loglik, linear.nparams + rival.added, rows)
-    others = {kind: _bic(fit.decoded.terms[dropped:].sum(), fit.nparams, rows) for kind, fit in fits.items()}
+    others = {kind: _bic(float(fit.decoded.terms[dropped:].sum()), fit.nparams, rows) for kind, fit in fits.items()}
     best = min(value for kind, value in others.items() if kind != "none")
     return bool(own <= best and own < others["none"]), f"BIC {own:.1f}, against {best:.1f} for the best switching model"
 
@@ -42,7 +42,7 @@ def _lags(fits: Mapping[str, Fit]) -> Check:
     linear = fits["none"]
     problem, sample = linear.problem, linear.sample
     present = int(np.flatnonzero(np.append(True, problem.feedback.x.any(0))).max())
-    if (rival := mimics.more_lags(sample.y, sample.x, present, problem.skip)) is None:
+    if (rival := mimics.more_lags(np.asarray(sample.y), np.asarray(sample.x), present, problem.skip)) is None:
         return Check("lags", False, "Too few rows to try more lags.")
     wins, figures = _against(rival, fits)
     response = problem.design.response.name

@@ -12,7 +12,7 @@ from jaxswitch.checks import Check, run_checks
 from jaxswitch.errors import InputError, fraction, whole_number
 from jaxswitch.hypotheses import MOST_REPS, Tester, TestResult, fixed_series_note, shared_problem
 from jaxswitch.inference.verdict import Decision, decide
-from jaxswitch.mechanisms import Independent, Markov, Threshold
+from jaxswitch.mechanisms import Independent, Markov, Mechanism, Threshold
 from jaxswitch.model import Model
 from jaxswitch.problem import options_of
 from jaxswitch.report.progress import progress_bar
@@ -99,7 +99,7 @@ def compare(
     level, reps = fraction("level", level), whole_number("reps", reps, 1, MOST_REPS)
     if level * (reps + 1) < 1 - 1e-9:
         raise InputError(f"No test can reject at level {level} with reps={reps}: use at least {math.ceil(1 / level) - 1}.")
-    mechanisms = [Independent(k), Markov(k)]
+    mechanisms: list[Mechanism] = [Independent(k), Markov(k)]
     if z is not None:
         mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
     models = [Model(formula, m, switching=switching, variance=variance, error_ar=error_ar) for m in mechanisms]

@@ -11,7 +11,16 @@ from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
-from jaxswitch.problem import Problem, checked_arrays, checked_seed, lane, node_of, options_of, padded, refuse_failed
+from jaxswitch.problem import (
+    Problem,
+    checked_arrays,
+    checked_seed,
+    lane,
+    node_of,
+    options_of,
+    padded,
+    refuse_failed,
+)
 from jaxswitch.report.notes import doubts
 from jaxswitch.report.progress import progress_bar
 from jaxswitch.results import Fit, Fits

@@ -151,7 +151,7 @@ class Problem:
     def outside(self) -> list[str]:
         """The varying columns that a simulation holds fixed."""
         columns = [*self.design.regressors, *self.design.covariates]
-        rebuilt = np.concatenate([self.feedback.x, self.feedback.z]).any(1)
+        rebuilt = self.feedback.rebuilt
         return list(dict.fromkeys(c.name for c, own in zip(columns, rebuilt) if not own and c.name != "Intercept"))
 
 

@@ -42,7 +42,7 @@ def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.Data
     periods = whole_number("periods", default if periods is None else periods, 1, MOST_PERIODS)
     first, length, skip = int(problem.arrays.first[0]), problem.skip + periods, problem.skip
     columns = [*design.regressors, *(design.covariates[i] for i in fit.node.covariates)]
-    rebuilt = np.concatenate([fit.feedback.x, fit.feedback.z]).any(1)
+    rebuilt = fit.feedback.rebuilt
     names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in reach(column.expression)}
     series = _outside_series(fit, names, first + skip, periods, given)
 
@@ -53,7 +53,7 @@ def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.Data
         values[:, 1 + position, 0] = full[first:]
     split = 1 + len(design.regressors)
     arrays = Arrays(values[:, 0], values[:, 1:split], values[:, split:], np.zeros(1, int), np.full(1, length))
-    path = gaussian_path(fit.core, np.uint32(checked_seed(seed)), lane(padded(arrays, skip, length), 0), fit.feedback)
+    path = gaussian_path(fit.core, np.asarray(checked_seed(seed), np.uint32), lane(padded(arrays, skip, length), 0), fit.feedback)
 
     kept = slice(skip, length)
     if explosive(path.sample.y[kept], fit.sample.y):

@@ -154,8 +154,8 @@ def test_an_optax_loop_reaches_the_estimators_optimum():
 
     climbed = jax.lax.scan(step, (truth, optimiser.init(truth)), length=600)[0][0]
     estimate = jax.jit(lambda: core.fit(like, sample))()
-    assert climbed.loglik(sample) == pytest.approx(estimate.loglik, abs=1e-5)
-    assert estimate.model.loglik(sample) == pytest.approx(estimate.loglik, abs=1e-9)
+    assert climbed.loglik(sample) == pytest.approx(float(estimate.loglik), abs=1e-5)
+    assert estimate.model.loglik(sample) == pytest.approx(float(estimate.loglik), abs=1e-9)
 
 
 def test_32_bits_are_refused_with_the_fix():

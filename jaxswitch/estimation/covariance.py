@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxswitch.estimation.expectation import expect_within_bounds
 from jaxswitch.estimation.scaling import standardise
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import largest
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.gaussian import Gaussian

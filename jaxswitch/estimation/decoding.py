@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.sample import Sample

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from jaxswitch.estimation.least_squares import SMALLEST_VARIANCE
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Evaluation
 from jaxswitch.numerics.filter import posterior, softmax, stationary
 from jaxswitch.numerics.linalg import block_diagonal

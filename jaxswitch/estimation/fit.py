@@ -1,13 +1,13 @@
 """The estimator for a block of samples, in the user's units. Every interface ends up here."""
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxswitch.estimation.latent import fit_latent, ordered, sharp_rows
 from jaxswitch.estimation.nesting import embed
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
 from jaxswitch.estimation.thresholds import fit_thresholds
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import select
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.natural import natural

@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxswitch.estimation.least_squares import regress, regression_columns
 from jaxswitch.estimation.nesting import sharp_slope
 from jaxswitch.estimation.settings import Settings
 from jaxswitch.estimation.thresholds import Ranking, best_over_columns, fewest_rows, preference
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.cuts import best_cuts
 from jaxswitch.numerics.linalg import outer
 from jaxswitch.numerics.loops import leading, scan, time_sum

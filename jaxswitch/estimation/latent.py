@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxswitch.estimation.expectation import blank_tally, evaluate, within_bounds
 from jaxswitch.estimation.hysteresis import best_hysteresis
 from jaxswitch.estimation.nesting import SHARP
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
-from jaxswitch.estimation.starts import softened, start
+from jaxswitch.estimation.starts import Whitened, softened, start
 from jaxswitch.estimation.thresholds import at_rows
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Climb
 from jaxswitch.numerics.loops import add, largest, time_sum
 from jaxswitch.numerics.multistart import Best, Problem, search
@@ -29,6 +29,7 @@ class _Data(NamedTuple):
     sample: Sample
     seed: Array
     seeded: Array | None  # (start, parameter, sample): points to try before any guess
+    whitened: Whitened | None
 
 
 def sharp_rows(regimes: Latent) -> Array:
@@ -111,11 +112,11 @@ def fit_latent(
     points, width = _seeded(like, sample, settings, submodels), _width(like, length, samples)
 
     def first_point(data: _Data, number: Array, incumbent: Array) -> Array:
-        guessed = start(like, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent)
+        guessed = start(like, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent, data.whitened)
         return guessed if data.seeded is None else jnp.where(number < len(points), at_rows(data.seeded, number), guessed)
 
     problem = Problem(
-        _Data(sample, seed, jnp.stack(points) if points else None),
+        _Data(sample, seed, jnp.stack(points) if points else None, Whitened.of(like, sample) if like.mean.memory else None),
         blank_tally(like, width),
         first_point,
         lambda data, point: evaluate(like, settings.variance_ratio, data.sample, point),

@@ -3,14 +3,15 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import numpy as np
-from jax import Array
 
 from jaxswitch.estimation.fit import fit_block
 from jaxswitch.estimation.settings import Estimate, Options, settings_for
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import in_parallel
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.parts import blank
@@ -18,8 +19,6 @@ from jaxswitch.parts.regimes import Cuts, Latent, Regimes
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
-
-Columns = TypeVar("Columns", Sample, Feedback)
 
 KINDS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)")
 CONTAINS = {
@@ -54,7 +53,7 @@ class Node(NamedTuple):
         regimes = self.like.regimes
         return (regimes.thresholds if regimes.known else None) if isinstance(regimes, Cuts) else regimes.centre
 
-    def own(self, columns: Columns) -> Columns:
+    def own(self, columns: Sample | Feedback) -> Any:
         """A sample or feedback with only this model's columns of z."""
         axis = 1 if isinstance(columns, Sample) else 0
         return columns._replace(z=columns.z.take(np.array(self.covariates, int), axis=axis))
@@ -110,7 +109,7 @@ def on_covariates(model: Switching, own: Sequence[int], target: Sequence[int]) -
 
 def _better(a: Estimate, b: Estimate) -> Estimate:
     """Merge two searches of the same samples."""
-    same = (a.tier == b.tier) & (abs(a.loglik - b.loglik) < SAME_OPTIMUM)
+    same = (a.tier == b.tier) & ((a.loglik - b.loglik) ** 2 < SAME_OPTIMUM**2)
     first = (a.tier > b.tier) | ((a.tier == b.tier) & (a.loglik >= b.loglik))
     where = a.loglik.__array_namespace__().where
     best = jax.tree.map(lambda x, y: where(first, x, y), a, b)

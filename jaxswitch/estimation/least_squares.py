@@ -4,8 +4,9 @@ import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import apply, outer, sweep
 from jaxswitch.numerics.loops import add, largest
 from jaxswitch.numerics.vectors import permuted

@@ -3,9 +3,9 @@
 import dataclasses
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxswitch.estimation.scaling import mean_and_spread
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.regimes import Cuts, Latent, Regimes

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import identity
 from jaxswitch.numerics.loops import add, leading, time_sum
 from jaxswitch.parts.gaussian import Gaussian
@@ -85,7 +86,7 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
             unit = (old[:, j] / norm)[:, None]
             return jnp.where(place == i, unit, old - unit * loadings)
 
-        return projected(columns), projected(forward), backward.at[j].set(loadings)
+        return projected(columns), projected(forward), jnp.asarray(backward).at[j].set(loadings)
 
     eye = identity(size, 1) * jnp.ones_like(nobs)
     columns = jnp.concatenate([sample.x, sample.y[:, None]], axis=1)

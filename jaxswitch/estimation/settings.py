@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Stopping
 from jaxswitch.numerics.multistart import Starts
 from jaxswitch.parts.natural import Natural

@@ -6,15 +6,17 @@ of time, one side of z, ...) and fits the regimes by least squares.
 
 import dataclasses
 from enum import IntEnum
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxswitch.estimation.least_squares import regress, regression_columns
+from jaxswitch.estimation.least_squares import SMALLEST_VARIANCE, regress, regression_columns
 from jaxswitch.estimation.thresholds import at_rows
-from jaxswitch.numerics.linalg import identity, outer
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.linalg import identity, outer, sweep
 from jaxswitch.numerics.loops import add, largest, leading, select, time_sum
+from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.regimes import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -80,10 +82,41 @@ def softened(regimes: Latent, steepest: Array | float) -> Latent:
     return Latent(index, None if regimes.centre is None else 0 * regimes.centre, regimes.link)
 
 
-def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent: Array) -> Array:
+class Whitened(NamedTuple):
+    """The autoregression of the linear model's residuals."""
+
+    ar: Array
+    sigma: Array
+    shocks: Array
+
+    @classmethod
+    def of(cls, like: Switching, sample: Sample) -> "Whitened":
+        lags = jnp.roll(like.mean.windows(sample).y, -1, axis=1) * sample.mask[:, None]
+        swept = sweep(time_sum(lambda row: outer(row, row), lags), like.mean.memory)
+        ar, sigma = swept[:-1, -1], jnp.sqrt(jnp.maximum(swept[-1, -1] / sample.mask.sum(0), SMALLEST_VARIANCE))
+        return cls(ar, sigma, (lags[:, -1] - add(ar * lags[:, :-1], 1)) / sigma)
+
+    def restore(self, model: Switching) -> Switching:
+        """A model of the shocks, as one of the residuals."""
+        switching, common = model.mean.switching * self.sigma, model.mean.common * self.sigma
+        mean = dataclasses.replace(model.mean, switching=switching, common=common, ar=model.mean.ar + self.ar)
+        return Switching(model.regimes, mean, Gaussian(model.family.log_sigma + jnp.log(self.sigma)))
+
+
+def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent: Array, whitened: Whitened | None) -> Array:
     """Start `number` of each lane. Some later starts with z vary the `incumbent` best point instead."""
     regimes, dice, others = like.regimes, _Dice(seed, number), like.k - 1
     assert isinstance(regimes, Latent)
+    if whitened is not None:
+        # Most guesses look at the shocks. Regimes that last show better in the residuals themselves.
+        raw = Whitened(0 * whitened.ar, 1 + 0 * whitened.sigma, sample.y)
+        whitened = select(number % 4 == 0, raw, whitened)
+        sample = sample._replace(y=whitened.shocks)
+
+    def point(regimes: Latent) -> Array:
+        model = fit.as_model(like, regimes)
+        return (model if whitened is None else whitened.restore(model)).vector
+
     columns, nobs = regression_columns(like, sample), sample.mask.sum(0)
     regressors, plain, menu = columns.shape[1] - 1, number < _PLAIN_STARTS, _menu(like)
 
@@ -139,7 +172,7 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
     if regimes.centre is not None:
         regimes = dataclasses.replace(regimes, centre=jnp.zeros((1, len(seed))))
     if not regimes.uses_z:
-        return fit.as_model(like, regimes.with_line(line)).vector
+        return point(regimes.with_line(line))
 
     on_z = guess == Guess.COVARIATE
     edge = jnp.where(on_z & (dice.roll(regimes.rows, others) < 0.6), edges[:, 0], edges[:, 1:].swapaxes(0, 1))
@@ -148,7 +181,7 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
     steep = steep * slope[:, :, None]
     use_steep = (on_z | (dice.roll(regimes.rows, others) < 0.3)) & ~plain
     index = jnp.where(use_steep[:, :, None], regimes.with_line(steep).index, regimes.with_line(line).index)
-    fresh = fit.as_model(like, dataclasses.replace(regimes, index=index)).vector
+    fresh = point(dataclasses.replace(regimes, index=index))
 
     best = like.with_vector(incumbent)
     assert isinstance(best.regimes, Latent)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from jaxswitch.estimation.expectation import blank_tally, evaluate, within_bounds
 from jaxswitch.estimation.least_squares import regress, regression_columns
 from jaxswitch.estimation.scaling import mean_and_spread
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import advance, begin
 from jaxswitch.numerics.cuts import best_cuts
 from jaxswitch.numerics.linalg import outer
 from jaxswitch.numerics.loops import leading, scan
+from jaxswitch.numerics.vectors import Tree
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -67,7 +69,7 @@ def preference(loglik: Array, allowed: Array, on_bound: Array) -> Array:
     return jnp.where(allowed, loglik - _BOUND_PENALTY * on_bound, -jnp.inf)
 
 
-def best_over_columns(search: Callable[[Array, Array], tuple[Array, Array]], z: Array) -> Array:
+def best_over_columns(search: Callable[[Array, Array], tuple[Array, Tree]], z: Array) -> Tree:
     """Run `search(column, indicator)`, which gives (preference, pytree), and keep each sample's best."""
     values, found = lax.map(lambda pair: search(*pair), (z.swapaxes(0, 1), jnp.eye(z.shape[1])))
     return jax.tree.map(lambda a: at_rows(a, values.argmax(0)), found)

@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from jaxswitch.estimation.lattice import Node, fit_node
 from jaxswitch.estimation.settings import Effort, Estimate, Options
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import block_size
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.parts.sample import Sample

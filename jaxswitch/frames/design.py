@@ -86,7 +86,7 @@ class Design:
         if not len(values):
             raise InputError("The data have no rows.")
         missing, time = np.isnan(values), np.arange(len(values))[:, None]
-        complete = ~missing.any(1)
+        complete = ~np.any(missing, axis=1)
         first = complete.argmax(0)
         rows = np.where(complete.any(0), len(values) - complete[::-1].argmax(0) - first, 0)
         for position, sample in np.argwhere(missing.all(0))[:1]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import formulaic
+import formulaic.parser
 from formulaic.errors import FormulaicError
 
 from jaxswitch.errors import InputError
@@ -24,7 +25,7 @@ def _split(text: str) -> Any:
     if not isinstance(text, str):
         raise InputError(f'A formula is text such as "y ~ x"; got {type(text).__name__}.')
     try:
-        return formulaic.Formula(text, _ordering="none")
+        return formulaic.Formula.from_spec(text, ordering="none")
     except (FormulaicError, SyntaxError) as error:
         raise InputError(f'Cannot read "{text}": {str(error).splitlines()[0].rstrip(".")}.') from None
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxswitch.estimation.decoding import decode
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback, Path, simulate
@@ -37,9 +37,9 @@ def residuals_of(model: Switching, sample: Sample) -> Residuals:
     return Residuals(values / np.sqrt(weights @ values**2), np.cumsum(weights))
 
 
-def explosive(simulated: np.ndarray, observed: np.ndarray) -> np.ndarray:
+def explosive(simulated: Array, observed: Array) -> np.ndarray:
     """Which (time, ...) paths left the observed range far behind."""
-    return ~(np.abs(simulated - observed.mean()) < _EXPLOSIVE * np.ptp(observed)).all(0)
+    return ~np.all(np.abs(simulated - observed.mean()) < _EXPLOSIVE * np.ptp(observed), axis=0)
 
 
 @compiled

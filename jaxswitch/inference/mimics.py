@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jax import Array
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import scan
 from jaxswitch.numerics.runtime import compiled
 

@@ -82,7 +82,7 @@ def cached(signature: str, build: Callable[[], Compiled]) -> Compiled:
     if (directory := folder()) is None:
         return build()
     # Of JAX's settings, these change what is traced.
-    signature += repr((jax.config.jax_default_prng_impl, jax.config.jax_threefry_partitionable))
+    signature += repr([jax.config.values[name] for name in ("jax_default_prng_impl", "jax_threefry_partitionable")])
     path = directory / f"{hashlib.sha256(_environment() + signature.encode()).hexdigest()}.xla"
     with contextlib.suppress(Exception):
         return _load(path)

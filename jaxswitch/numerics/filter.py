@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, fold, largest, scan
 
 # Added to every transition: a chain with several stationary laws then gets their even mixture.
@@ -97,7 +98,7 @@ def posterior(transitions: Array, log_densities: Array) -> Posterior:
     first = over_histories(stationary(transitions[0]), states)
     earlier, evidence = forward(first, transitions, densities, PROBABILITIES)
 
-    def step(future: Array, period: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def step(future: Array, period: tuple[Array, ...]) -> tuple[Array, tuple[Array | None, Array]]:
         filtered, density, evidence, transition = period
         transition = transitions[0] if transition is None else transition
         gain = future * density / evidence

@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, leading
 
 _SINGULAR = 1e-11

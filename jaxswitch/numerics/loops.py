@@ -6,9 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxswitch.numerics.arrays import Array
 
 _LONGEST_UNROLLED = 8
 
@@ -25,7 +28,7 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     inputs = [jnp.asarray(a) for a in (*traced.consts, *jax.tree.leaves(args))]
 
     @jax.jit
-    def kernel(*filled: Array) -> tuple[Any, Array]:
+    def kernel(*filled: Array) -> tuple[Any, Any]:
         given = iter(filled)
         values = [next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in inputs]
         split = len(traced.consts)

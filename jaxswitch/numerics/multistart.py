@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Climb, Evaluation, Stopping, advance, begin
 from jaxswitch.numerics.loops import select, take_lanes
 
@@ -25,13 +26,14 @@ _DECISIVE = 25.0  # log-likelihood points above the fallback, which chance patte
 class Starts(NamedTuple):
     """Run `first` starts. Double them, up to `most`, until `agree` of them share the best.
 
-    Fewer suffice when all agree on an optimum that is far above the fallback.
+    Fewer suffice when a `majority` of them agree on an optimum that is far above the fallback.
     """
 
     first: Array | int
     agree: Array | int
     most: Array | int
     eager: Array | bool = False  # judge laggards by the best so far, not by earlier waves: for one sample only
+    majority: Array | float = 1.0
 
 
 class Best(NamedTuple):
@@ -126,7 +128,9 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
 
         found = _report(queue.found, lanes, tier, lanes.done[:, None] & (owner[:, None] == samples))
         wave_over = found.starts == queue.allowed
-        decisive = (found.best.agreed == found.starts) & (found.best.value > fallback.value + _DECISIVE)
+        decisive = (found.best.agreed >= starts.majority * found.starts) & (
+            found.best.value > fallback.value + _DECISIVE
+        )
         settled = (found.best.tier == problem.top_tier) & (decisive | (found.best.agreed >= starts.agree))
         unsure = wave_over & ~settled
         allowed = jnp.where(unsure, jnp.clip(starts.most, queue.allowed, 2 * queue.allowed), queue.allowed)

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
+import jax.core
 
 from jaxswitch.numerics.cache import cached
 
@@ -24,7 +25,7 @@ if jax.__version_info__ < (0, 11):
 
 
 def require_float64() -> None:
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise RuntimeError(
             "jaxswitch computes in 64 bits: run this under `with jax.enable_x64(True):`, "
             'or call `jax.config.update("jax_enable_x64", True)` first.'

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+
+from jaxswitch.numerics.arrays import Array
 
 Tree = TypeVar("Tree")
 

@@ -10,7 +10,7 @@ from jaxswitch.parts.regression import Regression
 from jaxswitch.parts.switching import Switching
 
 
-def threshold(k: int = 2, covariates: int = 1, at: Sequence[float] | float | None = None) -> Cuts:
+def threshold(k: int = 2, covariates: int = 1, at: Sequence[float] | np.ndarray | float | None = None) -> Cuts:
     """Thresholds on the best of `covariates` columns of z, estimated unless `at` gives them."""
     thresholds = np.zeros(k - 1) if at is None else np.atleast_1d(np.asarray(at, float))
     return Cuts(thresholds, (np.arange(covariates if k > 1 else 0) == 0).astype(float), known=at is not None)

@@ -4,8 +4,8 @@ import math
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import diagonal_matrix
 from jaxswitch.numerics.loops import add, largest
 

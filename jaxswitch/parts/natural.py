@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.switching import Switching

@@ -7,9 +7,10 @@ from typing import Literal
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.scipy.special import log_ndtr
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import diagonal_matrix, outer
 from jaxswitch.numerics.loops import add, leading, time_sum
 

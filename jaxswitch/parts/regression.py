@@ -7,8 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import outer
 from jaxswitch.numerics.loops import add, leading, time_sum
 from jaxswitch.numerics.vectors import flatten, permuted

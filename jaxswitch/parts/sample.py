@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import require_float64
 
 

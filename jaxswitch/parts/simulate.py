@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import lax
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax, stationary
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.parts.regression import Window
@@ -24,6 +26,11 @@ class Feedback(NamedTuple):
     y: Array  # (lag,)
     x: Array  # (regressor, lag)
     z: Array  # (covariate, lag)
+
+    @property
+    def rebuilt(self) -> np.ndarray:
+        """For each column of x, then of z, whether it is made of lags."""
+        return np.any(np.concatenate([self.x, self.z]), axis=1)
 
 
 class Path(NamedTuple):
@@ -66,7 +73,7 @@ def simulate(
         window = Window(push(row.y, window.y), push(x, window.x))
         y = jnp.where(row.mask > 0, model.family.draw(model.mean.location(window)[state], regime, shock), row.y)
         series = y - (feedback.y * past).sum()
-        carry = (state, push(series, past), window._replace(y=window.y.at[0].set(y)))
+        carry = (state, push(series, past), window._replace(y=jnp.asarray(window.y).at[0].set(y)))
         return carry, Path(Sample(y, x, z, row.mask), regime, series)
 
     first_matrix = softmax(model.regimes.log_weights(rebuilt(like.z[0], feedback.z, feedback.past)), 1)

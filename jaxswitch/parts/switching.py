@@ -5,13 +5,13 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from jaxswitch.numerics import filter as hamilton
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.vectors import flatten, unflatten
 from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Regimes
+from jaxswitch.parts.regimes import Latent, Regimes
 from jaxswitch.parts.regression import Regression, Window
 from jaxswitch.parts.sample import Sample
 
@@ -33,6 +33,8 @@ class Switching(eqx.Module):
     regimes: Regimes
     mean: Regression
     family: Gaussian
+
+    __hash__ = object.__hash__  # so that `jax.jit(model.loglik)` works
 
     @property
     def k(self) -> int:
@@ -57,7 +59,8 @@ class Switching(eqx.Module):
 
     def reordered(self, order: Array) -> "Switching":
         """The same model with old regime `order[j]` renamed j."""
-        return Switching(*(part.reordered(order) for part in (self.regimes, self.mean, self.family)))
+        assert isinstance(self.regimes, Latent)
+        return Switching(self.regimes.reordered(order), self.mean.reordered(order), self.family.reordered(order))
 
     def log_density(self, window: Window) -> Array:
         return self.family.log_density(window.y[0], self.mean.location(window))
@@ -112,5 +115,5 @@ class Switching(eqx.Module):
         """The jointly most likely regimes of one sample."""
         first, transitions = self._chain(sample)
         # Padding must not pull the last real regime towards a persistent one.
-        present = jax.lax.cummax(sample.mask, reverse=True)[:, None, None] > 0
+        present = jax.lax.cummax(jnp.asarray(sample.mask), reverse=True)[:, None, None] > 0
         return hamilton.viterbi(first, jnp.where(present, transitions, 0), self.log_densities(sample))

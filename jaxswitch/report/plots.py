@@ -1,6 +1,6 @@
 """Pictures of a fit."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -19,7 +19,7 @@ def plot_regimes(fit: "Fit", ax: Axes | None) -> Axes:
     # The bands' heights are the probabilities, on a scale of their own from 0 to 1.
     tops = fit.smoothed.cumsum(axis=1).to_numpy().T
     for regime, (bottom, top) in enumerate(zip([0 * tops[0], *tops], tops) if fit.model.k > 1 else []):
-        style = {"color": f"C{regime}", "alpha": 0.25, "linewidth": 0, "label": f"regime {regime}"}
+        style: dict[str, Any] = {"color": f"C{regime}", "alpha": 0.25, "linewidth": 0, "label": f"regime {regime}"}
         ax.fill_between(time, bottom, top, step="mid", transform=ax.get_xaxis_transform(), **style)
     ax.set_ylabel(fit.problem.design.response.name, parse_math=False)
     ax.margins(x=0)

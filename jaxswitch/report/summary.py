@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.report.parameters import as_threshold
 from jaxswitch.report.text import Text, describe, label, listed, paragraph, table
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _ERRORS = {"hessian": "exact Hessian", "opg": "outer product of scores", "sandwich": "sandwich"}
 
 
-def _sum(coefficients: np.ndarray, names: list[str]) -> str:
+def _sum(coefficients: Array, names: list[str]) -> str:
     terms = [f"{value:+.4g}" + f" {name}" * (name != "Intercept") for value, name in zip(coefficients, names)]
     return " ".join(f"{term[0]} {term[1:]}" for term in terms)
 
