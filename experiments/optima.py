@@ -1,7 +1,7 @@
 """How often do the default starts miss the best optimum that 500 starts, from another seed, find?
 
-    uv run --group peers python experiments/optima.py real [--offset N]
-    uv run python experiments/optima.py simulated
+uv run --group peers python experiments/optima.py real [--offset N]
+uv run python experiments/optima.py simulated
 """
 
 import argparse
@@ -35,7 +35,12 @@ def real_series():
     series += [macro.infl, macro.realint, macro.unemp.diff(), macro.tbilrate.diff()]
     series += [elec_equip.load().data.squeeze().pct_change(12)]
     series += [sm.datasets.co2.load_pandas().data.co2.resample("MS").mean().interpolate().diff(12)]
-    bundled = {"filardo": ["dlip", "dmdlleading"], "iip_us": ["growth"], "sunspots": ["sqrt_sunspots"], "fedfunds": ["ogap"]}
+    bundled = {
+        "filardo": ["dlip", "dmdlleading"],
+        "iip_us": ["growth"],
+        "sunspots": ["sqrt_sunspots"],
+        "fedfunds": ["ogap"],
+    }
     series += [js.datasets.load(name)[column] for name, columns in bundled.items() for column in columns]
     series += [js.datasets.load("nino12_sst").sst.diff(12), js.datasets.load("us_unemployment").rate.diff(12)]
     return [values.dropna().to_numpy() for values in series]
@@ -58,14 +63,16 @@ def real(offset):
         default = [model.fit(window) for window in windows]
         seconds = (time.perf_counter() - start) / len(windows)
         gaps = np.array([missed(a.loglike, a.estimate.tier, b.loglike, b.estimate.tier) for a, b in zip(default, wide)])
-        name = f"{model.kind}, k={model.k}, {model.variance} variance" + f", error_ar={model.error_ar}" * bool(model.error_ar)
+        name = f"{model.kind}, k={model.k}, {model.variance} variance" + f", error_ar={model.error_ar}" * bool(
+            model.error_ar
+        )
         yield name, gaps, np.mean([fit.starts for fit in default]), seconds
 
 
 def simulated(offset):
     for kind, mechanism in MECHANISMS.items():
         for variance, sigmas in (("common", (1, 1)), ("switching", (0.7, 1.5))):
-            data = draw(kind, 256 if mechanism.z else 1024, 200, 10 + offset, sigmas=sigmas)
+            data = draw(kind, 256 if mechanism.z else 512, 200, 10 + offset, sigmas=sigmas)
             model = js.Model("y ~ x", mechanism, variance=variance)
             wide = model.fit_many(data, starts=500, seed=1)
             start = time.perf_counter()
@@ -83,7 +90,15 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     rows = [
-        (name, len(gaps), (gaps > TOLERANCE).sum(), f"{max(gaps.max(), 0):.3f}", (gaps < -TOLERANCE).sum(), round(starts), f"{1e3 * seconds:.3g}")
+        (
+            name,
+            len(gaps),
+            (gaps > TOLERANCE).sum(),
+            f"{max(gaps.max(), 0):.3f}",
+            (gaps < -TOLERANCE).sum(),
+            round(starts),
+            f"{1e3 * seconds:.3g}",
+        )
         for name, gaps, starts, seconds in {"real": real, "simulated": simulated}[options.part](options.offset)
     ]
     print(tabulate(rows, ["model", "samples", "missed", "worst miss", "beat 500", "mean starts", "ms a fit"], "github"))

@@ -87,7 +87,9 @@ def _unit_root(fits: Mapping[str, Fit]) -> Check:
     statistic, stands = mimics.near_unit_root(np.asarray(linear.sample.y))
     name = linear.problem.design.response.name
     finding = f"A unit root in {name} is {'not ' * stands}rejected (Dickey-Fuller {statistic:.2f})"
-    return Check("unit root", stands, finding + (f": slow drift can pass for regimes, so try diff({name})." if stands else "."))
+    return Check(
+        "unit root", stands, finding + (f": slow drift can pass for regimes, so try diff({name})." if stands else ".")
+    )
 
 
 def run_checks(fits: Mapping[str, Fit]) -> list[Check]:

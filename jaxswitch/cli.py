@@ -136,7 +136,12 @@ def compare(
 ) -> None:
     """Fit every kind of switching, test between them, and give a verdict."""
     data = _read(file, sheet, decimal, dates)
-    choices: dict[str, Any] = {"switching": switching or "all", "variance": variance, "error_ar": error_ar, "link": link}
+    choices: dict[str, Any] = {
+        "switching": switching or "all",
+        "variance": variance,
+        "error_ar": error_ar,
+        "link": link,
+    }
     choices |= {"level": level, "reps": reps, "early_stop": early_stop, "starts": starts, "seed": seed}
     result = js.compare(formula, data, z=z, k=k, trim=trim, **choices)
     if not as_json:

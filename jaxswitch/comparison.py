@@ -98,7 +98,9 @@ def compare(
     """
     level, reps = fraction("level", level), whole_number("reps", reps, 1, MOST_REPS)
     if level * (reps + 1) < 1 - 1e-9:
-        raise InputError(f"No test can reject at level {level} with reps={reps}: use at least {math.ceil(1 / level) - 1}.")
+        raise InputError(
+            f"No test can reject at level {level} with reps={reps}: use at least {math.ceil(1 / level) - 1}."
+        )
     mechanisms: list[Mechanism] = [Independent(k), Markov(k)]
     if z is not None:
         mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
@@ -114,7 +116,9 @@ def compare(
         tester = Tester(problem, "test", seed, starts)
         for null, draws, neighbours in streams:
             larger = [kind for kind in dict.fromkeys((*neighbours, top)) if kind in kinds]
-            found = tester.run(kinds.index(null), [kinds.index(kind) for kind in larger], draws, reps, enough, bar.update)
+            found = tester.run(
+                kinds.index(null), [kinds.index(kind) for kind in larger], draws, reps, enough, bar.update
+            )
             results |= {(null, kind, draws): test for kind, test in zip(larger, found)}
     thorough = tester.bootstrap.fit_observed(options_of(models, "single", starts))
     fits = {kind: Fit(problem, position, thorough[position]) for position, kind in enumerate(kinds)}

@@ -49,7 +49,11 @@ class TestResult:
         return float(np.sqrt(self.pvalue * (1 - self.pvalue) / self.reps)) if self.reps else np.nan
 
     def summary(self) -> Text:
-        lines = [f"Null:         {self.null}", f"Alternative:  {self.alternative}", f"LR:           {self.statistic:.4f}"]
+        lines = [
+            f"Null:         {self.null}",
+            f"Alternative:  {self.alternative}",
+            f"LR:           {self.statistic:.4f}",
+        ]
         if self.reps:
             lines.append(f"p-value:      {self.pvalue:.4f} (Monte Carlo error {self.mc_error:.4f})")
         if self.df is not None:
@@ -100,16 +104,26 @@ class Tester:
         if reps == 0:
             return [TestResult(*head, np.nan, "the statistic alone (reps=0)", df=df) for head, df in zip(plain, dfs)]
         found = self.bootstrap.simulate(
-            source, targets, self.problem.feedback, resample=draws == "resampled", reps=reps, enough=enough, advance=advance
+            source,
+            targets,
+            self.problem.feedback,
+            resample=draws == "resampled",
+            reps=reps,
+            enough=enough,
+            advance=advance,
         )
         results = []
         for head, df, simulated in zip(plain, dfs, found):
             count, failed = len(simulated.draws), simulated.failed
-            method = f"bootstrap, {count} draws with {'resampled residuals' if draws == 'resampled' else 'Gaussian errors'}"
+            method = (
+                f"bootstrap, {count} draws with {'resampled residuals' if draws == 'resampled' else 'Gaussian errors'}"
+            )
             method += ", stopped early" * simulated.stopped_early
             notes = [f"{failed} of {count} draws failed or exploded, and count as exceeding."] * (failed > 0)
             notes += fixed_series_note(self.problem)
-            results.append(TestResult(*head, simulated.pvalue, method, count, failed, df, simulated.draws, tuple(notes)))
+            results.append(
+                TestResult(*head, simulated.pvalue, method, count, failed, df, simulated.draws, tuple(notes))
+            )
         return results
 
 

@@ -36,7 +36,9 @@ class Model:
 
     def __post_init__(self) -> None:
         if not isinstance(self.mechanism, Mechanism | None):
-            raise InputError(f"The mechanism must be Threshold(...), Independent() or Markov(); got {self.mechanism!r}.")
+            raise InputError(
+                f"The mechanism must be Threshold(...), Independent() or Markov(); got {self.mechanism!r}."
+            )
         object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching")))
         whole_number("error_ar", self.error_ar, 0, 100)
         fraction("variance_ratio", self.variance_ratio)

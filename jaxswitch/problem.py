@@ -83,7 +83,9 @@ def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray) -
                 f"Too few rows{design.table.mention(samples[shortest])}: {usable} are left after lags and missing "
                 f"values, and this model needs at least {needed}."
             )
-        if len(arrays.y) > (most := MOST_VALUES // max(like.states, like.k**2, (len(like.mean.switches) + 1) ** 2 // 4)):
+        if len(arrays.y) > (
+            most := MOST_VALUES // max(like.states, like.k**2, (len(like.mean.switches) + 1) ** 2 // 4)
+        ):
             raise InputError(f"The sample has {len(arrays.y):,} rows, and the limit for this model is {most:,}.")
     design.check_variation(arrays, skip, any(node.kind.endswith("(z)") for node in nodes), samples)
     return arrays

@@ -59,7 +59,9 @@ class Fit:
 
     @cached_property
     def entries(self) -> list[parameters.Entry]:
-        return parameters.of_fit(self.problem.design, self.node, self.estimate, np.asarray(self.sample.z)[self.problem.used])
+        return parameters.of_fit(
+            self.problem.design, self.node, self.estimate, np.asarray(self.sample.z)[self.problem.used]
+        )
 
     def values_of(self, entries: list[parameters.Entry]) -> pd.Series:
         return pd.Series({entry.name: float(entry.read(self.estimate.natural)) for entry in entries}, dtype=float)

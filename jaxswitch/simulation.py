@@ -17,7 +17,9 @@ from jaxswitch.results import Fit
 MOST_PERIODS = 10_000_000
 
 
-def _outside_series(fit: Fit, names: set[str], lead: int, periods: int, given: FrameTable | None) -> dict[str, np.ndarray]:
+def _outside_series(
+    fit: Fit, names: set[str], lead: int, periods: int, given: FrameTable | None
+) -> dict[str, np.ndarray]:
     """Each outside series over the `lead` rows that supply lags, then the simulated periods."""
     table, only, series = fit.problem.design.table, np.zeros(1, int), {}
     for name in sorted(names):
@@ -53,7 +55,9 @@ def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.Data
         values[:, 1 + position, 0] = full[first:]
     split = 1 + len(design.regressors)
     arrays = Arrays(values[:, 0], values[:, 1:split], values[:, split:], np.zeros(1, int), np.full(1, length))
-    path = gaussian_path(fit.core, np.asarray(checked_seed(seed), np.uint32), lane(padded(arrays, skip, length), 0), fit.feedback)
+    path = gaussian_path(
+        fit.core, np.asarray(checked_seed(seed), np.uint32), lane(padded(arrays, skip, length), 0), fit.feedback
+    )
 
     kept = slice(skip, length)
     if explosive(path.sample.y[kept], fit.sample.y):

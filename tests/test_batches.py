@@ -52,7 +52,9 @@ def test_a_traced_study_agrees_with_fit_many(kind, x64):
     mechanism, regimes = MECHANISMS[kind]
     frame = switching_data(kind, 0)
     like, linear = core.blank_model(regimes, [True, True]), core.blank_model(None, [True, True])
-    design = core.make_sample(frame.y, np.column_stack([np.ones(150), frame.x]), frame[["z"]].to_numpy()[:, : regimes.uses_z])
+    design = core.make_sample(
+        frame.y, np.column_stack([np.ones(150), frame.x]), frame[["z"]].to_numpy()[:, : regimes.uses_z]
+    )
     truth = js.Model("y ~ x", mechanism).fit(frame).core
 
     def replicate(key):

@@ -36,7 +36,9 @@ def test_fit_prints_hamiltons_estimates(run):
 
 
 def test_options_mean_what_they_do_in_python(run, file):
-    _, out, _ = run("fit", file, "y ~ x", "--model", "threshold", "--z", "z", "--switching", "x", "--variance", "switching")
+    _, out, _ = run(
+        "fit", file, "y ~ x", "--model", "threshold", "--z", "z", "--switching", "x", "--variance", "switching"
+    )
     model = js.Model("y ~ x", js.Threshold(z="z"), switching=["x"], variance="switching")
     assert out.strip() == model.fit(js.read(file)).summary()
 
@@ -45,12 +47,18 @@ def test_compare_prints_strict_json(run, file):
     code, out, _ = run("compare", file, "y ~ x", "--reps", 39, "--json")
     found = json.loads(out, parse_constant=pytest.fail)
     assert (code, found["verdict"]) == (0, "markov")
-    assert [test["pvalue"] for test in found["tests"]] == js.compare("y ~ x", js.read(file), reps=39).tests.pvalue.tolist()
+    assert [test["pvalue"] for test in found["tests"]] == js.compare(
+        "y ~ x", js.read(file), reps=39
+    ).tests.pvalue.tolist()
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["y ~ w"], "no column 'w'"), (["y ~ x", "--model", "star"], "--model must be"), (["y ~ x", "--k", 0], "k must be")],
+    [
+        (["y ~ w"], "no column 'w'"),
+        (["y ~ x", "--model", "star"], "--model must be"),
+        (["y ~ x", "--k", 0], "k must be"),
+    ],
 )
 def test_bad_input_is_one_line(run, file, arguments, message):
     code, out, err = run("fit", file, *arguments)

@@ -31,19 +31,10 @@ def assert_dated(frame, index):
 @pytest.mark.parametrize(
     ("index", "form"),
     [
-        *(
-            (QUARTERS, form)
-            for form in ("{t:%Y}Q{q}", "{t:%Y} q{q}", "{t:%Y}:{q}", "Q{q} {t:%Y}", "{q}Q{t:%y}")
-        ),
+        *((QUARTERS, form) for form in ("{t:%Y}Q{q}", "{t:%Y} q{q}", "{t:%Y}:{q}", "Q{q} {t:%Y}", "{q}Q{t:%y}")),
         *((QUARTERS, form) for form in ("{t:%d/%m/%Y}", "{t:%m/%d/%Y}", "{t:%d%b%Y}")),
-        *(
-            (MONTHS, form)
-            for form in ("{t:%Y}M{t.month}", "{t:%Y:%m}", "{t:%Y-%m}", "{t:%b %Y}", "{t:%b-%y}")
-        ),
-        *(
-            (MONTHS, form)
-            for form in ("{t:%Y %B}", "{t:%m/%Y}", "{t:%m-%d-%y}", "{t:%Y-%m-%dT00:00:00-05:00}")
-        ),
+        *((MONTHS, form) for form in ("{t:%Y}M{t.month}", "{t:%Y:%m}", "{t:%Y-%m}", "{t:%b %Y}", "{t:%b-%y}")),
+        *((MONTHS, form) for form in ("{t:%Y %B}", "{t:%m/%Y}", "{t:%m-%d-%y}", "{t:%Y-%m-%dT00:00:00-05:00}")),
         *((DAYS, form) for form in ("{t:%Y-%m-%d}", "{t:%d.%m.%y}", "{t:%B %d, %Y}", "{t:%Y/%m/%d}")),
         (pd.date_range("2020-01-13 11:30", periods=30, freq="h"), "{t:%m/%d/%Y %I:%M %p}"),
     ],

@@ -39,7 +39,9 @@ def test_threshold_with_autoregressive_errors_and_two_variances_equals_scipy():
 
     def loss(p, high):
         errors, log_sigma = y - p[high] - p[2] * x, p[4 + high[1:]]
-        return np.sum(0.5 * ((errors[1:] - p[3] * errors[:-1]) / np.exp(log_sigma)) ** 2 + log_sigma + 0.5 * np.log(2 * np.pi))
+        return np.sum(
+            0.5 * ((errors[1:] - p[3] * errors[:-1]) / np.exp(log_sigma)) ** 2 + log_sigma + 0.5 * np.log(2 * np.pi)
+        )
 
     best = min(scipy.optimize.minimize(loss, np.zeros(6), (1 * (z > c),)).fun for c in np.sort(z[1:])[8:-9])
     assert fit.loglike == pytest.approx(-best, abs=1e-5)

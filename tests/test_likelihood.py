@@ -28,7 +28,9 @@ SHAPES = {
     "markov": core.blank_model(core.markov(3), [True, False], switching_variance=True),
     "markov(z)": core.blank_model(core.markov(3, 2), [True, True]),
     "markov(z) probit": core.blank_model(core.markov(2, 1, "probit"), [True, True], switching_variance=True),
-    "hamilton": core.blank_model(core.markov(2, 1), [True, False], error_ar=2, switching_ar=True, switching_variance=True),
+    "hamilton": core.blank_model(
+        core.markov(2, 1), [True, False], error_ar=2, switching_ar=True, switching_variance=True
+    ),
 }
 each_shape = pytest.mark.parametrize("name", SHAPES)
 
@@ -39,7 +41,10 @@ def random_case(name, length=6):
     if isinstance(like.regimes, core.Cuts):
         regimes, covariates = like.regimes, len(like.regimes.variable)
     else:
-        regimes, covariates = core.Latent(model.regimes.index, like.regimes.centre, like.regimes.link), like.regimes.slopes.shape[2]
+        regimes, covariates = (
+            core.Latent(model.regimes.index, like.regimes.centre, like.regimes.link),
+            like.regimes.slopes.shape[2],
+        )
     x = np.column_stack([np.ones(length), rng.normal(size=length)])
     sample = core.make_sample(rng.normal(size=length), x, rng.normal(size=(length, covariates)), skip=like.mean.memory)
     return core.Switching(regimes, model.mean, model.family), sample
@@ -79,7 +84,9 @@ def test_filter_equals_enumeration(name):
     model, sample = random_case(name)
     paths, joint, before = enumerate_paths(model, sample)
     here = paths[:, :, None] == np.arange(model.k)
-    terms, found, path = jax.jit(lambda m, s: (m.loglik_terms(s), m.probabilities(s), m.most_likely_path(s)))(model, sample)
+    terms, found, path = jax.jit(lambda m, s: (m.loglik_terms(s), m.probabilities(s), m.most_likely_path(s)))(
+        model, sample
+    )
     assert_allclose(np.cumsum(terms), np.log(joint.sum(0)), atol=1e-10)
     for ours, weights in zip(found, (before, joint, joint[:, -1:])):
         assert_allclose(ours, (here * weights[:, :, None]).sum(0) / weights.sum(0)[:, None], atol=1e-10)

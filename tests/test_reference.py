@@ -45,8 +45,7 @@ def our_name(name, order, names, fit):
 
 @pytest.mark.parametrize(
     "case",
-    "ms_fedfunds_const ms_fedfunds_lag ms_fedfunds_taylor2 ms_fedfunds_taylor3 ms_areturns ms_pce_sentiment "
-    "ms_sp500_daily msar_hamilton msar_hamilton_switching_ar2 msar_filardo_tvtp".split(),
+    ["ms_fedfunds_const", "ms_fedfunds_lag", "ms_fedfunds_taylor2", "ms_fedfunds_taylor3", "ms_areturns", "ms_pce_sentiment", "ms_sp500_daily", "msar_hamilton", "msar_hamilton_switching_ar2", "msar_filardo_tvtp"],
 )
 def test_markov(case):
     case = reference(case)
@@ -62,7 +61,9 @@ def test_markov(case):
 
     assert fit.converged
     assert (fit.nobs, fit.nparams) == (case["sample"]["nobs"], best["n_params"])
-    assert_allclose([fit.loglike, fit.aic / 2, fit.bic / 2], [best["loglik"], best["aic"] / 2, best["bic"] / 2], 0, 1e-4)
+    assert_allclose(
+        [fit.loglike, fit.aic / 2, fit.bic / 2], [best["loglik"], best["aic"] / 2, best["bic"] / 2], 0, 1e-4
+    )
     names = [term(name) for name in best["coef_names"]]
     order = matching(by_regime(fit.params, names, k), best["coef"])
     assert_allclose(by_regime(fit.params, names, k)[order], best["coef"], 1e-3, 2e-5)
@@ -86,7 +87,9 @@ def test_markov(case):
         assert_allclose(fit.smoothed.loc[row["date"], order], row["smoothed"], atol=2e-4)
 
 
-@pytest.mark.parametrize("point", reference("msar_switching_variance_fixed_params")["evaluations"], ids=lambda p: p["order"])
+@pytest.mark.parametrize(
+    "point", reference("msar_switching_variance_fixed_params")["evaluations"], ids=lambda p: p["order"]
+)
 def test_error_ar_takes_the_current_regimes_variance(point, x64):
     transition = np.array(point["transition"])
     model = core.Switching(
@@ -154,7 +157,9 @@ def test_setar(series, thresholds):
     spec = case["spec"]
     fit = setar(spec, thresholds + 1).fit(dataset(case["dataset"]))
     assert fit.nobs == case["sample"]["nobs"]
-    assert_least_squares(fit, ["Intercept", *(f"lag({spec['y']}, {i + 1})" for i in range(spec["order"]))], case["best"])
+    assert_least_squares(
+        fit, ["Intercept", *(f"lag({spec['y']}, {i + 1})" for i in range(spec["order"]))], case["best"]
+    )
 
 
 @pytest.mark.parametrize("series", ["lynx", "sunspots", "iip"])
@@ -180,4 +185,6 @@ def test_breaks_are_thresholds_in_time(series, breaks):
     mechanism = js.Threshold(breaks + 1, "time", trim=best["min_segment"] / len(data))
     fit = js.Model(f"{case['spec']['y']} ~ 1", mechanism).fit(data)
     assert fit.params.filter(like="threshold").tolist() == np.atleast_1d(best["breaks_by_count"][breaks - 1]).tolist()
-    assert_allclose([fit.params["sigma2"] * fit.nobs, fit.bic], [best["ssr_by_breaks"][breaks], best["bic_by_breaks"][breaks]], 1e-8)
+    assert_allclose(
+        [fit.params["sigma2"] * fit.nobs, fit.bic], [best["ssr_by_breaks"][breaks], best["bic_by_breaks"][breaks]], 1e-8
+    )

@@ -12,8 +12,7 @@ from jaxswitch.numerics.filter import posterior, softmax, stationary
 from jaxswitch.numerics.linalg import block_diagonal
 from jaxswitch.numerics.loops import add, largest, time_sum
 from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Latent
-from jaxswitch.parts.regression import Window
+from jaxswitch.parts.regimes import Latent, Regimes
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -43,25 +42,31 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     """
     regimes, windows = model.regimes, model.mean.windows(sample)
     odds = softmax(model.log_weights(sample), 2)
-    terms, states, moves = posterior(odds, model.log_densities(sample))
+    # With many states, storing their means beats working them out again for each derivative.
+    stored = jax.vmap(model.mean.location)(windows) if model.mean.memory else None
+    found = posterior(odds, model.log_densities(sample, stored))
+    value, states, moves = found.loglik, found.states, found.moves
     latent, varies = isinstance(regimes, Latent), len(odds) > 1
 
-    def contribution(period: tuple) -> tuple[Switching, Array, Tally]:
-        window, z, mask, term, states, moves, probabilities = period
+    def contribution(period: tuple) -> tuple[Switching, Tally]:
+        window, z, mask, states, moves, probabilities, known = period
         probabilities = probabilities if varies else odds[0]
         weights, visits = states * mask, add(moves, 1)
         surprise = moves - visits[:, None] * probabilities
 
-        def complete(at: Switching, window: Window) -> Array:
-            total = (weights * at.log_density(window)).sum()
-            return total + (surprise * at.regimes.log_weights(z)).sum() if latent else total
+        location, through_mean = jax.vjp(lambda mean: mean.location(window), model.mean)
 
+        def complete(regimes: Regimes, family: Gaussian, location: Array) -> Array:
+            total = (weights * family.log_density(window.y[0], location)).sum()
+            return total + (surprise * regimes.log_weights(z)).sum() if latent else total
+
+        slopes = jax.grad(complete, (0, 1, 2))(regimes, model.family, location if known is None else known)
         counts = add(weights.reshape(model.k, -1, *mask.shape), 1)
         doubt = mask * visits * add(probabilities * (1 - probabilities), 1) if varies else None
-        return jax.grad(complete)(model, window), term * mask, Tally(counts, doubt)  # ty: ignore[invalid-argument-type]
+        return Switching(slopes[0], *through_mean(slopes[2]), slopes[1]), Tally(counts, doubt)  # ty: ignore[invalid-argument-type]
 
-    periods = (windows, sample.z, sample.mask, terms, states, moves, odds if varies else None)
-    gradient, value, tally = time_sum(contribution, periods)
+    periods = (windows, sample.z, sample.mask, states, moves, odds if varies else None, stored)
+    gradient, tally = time_sum(contribution, periods)
     tally = tally if varies else tally._replace(doubt=jnp.ones((regimes.rows, len(value))))
     gradient = gradient.vector
     if regimes.rows > 1:
@@ -82,7 +87,7 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
             ]
         )
 
-    return Evaluation(value, gradient, information, tally), terms * sample.mask
+    return Evaluation(value, gradient, information, tally), found.terms * sample.mask
 
 
 def expect_within_bounds(

@@ -18,7 +18,12 @@ from jaxswitch.parts.switching import Switching
 
 @compiled
 def fit_block(
-    like: Switching, sample: Sample, wanted: Array, seed: Array, settings: Settings, submodels: tuple[Estimate, ...] = ()
+    like: Switching,
+    sample: Sample,
+    wanted: Array,
+    seed: Array,
+    settings: Settings,
+    submodels: tuple[Estimate, ...] = (),
 ) -> Estimate:
     """Fit the model shaped as `like` to each `wanted` sample. All arguments but `settings` are batch-last.
 

@@ -113,10 +113,14 @@ def fit_latent(
 
     def first_point(data: _Data, number: Array, incumbent: Array) -> Array:
         guessed = start(like, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent, data.whitened)
-        return guessed if data.seeded is None else jnp.where(number < len(points), at_rows(data.seeded, number), guessed)
+        return (
+            guessed if data.seeded is None else jnp.where(number < len(points), at_rows(data.seeded, number), guessed)
+        )
 
     problem = Problem(
-        _Data(sample, seed, jnp.stack(points) if points else None, Whitened.of(like, sample) if like.mean.memory else None),
+        _Data(
+            sample, seed, jnp.stack(points) if points else None, Whitened.of(like, sample) if like.mean.memory else None
+        ),
         blank_tally(like, width),
         first_point,
         lambda data, point: evaluate(like, settings.variance_ratio, data.sample, point),

@@ -114,7 +114,9 @@ def _better(a: Estimate, b: Estimate) -> Estimate:
     where = a.loglik.__array_namespace__().where
     best = jax.tree.map(lambda x, y: where(first, x, y), a, b)
     highest = where(a.highest > b.highest, a.highest, b.highest)
-    return best._replace(starts=a.starts + b.starts, agreed=where(same, a.agreed + b.agreed, best.agreed), highest=highest)
+    return best._replace(
+        starts=a.starts + b.starts, agreed=where(same, a.agreed + b.agreed, best.agreed), highest=highest
+    )
 
 
 def _search(
@@ -123,7 +125,9 @@ def _search(
     """A single fit searches in two independent halves, one to a core. A batch has samples to share out."""
 
     def half(seed: Array, starts: int | None) -> Estimate:
-        return fit_block(like, sample, wanted, seed, settings_for(like, length, options._replace(starts=starts)), submodels)
+        return fit_block(
+            like, sample, wanted, seed, settings_for(like, length, options._replace(starts=starts)), submodels
+        )
 
     if options.effort != "single" or isinstance(like.regimes, Cuts) or options.starts == 1:
         return half(seed, options.starts)

@@ -64,11 +64,15 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         return Starts(options.starts or 1, 0, options.starts or 1, single)
     if single:
         # Rare regimes, tight clusters and sharp limits have small basins, so cheap starts are spent freely.
-        first, agree, most = (128, 200, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
+        first, agree, most = (
+            (128, 200, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
+        )
         cost = max(length * model.states / model.k / 600, 1)
         fewest = 24 if length < 2_000 else 8 if length < 20_000 else 2
-        first, agree = max(int(first / cost), fewest), 9 if model.mean.memory else max(int(agree / cost), fewest)
-        return Starts(first, agree, max(int(most / cost), 8 * fewest), True)
+        first, agree, most = (max(int(count / cost), fewest) for count in (first, agree, most))
+        if model.mean.memory:
+            agree = max(7, 64 // model.states)
+        return Starts(first, agree, max(most, 8 * fewest), eager=True, majority=0.5)
     if options.effort == "test":
         return Starts(others * 8, 6, others * 16) if with_z else Starts(others * 3, 6, others * 24)
     return Starts(others * 12, 12, others * 96) if with_z else Starts(others * 3, 10, others * 96)

@@ -71,7 +71,14 @@ def _menu(model: Switching) -> list[Guess]:
     """The kinds of guess that suit a model, the most promising first."""
     slopes = sum(model.mean.switches) > 1
     menu = [Guess.LEVEL, Guess.SLOPE if slopes else Guess.BLOCKS, Guess.SIZE if model.family.switches else Guess.SPELL]
-    menu += [Guess.LEVEL, Guess.BLOCKS, Guess.SPELL, Guess.BAND, Guess.SLOPE, Guess.REGRESSOR if slopes else Guess.LEVEL]
+    menu += [
+        Guess.LEVEL,
+        Guess.BLOCKS,
+        Guess.SPELL,
+        Guess.BAND,
+        Guess.SLOPE,
+        Guess.REGRESSOR if slopes else Guess.LEVEL,
+    ]
     return menu + [Guess.COVARIATE] * 2 * model.regimes.uses_z
 
 
@@ -103,7 +110,9 @@ class Whitened(NamedTuple):
         return Switching(model.regimes, mean, Gaussian(model.family.log_sigma + jnp.log(self.sigma)))
 
 
-def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent: Array, whitened: Whitened | None) -> Array:
+def start(
+    like: Switching, sample: Sample, seed: Array, number: Array, incumbent: Array, whitened: Whitened | None
+) -> Array:
     """Start `number` of each lane. Some later starts with z vary the `incumbent` best point instead."""
     regimes, dice, others = like.regimes, _Dice(seed, number), like.k - 1
     assert isinstance(regimes, Latent)
@@ -162,7 +171,8 @@ def start(like: Switching, sample: Sample, seed: Array, number: Array, incumbent
 
     shares = (counts + 1) / (nobs + like.k)
     # Regimes made of stretches of time are persistent. Others may even alternate.
-    stay = jnp.where(plain, 0.8, jnp.clip(2.0 * dice.roll(others) - 0.8, -0.8, 0.95))
+    # Alternation matters most beside autoregressive errors, where it stands in for a moving average.
+    stay = jnp.where(plain, 0.8, jnp.clip(2.0 * dice.roll(others) ** (1 + bool(like.mean.memory)) - 0.8, -0.8, 0.95))
     stay = jnp.where((stay > -0.5) & (stay < 0), 0, stay)
     stay = jnp.where(guess == Guess.SPELL, 1 - 2 / spell, stay)
     stay = jnp.where((guess == Guess.BLOCKS) & (block > 2), 1 - 1 / block, stay)

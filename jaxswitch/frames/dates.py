@@ -130,9 +130,7 @@ def _parse(values: pd.Index, dates: str | None, *, named: bool) -> pd.DatetimeIn
     return None
 
 
-def _from_numbers(
-    values: pd.Index, where: str, dates: str | None, *, certain: bool
-) -> pd.DatetimeIndex | None:
+def _from_numbers(values: pd.Index, where: str, dates: str | None, *, certain: bool) -> pd.DatetimeIndex | None:
     numbers = values.to_numpy(dtype=float, na_value=np.nan)
     known = numbers[np.isfinite(numbers)]
     if not known.size or known.min() < 1000 or (known.max() >= 3000 and not certain and dates != "excel"):

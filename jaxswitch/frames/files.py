@@ -85,20 +85,14 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame | None:
     import charset_normalizer
     import clevercsv
 
-    match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
+    match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None or "\0" in (text := str(match)):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV or xlsx.")
     lines = io.StringIO(text, newline=None).readlines()
     # Detection is slow, so it sees only the top, for the header, and the middle, which is past any notes.
-    sample = [
-        line[:500].strip("\n ") for line in lines[:15] + lines[len(lines) // 2 :][:25] if line[0] != "#"
-    ]
+    sample = [line[:500].strip("\n ") for line in lines[:15] + lines[len(lines) // 2 :][:25] if line[0] != "#"]
     with_digits = [line for line in sample if re.search(r"\d", line)]
-    candidates = [
-        mark for mark in ";\t| " if 3 * sum(mark in line for line in with_digits) > len(with_digits)
-    ]
+    candidates = [mark for mark in ";\t| " if 3 * sum(mark in line for line in with_digits) > len(with_digits)]
     dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=[",", *candidates])
     separator = dialect.delimiter if dialect is not None and dialect.delimiter else ","
     rows: list[Row] = []
@@ -124,10 +118,7 @@ def _read_workbook(path: Path, sheet: str | int | None, decimal: str | None) -> 
         raise InputError(f"{path} is damaged, protected by a password, or not a workbook.") from error
     if not chosen:
         raise InputError(f"{path} has no sheet {sheet!r}: set sheet to one of {_quoted(names)}.")
-    sheets = {
-        name: [tuple(_cell_text(cell, decimal) for cell in row) for row in grid]
-        for name, grid in grids.items()
-    }
+    sheets = {name: [tuple(_cell_text(cell, decimal) for cell in row) for row in grid] for name, grid in grids.items()}
     with_data = [name for name, rows in sheets.items() if _value_columns(rows)]
     if len(with_data) > 1:
         raise InputError(f"{path} has several sheets of data: set sheet to one of {_quoted(with_data)}.")
@@ -167,9 +158,7 @@ def _table(rows: list[Row], decimal: str | None, separator: str | None) -> pd.Da
             if lone_column and decimal:
                 row = (",".join(row),)
             elif any(row[width:]) or (separator == " " and row):
-                fix = (
-                    'set decimal to "," if these are decimal commas' if lone_column else "correct one of them"
-                )
+                fix = 'set decimal to "," if these are decimal commas' if lone_column else "correct one of them"
                 raise InputError(
                     f"Line {line} has {len(row)} cells but the header on line {top + 1} has {width}: {fix}."
                 )
@@ -179,10 +168,7 @@ def _table(rows: list[Row], decimal: str | None, separator: str | None) -> pd.Da
     columns = {name: cells for given, (name, cells) in zip(header, columns.items()) if given or any(cells)}
     floats = numbers.convert(columns, decimal, separator)
     return pd.DataFrame(
-        {
-            name: floats[name] if name in floats else [c or None for c in cells]
-            for name, cells in columns.items()
-        }
+        {name: floats[name] if name in floats else [c or None for c in cells] for name, cells in columns.items()}
     )
 
 

@@ -50,7 +50,9 @@ def _terms(side: Iterable[Any], text: str) -> tuple[Term, ...]:
             return [Term(factor.expr, Variable(factor.expr))]
         return [INTERCEPT] if factor.expr == "1" else parse_factor(factor.expr)
 
-    products = (_product(combination) for term in side for combination in itertools.product(*map(expanded, term.factors)))
+    products = (
+        _product(combination) for term in side for combination in itertools.product(*map(expanded, term.factors))
+    )
     return tuple(dict.fromkeys(products))
 
 

@@ -33,9 +33,7 @@ def first_mistyped(cells: Sequence[object]) -> int | None:
     return next(iter(min(faults, key=len)), None)
 
 
-def convert(
-    columns: dict[str, list[str]], decimal: str | None, separator: str | None
-) -> dict[str, np.ndarray]:
+def convert(columns: dict[str, list[str]], decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
     """The columns that hold only numbers and missing values, as floats. A workbook has no separator."""
     readings = {name: _readings(cells, decimal or ".,") for name, cells in columns.items()}
     marks_in_use = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
@@ -47,9 +45,7 @@ def convert(
     return numbers
 
 
-def _decimal_mark(
-    name: str, cells: list[str], fits: set[str], in_use: set[str], separator: str | None
-) -> str:
+def _decimal_mark(name: str, cells: list[str], fits: set[str], in_use: set[str], separator: str | None) -> str:
     """The mark that the column itself shows, or else the one that the rest of the file shows."""
     if len(fits) == 1:
         (mark,) = fits

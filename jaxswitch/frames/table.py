@@ -90,7 +90,9 @@ class FrameTable(Table):
         if series.dtype.kind in "mMc":
             if name == "time":
                 return np.arange(1.0, self.length + 1)[:, None]
-            raise InputError(f"Column {name!r} holds {series.dtype} values, not real numbers; the term time is a trend.")
+            raise InputError(
+                f"Column {name!r} holds {series.dtype} values, not real numbers; the term time is a trend."
+            )
         if series.dtype.kind not in "fiub":
             numbers = pd.to_numeric(series.astype(object), errors="coerce")
             if (text := np.flatnonzero(numbers.isna() & series.notna())).size:
@@ -130,7 +132,9 @@ class ArraysTable(Table):
         self.names, (self.samples, self.length, *_) = list(shapes), max(shapes.values(), default=(0, 0))
         for name, values in self._arrays.items():
             if values.shape not in ((self.samples, self.length), (1, self.length)):
-                raise InputError(f"Each array must be (samples, time), or (time,) if all samples share it; got {shapes}.")
+                raise InputError(
+                    f"Each array must be (samples, time), or (time,) if all samples share it; got {shapes}."
+                )
             if values.dtype.kind not in "fiub":
                 raise InputError(f"Column {name!r} holds {values.dtype} values, not real numbers.")
 

@@ -100,7 +100,9 @@ class Bootstrap:
             block = jax.tree.map(lambda drawn, observed: np.where(sound, drawn, observed), block, self._repeated)
             fits = self._fit(block, wanted & sound, self.options)
             ratios = [
-                np.where(sound & fits[null].converged & fits[i].converged, likelihood_ratio(fits[null], fits[i]), np.inf)
+                np.where(
+                    sound & fits[null].converged & fits[i].converged, likelihood_ratio(fits[null], fits[i]), np.inf
+                )
                 for i in alternatives
             ]
             return np.stack(ratios)[:, wanted]

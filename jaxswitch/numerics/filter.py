@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, fold, largest, scan
+from jaxswitch.numerics.loops import add, fold, largest, scan, time_sum
 
 # Added to every transition: a chain with several stationary laws then gets their even mixture.
 _LEAK = 1e-40
+_GROUP = 8
 
 
 class Arithmetic(NamedTuple):
@@ -33,9 +34,24 @@ LOGARITHMS = Arithmetic(jnp.add, jnp.subtract, jax.nn.logsumexp, lax.scan)
 
 
 class Posterior(NamedTuple):
-    terms: Array  # log f(y_t | past): (time, ...)
+    evidence: Array  # f(y_t | past), over exp(shift): (time, ...)
+    shift: Array
     states: Array  # P(state_t | all data): (time, state, ...)
     moves: Array  # P(regime left, regime entered | all data): (time, row, regime, ...)
+
+    @property
+    def terms(self) -> Array:
+        return jnp.log(self.evidence) + self.shift
+
+    @property
+    def loglik(self) -> Array:
+        """The sum of the terms. A logarithm costs more than a filter step, so periods share one."""
+        spare = [(0, -len(self.shift) % _GROUP)] + [(0, 0)] * (self.shift.ndim - 1)
+        evidence, shift = (
+            jnp.pad(values, spare, constant_values=neutral).reshape(_GROUP, -1, *values.shape[1:])
+            for values, neutral in ((self.evidence, 1), (self.shift, 0))
+        )
+        return time_sum(lambda group: group, jnp.log(fold(jnp.multiply, evidence)) + add(shift))
 
 
 def softmax(log_weights: Array, axis: int) -> Array:
@@ -93,7 +109,7 @@ def posterior(transitions: Array, log_densities: Array) -> Posterior:
         joint = transitions[:, 0] * densities
         evidence = add(joint, 1)
         smoothed = joint / evidence[:, None]
-        return Posterior(jnp.log(evidence) + shift, smoothed, smoothed[:, None])
+        return Posterior(evidence, shift, smoothed, smoothed[:, None])
 
     first = over_histories(stationary(transitions[0]), states)
     earlier, evidence = forward(first, transitions, densities, PROBABILITIES)
@@ -111,7 +127,7 @@ def posterior(transitions: Array, log_densities: Array) -> Posterior:
     periods = (earlier, densities, evidence, transitions if len(transitions) > 1 else None)
     smoothed, moves = scan(step, jnp.ones_like(first), periods, reverse=True)[1]
     smoothed = add(moves, 1) if smoothed is None else smoothed
-    return Posterior(jnp.log(evidence) + shift, smoothed, moves if rows > 1 else add(moves, 1)[:, None])
+    return Posterior(evidence, shift, smoothed, moves if rows > 1 else add(moves, 1)[:, None])
 
 
 def viterbi(first: Array, log_transitions: Array, log_densities: Array) -> Array:

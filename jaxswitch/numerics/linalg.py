@@ -5,7 +5,7 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, leading
+from jaxswitch.numerics.loops import add, as_one_kernel, leading
 
 _SINGULAR = 1e-11
 
@@ -51,7 +51,7 @@ def sweep(matrix: Array, count: int) -> Array:
         row = jnp.where(here, -1, row)
         return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * reciprocal)
 
-    return lax.fori_loop(0, count, step, matrix)
+    return as_one_kernel(lambda first: lax.fori_loop(0, count, step, first), matrix)
 
 
 def inverse(matrix: Array) -> Array:

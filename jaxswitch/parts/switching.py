@@ -12,7 +12,7 @@ from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.vectors import flatten, unflatten
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.regimes import Latent, Regimes
-from jaxswitch.parts.regression import Regression, Window
+from jaxswitch.parts.regression import Regression
 from jaxswitch.parts.sample import Sample
 
 
@@ -62,12 +62,10 @@ class Switching(eqx.Module):
         assert isinstance(self.regimes, Latent)
         return Switching(self.regimes.reordered(order), self.mean.reordered(order), self.family.reordered(order))
 
-    def log_density(self, window: Window) -> Array:
-        return self.family.log_density(window.y[0], self.mean.location(window))
-
-    def log_densities(self, sample: Sample) -> Array:
+    def log_densities(self, sample: Sample, locations: Array | None = None) -> Array:
         """(time, state, ...), zero in masked rows."""
-        densities = jax.vmap(self.log_density)(self.mean.windows(sample))
+        locations = jax.vmap(self.mean.location)(self.mean.windows(sample)) if locations is None else locations
+        densities = jax.vmap(self.family.log_density)(sample.y, locations)
         return jnp.where(sample.mask[:, None] > 0, densities, 0)
 
     def log_weights(self, sample: Sample) -> Array:
@@ -101,9 +99,7 @@ class Switching(eqx.Module):
         # The derivative of the log-likelihood in a log density is that state's smoothed probability.
         terms, pull_back, earlier = jax.vjp(lambda d: self._forward(sample, d)[::-1], densities, has_aux=True)
         transitions = jnp.broadcast_to(transitions, (len(terms), *transitions.shape[1:]))
-        predicted = jax.vmap(lambda law, moves: hamilton.predict(law, moves, hamilton.LOGARITHMS))(
-            earlier, transitions
-        )
+        predicted = jax.vmap(lambda law, moves: hamilton.predict(law, moves, hamilton.LOGARITHMS))(earlier, transitions)
         filtered = predicted + densities - terms[:, None]
         smoothed = pull_back(jnp.ones_like(terms))[0]
         return terms * sample.mask, Probabilities(jnp.exp(predicted), jnp.exp(filtered), smoothed)

@@ -26,7 +26,9 @@ def explanation(result: "Comparison") -> str:
         return f"No evidence of switching: the linear model is not rejected against {NAMES[top]} ({pvalues})."
     if result.verdict == "none":
         findings = " ".join(check.finding for check in result.checks if check.overrules)
-        return f"The tests reject the linear model and point to {standing}, but that does not show switching. {findings}"
+        return (
+            f"The tests reject the linear model and point to {standing}, but that does not show switching. {findings}"
+        )
     if resampled > result.level:
         return (
             f"Independent switching, or just non-normal errors, which look the same: the linear model is rejected "
@@ -69,10 +71,14 @@ def comparison_summary(result: "Comparison") -> Text:
     index, mechanism = top.problem.index, top.model.mechanism
     z = f", z = {', '.join(term.name for term in mechanism.covariates)}" if mechanism and mechanism.z else ""
     notes = [f"* rejected at level {result.level:g}; ± is the Monte Carlo error.", *result.notes]
-    gaps = (2 * (result.fits[b].loglike - result.fits[a].loglike) - t.statistic for (a, b, _), t in result.results.items())
+    gaps = (
+        2 * (result.fits[b].loglike - result.fits[a].loglike) - t.statistic for (a, b, _), t in result.results.items()
+    )
     if any(abs(gap) > 0.01 for gap in gaps):
         notes.append("Each LR uses the lighter search that the draws get, so it can differ from the table of fits.")
-    notes += [f"{NAMES[kind]}: {doubt}" for kind, fit in result.fits.items() for doubt in doubts(fit.model, fit.estimate)]
+    notes += [
+        f"{NAMES[kind]}: {doubt}" for kind, fit in result.fits.items() for doubt in doubts(fit.model, fit.estimate)
+    ]
     sections = [
         f"{top.model.formula}{z}, {top.model.k} regimes\n{top.nobs} observations, {label(index[0])} to {label(index[-1])}",
         _models(result),

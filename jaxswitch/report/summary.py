@@ -39,7 +39,9 @@ def _equations(fit: "Fit") -> list[str]:
         error = f"+ {np.sqrt(natural.variances[regime % len(natural.variances)]):.4g} e"
         sides = [(design.response.name, f"{mean} {'+ u' if lags else error}")]
         sides += [("u", f"{_sum(natural.ar[regime % len(natural.ar)], lags)} {error}")] * bool(lags)
-        equation = ",  ".join(f"{left} = {right.strip().removeprefix('+ ')}".replace("= - ", "= -") for left, right in sides)
+        equation = ",  ".join(
+            f"{left} = {right.strip().removeprefix('+ ')}".replace("= - ", "= -") for left, right in sides
+        )
         lines.append(paragraph(equation, f"Regime {regime}{_condition(fit, regime)}:  " if fit.model.k > 1 else ""))
     return lines
 
@@ -64,7 +66,9 @@ def _coefficients(fit: "Fit", cov: str) -> tuple[str, list[str]]:
 def _regimes(fit: "Fit") -> str:
     rows = zip(fit.smoothed.mean(), fit.expected_durations, fit.transition_matrix.to_numpy())
     moves = [f"{'mean ' * bool(fit.node.covariates)}P(to {regime})" for regime in range(fit.model.k)]
-    cells = ([str(j), f"{share:.3f}", f"{stay:.4g}", *(f"{p:.4f}" for p in row)] for j, (share, stay, row) in enumerate(rows))
+    cells = (
+        [str(j), f"{share:.3f}", f"{stay:.4g}", *(f"{p:.4f}" for p in row)] for j, (share, stay, row) in enumerate(rows)
+    )
     return table(cells, ["regime", "share", "duration", *moves])
 
 
