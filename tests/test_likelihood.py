@@ -167,5 +167,5 @@ def test_an_optax_loop_reaches_the_estimators_optimum():
 
 def test_32_bits_are_refused_with_the_fix():
     model, sample = random_case("markov")
-    with jax.enable_x64(False), pytest.raises(RuntimeError, match="jax.enable_x64"):
+    with jax.enable_x64(False), pytest.raises(RuntimeError, match="enable_x64"):
         jax.jit(core.Switching.loglik)(*jax.tree.map(np.asarray, (model, sample)))

@@ -45,7 +45,18 @@ def our_name(name, order, names, fit):
 
 @pytest.mark.parametrize(
     "case",
-    ["ms_fedfunds_const", "ms_fedfunds_lag", "ms_fedfunds_taylor2", "ms_fedfunds_taylor3", "ms_areturns", "ms_pce_sentiment", "ms_sp500_daily", "msar_hamilton", "msar_hamilton_switching_ar2", "msar_filardo_tvtp"],
+    [
+        "ms_fedfunds_const",
+        "ms_fedfunds_lag",
+        "ms_fedfunds_taylor2",
+        "ms_fedfunds_taylor3",
+        "ms_areturns",
+        "ms_pce_sentiment",
+        "ms_sp500_daily",
+        "msar_hamilton",
+        "msar_hamilton_switching_ar2",
+        "msar_filardo_tvtp",
+    ],
 )
 def test_markov(case):
     case = reference(case)

@@ -80,7 +80,8 @@ def comparison_summary(result: "Comparison") -> Text:
         f"{NAMES[kind]}: {doubt}" for kind, fit in result.fits.items() for doubt in doubts(fit.model, fit.estimate)
     ]
     sections = [
-        f"{top.model.formula}{z}, {top.model.k} regimes\n{top.nobs} observations, {label(index[0])} to {label(index[-1])}",
+        f"{top.model.formula}{z}, {top.model.k} regimes\n"
+        f"{top.nobs} observations, {label(index[0])} to {label(index[-1])}",
         _models(result),
         "\n".join([_tests(result), *map(paragraph, notes)]),
         "\n".join(["Checks", *(paragraph(c.finding, "  ! " if c.flagged else "  - ") for c in result.checks)]),
