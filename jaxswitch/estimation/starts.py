@@ -8,6 +8,7 @@ import dataclasses
 from enum import IntEnum
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -146,8 +147,7 @@ def start(
         anchors = at_rows(sample.z, (dice.roll(others, 1 + regimes.rows) * nobs).astype(int))
         edges = add(anchors * axis.swapaxes(0, 1)[:, :, None]) * (regimes.centre is None)
 
-    def weighted(period: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
-        row, z, mask, time = period
+    def assigned(row: Array, z: Array, time: Array) -> Array:
         residual, tilt = row[-1], add(plane * row[:-1], 1)
         claims = {
             Guess.LEVEL: sign * residual > cut,
@@ -161,12 +161,16 @@ def start(
         if regimes.uses_z:
             claims[Guess.COVARIATE] = add(axis * z, 1) > edges[:, 0]
         claimed = sum(claims[kind] & (guess == kind) for kind in set(menu))
-        regime = largest(claimed * leading(np.arange(1, like.k), 1))
+        return largest(claimed * leading(np.arange(1.0, like.k), 1))
+
+    def weighted(period: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        row, mask, regime = period
         # A trace of every row keeps a regime that claims too few from being singular.
         weights = ((regime == leading(np.arange(like.k), 1)) + 0.002 / nobs) * mask
         return outer(row, row)[:, :, None] * weights, weights
 
-    products, counts = time_sum(weighted, (columns, sample.z, sample.mask, jnp.arange(len(columns), dtype=float)))
+    path = jax.vmap(assigned)(columns, sample.z, jnp.arange(len(columns), dtype=float))
+    products, counts = time_sum(weighted, (columns, sample.mask, path))
     fit = regress(like, products, counts, 0.004, rounds=1)
 
     shares = (counts + 1) / (nobs + like.k)

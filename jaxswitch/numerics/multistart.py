@@ -84,7 +84,8 @@ def _report(found: Found, lanes: Climb, tier: Array, mine: Array) -> Found:
     top = jnp.maximum(grades.max(0), held)
     values = jnp.where(grades == top, lanes.value[:, None], -jnp.inf)
     agreed = jnp.where(held == top, best.agreed, 0) + (grades == top).sum(0)
-    challenger = take_lanes(Best(lanes.point, lanes.value, tier, lanes.converged, tier), values.argmax(0))
+    winner = jnp.where(values == values.max(0), jnp.arange(len(values))[:, None], len(values)).min(0)  # beats argmax
+    challenger = take_lanes(Best(lanes.point, lanes.value, tier, lanes.converged, tier), winner)
     best = select((top > held) | (values.max(0) > best.value), challenger, best)
     highest = jnp.maximum(found.highest, jnp.where(usable, lanes.value[:, None], -jnp.inf).max(0))
     return Found(best._replace(agreed=agreed), found.starts + mine.sum(0), highest)
