@@ -8,22 +8,36 @@ if TYPE_CHECKING:
     from jaxswitch.comparison import Comparison, compare
     from jaxswitch.errors import InputError
     from jaxswitch.frames.files import read
-    from jaxswitch.hypotheses import TestResult, lr_test
+    from jaxswitch.hypotheses.hansen import davies_test, hansen_test
+    from jaxswitch.hypotheses.intervals import ThresholdSet
+    from jaxswitch.hypotheses.linearity import chan_test, chp_test, f_test, lst_test, tsay_test
+    from jaxswitch.hypotheses.nested import lm_test, lr_test, wald_test
+    from jaxswitch.hypotheses.results import Choice, TestResult, Tests
+    from jaxswitch.hypotheses.rivals import cox_test, embedding_test
+    from jaxswitch.hypotheses.specification import specification_tests
     from jaxswitch.mechanisms import Independent, Markov, Threshold
     from jaxswitch.model import Model
     from jaxswitch.results import Fit, Fits
 
 __version__ = "0.1.0"
 __all__ = [
-    "Comparison", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "TestResult", "Threshold",
-    "compare", "core", "datasets", "lr_test", "read",
+    "Choice", "Comparison", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "TestResult", "Tests",
+    "Threshold", "ThresholdSet", "chan_test", "chp_test", "compare", "core", "cox_test", "datasets", "davies_test",
+    "embedding_test", "f_test", "hansen_test", "lm_test", "lr_test", "lst_test", "read", "specification_tests",
+    "tsay_test", "wald_test",
 ]  # fmt: skip
 
 _HOMES = {
     "comparison": ("Comparison", "compare"),
     "errors": ("InputError",),
     "frames.files": ("read",),
-    "hypotheses": ("TestResult", "lr_test"),
+    "hypotheses.hansen": ("davies_test", "hansen_test"),
+    "hypotheses.intervals": ("ThresholdSet",),
+    "hypotheses.linearity": ("chan_test", "chp_test", "f_test", "lst_test", "tsay_test"),
+    "hypotheses.nested": ("lm_test", "lr_test", "wald_test"),
+    "hypotheses.results": ("Choice", "TestResult", "Tests"),
+    "hypotheses.rivals": ("cox_test", "embedding_test"),
+    "hypotheses.specification": ("specification_tests",),
     "mechanisms": ("Independent", "Markov", "Threshold"),
     "model": ("Model",),
     "results": ("Fit", "Fits"),

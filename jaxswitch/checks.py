@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxswitch.estimation.decoding import decode
+from jaxswitch.estimation.decoding import residuals
 from jaxswitch.estimation.lattice import Node, fit_node
 from jaxswitch.inference import mimics
 from jaxswitch.parts.blank import threshold
@@ -53,21 +53,37 @@ def _lags(fits: Mapping[str, Fit]) -> Check:
     return Check("lags", wins, finding, overrules=wins)
 
 
+def _shocks(linear: Fit) -> np.ndarray:
+    return np.asarray(residuals(linear.core, linear.node.own(linear.problem.sample)).shocks)[:, 0]
+
+
+def _tails(fits: Mapping[str, Fit]) -> Check:
+    linear = fits["none"]
+    rival, df = mimics.fat_tails(_shocks(linear)[linear.problem.used], linear.loglike)
+    wins, figures = _against(rival, fits)
+    lead = f"with {df:.1f} degrees of freedom explain the data as well" if wins else "are no better an explanation"
+    return Check("tails", wins, f"Fat-tailed (Student t) errors {lead} ({figures}).", wins and _mean_only(fits))
+
+
+def _mean_only(fits: Mapping[str, Fit]) -> bool:
+    """Where variances switch, volatility and fat tails are what was asked about, not a disguise."""
+    return fits["markov"].model.variance == "common"
+
+
 def _arch(fits: Mapping[str, Fit]) -> Check:
     linear = fits["none"]
-    sample = linear.node.own(linear.problem.sample)
-    rival = mimics.arch(np.asarray(decode(linear.core, sample).shocks)[:, 0], np.asarray(sample.mask), linear.loglike)
+    mask = np.asarray(linear.problem.sample.mask)
+    rival = mimics.arch(_shocks(linear), mask, linear.loglike)
     wins, figures = _against(rival, fits)
     lead = "explain the data as well" if wins else "are no better an explanation"
     finding = f"GARCH errors in a linear model {lead} ({figures}; ARCH test p = {rival.pvalue:.3f})."
-    # Where variances switch, volatility clusters are what was asked about, not a disguise.
-    return Check("arch", wins, finding, overrules=wins and fits["markov"].model.variance == "common")
+    return Check("arch", wins, finding, overrules=wins and _mean_only(fits))
 
 
 def _break(fits: Mapping[str, Fit]) -> Check:
     markov, linear = fits["markov"], fits["none"]
     problem, like = markov.problem, markov.node.like
-    node = Node(Switching(threshold(like.k), like.mean, like.family), (0,))
+    node = Node(Switching(threshold(like.k), like.mean, like.family), (0,), markov.node.regressors)
     block = problem.block._replace(z=np.arange(float(len(problem.block.y)))[:, None, None])
     options = options_of([markov.model], "single")._replace(trim=min(0.15, 0.5 / like.k))
     found = fit_node(node, block, np.ones(1, bool), np.zeros(1, np.uint32), problem.length, options)
@@ -93,4 +109,4 @@ def _unit_root(fits: Mapping[str, Fit]) -> Check:
 
 
 def run_checks(fits: Mapping[str, Fit]) -> list[Check]:
-    return [check(fits) for check in (_lags, _arch, _break, _unit_root)]
+    return [check(fits) for check in (_lags, _arch, _tails, _break, _unit_root)]

@@ -1,7 +1,5 @@
 """Which kind of switching does a sample support?"""
 
-import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,11 +7,14 @@ from typing import Any, Literal
 import pandas as pd
 
 from jaxswitch.checks import Check, run_checks
-from jaxswitch.errors import InputError, fraction, whole_number
-from jaxswitch.hypotheses import MOST_REPS, Tester, TestResult, fixed_series_note, shared_problem
+from jaxswitch.errors import InputError, fraction
+from jaxswitch.hypotheses.nested import Arrow
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import Simulation, Tester, fixed_series_note
 from jaxswitch.inference.verdict import Decision, decide
 from jaxswitch.mechanisms import Independent, Markov, Mechanism, Threshold
 from jaxswitch.model import Model
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import options_of
 from jaxswitch.report.progress import progress_bar
 from jaxswitch.report.text import Text
@@ -96,32 +97,30 @@ def compare(
     With `early_stop`, a test stops drawing once it is certain not to reject at `level`. That
     coarsens large p-values and changes no decision.
     """
-    level, reps = fraction("level", level), whole_number("reps", reps, 1, MOST_REPS)
-    if level * (reps + 1) < 1 - 1e-9:
-        raise InputError(
-            f"No test can reject at level {level} with reps={reps}: use at least {math.ceil(1 / level) - 1}."
-        )
+    level, simulation = fraction("level", level), Simulation(reps, seed, None, starts, dates, progress)
+    simulation.require_level(level)
     mechanisms: list[Mechanism] = [Independent(k), Markov(k)]
     if z is not None:
         mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
     models = [Model(formula, m, switching=switching, variance=variance, error_ar=error_ar) for m in mechanisms]
-    models.insert(0, dataclasses.replace(models[0], mechanism=None, variance="common"))
-    problem, kinds = shared_problem(models, data, dates), [model.kind for model in models]
+    models.insert(0, models[0].without_switching())
+    problem, kinds = simulation.problem(models, data), [model.kind for model in models]
+    if problem.design.table.is_batch:
+        raise InputError("compare takes one sample; for a batch use lr_test or embedding_test.")
     notes, top = fixed_series_note(problem), kinds[-1]
     enough = max(int(level * (reps + 1) + 1e-9) + 1, _FEWEST_EXCEEDING) if early_stop else None
     streams = [arrow for arrow in _ARROWS if arrow[0] in kinds[:-1]]
 
     results = {}
     with progress_bar(reps * len(streams), "draw", progress) as bar:
-        tester = Tester(problem, "test", seed, starts)
+        tester = Tester(problem, simulation, effort="test")
         for null, draws, neighbours in streams:
             larger = [kind for kind in dict.fromkeys((*neighbours, top)) if kind in kinds]
-            found = tester.run(
-                kinds.index(null), [kinds.index(kind) for kind in larger], draws, reps, enough, bar.update
-            )
+            arrows = [Arrow(problem, kinds.index(null), kinds.index(kind)).lr() for kind in larger]
+            found = tester.run(kinds.index(null), *zip(*arrows), draws, enough, bar.update)
             results |= {(null, kind, draws): test for kind, test in zip(larger, found)}
     thorough = tester.bootstrap.fit_observed(options_of(models, "single", starts))
-    fits = {kind: Fit(problem, position, thorough[position]) for position, kind in enumerate(kinds)}
+    fits = {kind: Fit(problem, position, lane(thorough[position], 0)) for position, kind in enumerate(kinds)}
 
     against_top = {kind: results[kind, top, "resampled"].pvalue for kind in kinds[:-1]}
     tested = decide(top, results["none", top, "gaussian"].pvalue, against_top.pop("none"), against_top, level)

@@ -2,7 +2,6 @@
 
 import warnings
 
-import jax
 import numpy as np
 
 from jaxswitch.errors import FitWarning
@@ -11,11 +10,11 @@ from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
+from jaxswitch.numerics.vectors import joined, lane
 from jaxswitch.problem import (
     Problem,
     checked_arrays,
     checked_seed,
-    lane,
     node_of,
     options_of,
     padded,
@@ -57,4 +56,4 @@ def fit_batch(model: Model, design: Design, seed: int, starts: int | None, metho
         for estimate in in_parallel(fit_block, blocks(count, size)):
             estimates.append(estimate)
             bar.update(len(estimate.loglik))
-    return Fits(model, design, node, jax.tree.map(lambda *a: np.concatenate(a, -1), *estimates), rows - model.error_ar)
+    return Fits(model, design, node, joined(estimates), rows - model.error_ar)

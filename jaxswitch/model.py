@@ -1,5 +1,6 @@
 """A model as the user states it."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -85,6 +86,9 @@ class Model:
                     raise InputError(f"switching lists {name}, which is not among the model's terms: {listing}.")
                 chosen.add(found)
         return chosen
+
+    def without_switching(self) -> "Model":
+        return dataclasses.replace(self, mechanism=None, switching="all", variance="common")
 
     def _design(self, table: Any) -> Design:
         return Design(self.terms, () if self.mechanism is None else self.mechanism.covariates, table)

@@ -1,5 +1,6 @@
 """Models and data, checked against each other and put in the form that the estimator takes."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -12,11 +13,15 @@ from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.lattice import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
 from jaxswitch.frames.design import Arrays, Design
+from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.recursion import Recursion, recursion_of
-from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.table import FrameTable, table_of
+from jaxswitch.frames.terms import Category
+from jaxswitch.inference.covariance import Covariance
 from jaxswitch.mechanisms import Independent, Latent, Threshold
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import padded_length
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts import blank
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.sample import Sample
@@ -39,15 +44,16 @@ def node_of(model: Model, design: Design, link: Any = None) -> Node:
                 regimes = blank.markov(model.k, len(covariates), link)
         else:
             regimes = blank.threshold(model.k, len(covariates), mechanism.known)
-    switching = model.switching_terms
+    switching, own = model.switching_terms, [term.name for term in model.terms.regressors]
+    regressors = tuple(i for i, column in enumerate(design.regressors) if column.term in own)
     like = blank.blank_model(
         regimes,
-        [column.term in switching or model.k == 1 for column in design.regressors],
+        [design.regressors[i].term in switching or model.k == 1 for i in regressors],
         switching_variance=model.variance == "switching",
         error_ar=model.error_ar,
         switching_ar="error_ar" in switching,
     )
-    return Node(like, covariates)
+    return Node(like, covariates, regressors)
 
 
 def parameter_count(node: Node) -> int:
@@ -73,8 +79,14 @@ def checked_seed(seed: int) -> int:
     return whole_number("seed", seed, 0, 2**32 - 1)
 
 
+def checked_covariance(cov: str) -> Covariance:
+    if isinstance(cov, str) and (window := re.fullmatch(r"hac\((\d{1,6})\)", cov.lower().replace(" ", ""))):
+        return Covariance("hac", int(window[1]))
+    return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hac")))
+
+
 def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray) -> Arrays:
-    arrays, skip = design.arrays(samples), nodes[0].like.mean.memory
+    arrays, skip = design.arrays(samples), max(node.like.mean.memory for node in nodes)
     shortest = int(arrays.rows.argmin())
     for node in nodes:
         like, usable = node.like, max(int(arrays.rows[shortest]) - skip, 0)
@@ -87,7 +99,8 @@ def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray) -
             most := MOST_VALUES // max(like.states, like.k**2, (len(like.mean.switches) + 1) ** 2 // 4)
         ):
             raise InputError(f"The sample has {len(arrays.y):,} rows, and the limit for this model is {most:,}.")
-    design.check_variation(arrays, skip, any(node.kind.endswith("(z)") for node in nodes), samples)
+    joint_z = {node.covariates for node in nodes if node.kind.endswith("(z)")}
+    design.check_variation(arrays, skip, {node.regressors for node in nodes}, joint_z, samples)
     return arrays
 
 
@@ -101,28 +114,32 @@ def padded(arrays: Arrays, skip: int, length: int) -> Sample:
     return Sample(*map(lengthened, arrays[:3]), ((time >= skip) & (time < arrays.rows)).astype(float))
 
 
+def no_threshold(model: Model) -> InputError:
+    assert isinstance(mechanism := model.mechanism, Threshold)
+    if mechanism.at is not None:
+        return InputError(f"at={mechanism.at!r} leaves a regime with too few values of {mechanism.z} to fit it.")
+    return InputError(
+        f"No threshold on {mechanism.z} leaves enough rows in every regime with trim={mechanism.trim}: "
+        "it has too many equal values, or the sample is too short."
+    )
+
+
 def refuse_failed(model: Model, estimate: Estimate) -> None:
     """For one sample: raise rather than return a fit that breaks the model's own rules."""
-    mechanism = model.mechanism
-    if isinstance(mechanism, Threshold) and estimate.tier == Tier.COLLAPSED:
-        if mechanism.at is not None:
-            raise InputError(f"at={mechanism.at!r} leaves a regime with too few values of {mechanism.z} to fit it.")
-        raise InputError(
-            f"No threshold on {mechanism.z} leaves enough rows in every regime with trim={mechanism.trim}: "
-            "it has too many equal values, or the sample is too short."
-        )
+    if isinstance(model.mechanism, Threshold) and estimate.tier == Tier.COLLAPSED:
+        raise no_threshold(model)
     if not np.isfinite(estimate.loglik):
         raise InputError("The likelihood cannot be computed on these data: look for extreme values.")
 
 
 class Problem:
-    """Several models on one sample."""
+    """Several models on the same rows of one sample, or of each sample of a batch."""
 
     def __init__(self, models: Sequence[Model], design: Design) -> None:
         links = [m.mechanism.link for m in models if isinstance(m.mechanism, Latent) and m.mechanism.z is not None]
-        self.design, self.models, self.skip = design, list(models), models[0].error_ar
+        self.design, self.models, self.skip = design, list(models), max(model.error_ar for model in models)
         self.nodes = [node_of(model, design, links[-1] if links else None) for model in models]
-        self.arrays = checked_arrays(design, self.nodes, np.zeros(1, int))
+        self.arrays = checked_arrays(design, self.nodes, np.arange(design.table.samples))
         self.length = len(self.arrays.y)
         self.nobs = self.length - self.skip
         self.block = padded(self.arrays, self.skip, self.length)
@@ -147,6 +164,7 @@ class Problem:
 
     @property
     def feedback(self) -> Feedback:
+        """Its past has a lane for each sample."""
         return Feedback(*self.recursion[2:])
 
     @property
@@ -157,6 +175,20 @@ class Problem:
         return list(dict.fromkeys(c.name for c, own in zip(columns, rebuilt) if not own and c.name != "Intercept"))
 
 
-def lane(tree: Any, index: Any) -> Any:
-    """Index the last axis of every array."""
-    return jax.tree.map(lambda a: a[..., index], tree)
+def shared_problem(models: Sequence[Model], data: Any, dates: str | None) -> Problem:
+    """The rows that every model can use."""
+    responses = list(dict.fromkeys(model.terms.response for model in models))
+    if len(responses) > 1:
+        raise InputError(
+            f"The models explain {responses[0].name} and {responses[1].name}, so they are not on one sample and no "
+            "test compares them: give both one response, then use lr_test if they are nested and cox_test if not."
+        )
+    read = [(*m.terms.regressors, *(m.mechanism.covariates if m.mechanism else ())) for m in models]
+    regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.terms.regressors))
+    covariates = list(dict.fromkeys(term for model in models if model.mechanism for term in model.mechanism.covariates))
+    categories = any(isinstance(term.expression, Category) for term in regressors)
+    if categories and not all(INTERCEPT in own or set(own) >= set(regressors) for own in read):
+        raise InputError("Models with different formulas and C(...) terms each need an intercept.")
+    longest = max(model.error_ar for model in models)
+    spare = {t.name: longest - max(m.error_ar for m, own in zip(models, read) if t in own) for own in read for t in own}
+    return Problem(models, Design(Formula(responses[0], regressors), covariates, table_of(data, dates), spare))

@@ -1,24 +1,32 @@
 """Fitted models, with names and dates attached."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxswitch.errors import one_of
-from jaxswitch.estimation.covariance import COVARIANCES, Derivatives, derivatives, uncertainty
-from jaxswitch.estimation.decoding import Decoded, decode
+from jaxswitch.estimation.decoding import Decoded, decode, residuals
+from jaxswitch.estimation.derivatives import Derivatives, derivatives
 from jaxswitch.estimation.lattice import Node
 from jaxswitch.estimation.settings import Estimate, Tier
 from jaxswitch.frames.design import Design
+from jaxswitch.hypotheses import intervals
+from jaxswitch.hypotheses.quantities import Written
+from jaxswitch.hypotheses.restrictions import restriction_test
+from jaxswitch.hypotheses.results import TestResult, Tests
+from jaxswitch.hypotheses.specification import check_fit
+from jaxswitch.hypotheses.tester import Simulating, Simulation
+from jaxswitch.inference.covariance import Covariance, uncertainty
 from jaxswitch.model import Model
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.parts.natural import Natural
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
-from jaxswitch.problem import Problem, lane, parameter_count
+from jaxswitch.problem import Problem, checked_covariance, parameter_count
 from jaxswitch.report import parameters
 from jaxswitch.report.notes import notes
 from jaxswitch.report.text import Text
@@ -31,7 +39,7 @@ class Fit:
     """One fitted model. Standard errors and regime probabilities are computed when first asked for."""
 
     def __init__(self, problem: Problem, position: int, estimate: Estimate) -> None:
-        self.problem, self.estimate = problem, estimate
+        self.problem, self.position, self.estimate = problem, position, estimate
         self.model, self.node = problem.models[position], problem.nodes[position]
         self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
         self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
@@ -55,7 +63,13 @@ class Fit:
     @property
     def feedback(self) -> Feedback:
         """How `core.simulate` rebuilds the lags of the response in `sample`."""
-        return self.node.own(self.problem.feedback)
+        feedback = self.problem.feedback
+        return self.node.own(feedback._replace(past=feedback.past[:, 0]))
+
+    @property
+    def natural(self) -> Natural:
+        assert self.estimate.natural is not None
+        return self.estimate.natural
 
     @cached_property
     def entries(self) -> list[parameters.Entry]:
@@ -71,19 +85,23 @@ class Fit:
         return self.values_of(self.entries)
 
     @cached_property
-    def _derivatives(self) -> Derivatives:
+    def derivatives(self) -> Derivatives:
         block = self.node.own(self.problem.block)
         return derivatives(lane(self.core, None), block, np.asarray(float(self.model.variance_ratio)))
 
-    def covariance(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
-        """From the exact "hessian", the outer product of the scores ("opg"), or their "sandwich"."""
-        entries = self.entries if entries is None else entries
-        found, cov = self._derivatives, one_of("cov", cov, COVARIANCES)
-        jacobian = np.array([entry.slopes(found.natural) for entry in entries])
-        matrix = uncertainty(found, cov).of(jacobian)
-        if cov == "hessian" and isinstance(self.core.regimes, Cuts):
+    def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
+        """For functions with (1, function, parameter) `slopes` in the coordinates of `derivatives`."""
+        matrix = uncertainty(self.derivatives, cov).of(slopes)[0]
+        if cov.kind == "hessian" and isinstance(self.core.regimes, Cuts):
             # Least squares has an exact small-sample correction, which other programs apply too.
             matrix *= self.nobs / (self.nobs - sum(leaf.size for leaf in jax.tree.leaves(self.core.mean)))
+        return matrix
+
+    def covariance(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
+        """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", or "hac"."""
+        entries, cov_kind = self.entries if entries is None else entries, checked_covariance(cov)
+        slopes = np.array([entry.slopes(self.derivatives.natural)[:, 0] for entry in entries])
+        matrix = self.covariance_of(slopes[None], cov_kind)
         names = [entry.name for entry in entries]
         return pd.DataFrame(matrix, names, names)
 
@@ -95,6 +113,36 @@ class Fit:
     @cached_property
     def se(self) -> pd.Series:
         return self.standard_errors()
+
+    def conf_int(
+        self,
+        of: Written | None = None,
+        *,
+        level: float = 0.95,
+        method: Literal["delta", "profile", "bootstrap"] = "delta",
+        cov: str = "hessian",
+        **options: Unpack[Simulating],
+    ) -> pd.DataFrame:
+        """Intervals for every parameter, or `of` expressions such as "x[1] - x[0]", or of a JAX function."""
+        return intervals.conf_int(self, of, level, method, cov, Simulation(**options))
+
+    def threshold_set(self, level: float = 0.95, *, which: int = 0, robust: bool = True) -> intervals.ThresholdSet:
+        """Hansen's (2000) confidence set for threshold number `which`. `robust` allows heteroskedasticity."""
+        return intervals.threshold_set(self, level, which, robust)
+
+    def wald_test(self, restriction: Written, *, cov: str = "sandwich", **options: Unpack[Simulating]) -> TestResult:
+        """Test a restriction such as "duration[0] = duration[1]", or that a JAX function of the parameters is zero."""
+        return restriction_test(self.problem, self.position, self.estimate, restriction, cov, Simulation(**options))
+
+    def specification_tests(self, *, lags: int = 4, **options: Unpack[Simulating]) -> Tests:
+        """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
+        return check_fit(self.problem, self.position, self.loglike, lags, Simulation(**options))
+
+    @cached_property
+    def quantile_residuals(self) -> pd.Series:
+        """Each response's place in its one-step prediction: independent standard normals, if the model is right."""
+        values = residuals(self.core, self.node.own(self.problem.sample)).quantile
+        return pd.Series(values[self.problem.used], self.problem.index, name="quantile residual")
 
     @cached_property
     def decoded(self) -> Decoded:
@@ -133,8 +181,8 @@ class Fit:
     @property
     def transition_matrix(self) -> pd.DataFrame:
         """Rows are the regime left. Where z drives the moves, each row is averaged over the time spent there."""
-        k, natural = self.model.k, self.estimate.natural
-        if natural is not None and natural.probabilities is not None:
+        k, natural = self.model.k, self.natural
+        if natural.probabilities is not None:
             matrix = np.broadcast_to(natural.probabilities, (k, k))
         else:
             visits = self.decoded.probabilities.smoothed[:-1, :, None] + 1e-300

@@ -11,7 +11,8 @@ from jaxswitch.frames.design import Arrays
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.frames.terms import Variable, evaluate, reach
 from jaxswitch.inference.draws import explosive, gaussian_path
-from jaxswitch.problem import checked_seed, lane, padded
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.problem import checked_seed, padded
 from jaxswitch.results import Fit
 
 MOST_PERIODS = 10_000_000

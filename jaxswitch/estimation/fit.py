@@ -1,9 +1,11 @@
 """The estimator for a block of samples, in the user's units. Every interface ends up here."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 
 from jaxswitch.estimation.latent import fit_latent, ordered, sharp_rows
-from jaxswitch.estimation.nesting import embed
+from jaxswitch.estimation.nesting import embed, pulled_apart, with_twin
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
 from jaxswitch.estimation.thresholds import fit_thresholds
@@ -16,6 +18,11 @@ from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
 
+class Submodel(NamedTuple):
+    estimate: Estimate
+    places: tuple[int, ...]  # of its covariates, among the larger model's
+
+
 @compiled
 def fit_block(
     like: Switching,
@@ -23,22 +30,29 @@ def fit_block(
     wanted: Array,
     seed: Array,
     settings: Settings,
-    submodels: tuple[Estimate, ...] = (),
+    submodels: tuple[Submodel, ...] = (),
 ) -> Estimate:
     """Fit the model shaped as `like` to each `wanted` sample. All arguments but `settings` are batch-last.
 
-    Fitted `submodels` are starts, and floors: the log-likelihood is never below any of theirs.
+    Fitted `submodels` are starts. Those with as many regimes are floors too: the log-likelihood is
+    never below theirs.
     """
     standard = standardise(like, sample)
-    floors = [standard.inward.convert(embed(like, sub.model, sample)) for sub in submodels]
+
+    def inside(model: Switching, places: tuple[int, ...]) -> Switching:
+        return standard.inward.convert(embed(like, model, sample, places))
+
+    floors = [(inside(sub.model, places), sub) for sub, places in submodels if sub.model.k == like.k]
+    fewer = [(sub.model, places) for sub, places in submodels if sub.model.k < like.k]
+    splits = [pulled_apart(inside(with_twin(model, j), places), j) for model, places in fewer for j in range(model.k)]
     if isinstance(like.regimes, Latent):
-        estimate = fit_latent(like, standard.sample, wanted, seed, settings, floors)
+        estimate = fit_latent(like, standard.sample, wanted, seed, settings, splits + [model for model, _ in floors])
     else:
         estimate = fit_thresholds(like, standard.sample, settings)
     estimate = estimate._replace(
         loglik=estimate.loglik + standard.loglik_shift, highest=estimate.highest + standard.loglik_shift
     )
-    for model, sub in zip(floors, submodels):
+    for model, sub in floors:
         floor = estimate._replace(model=model, loglik=sub.loglik, converged=sub.converged, tier=sub.tier)
         estimate = select((sub.loglik > estimate.loglik) & (sub.tier > Tier.COLLAPSED), floor, estimate)
 

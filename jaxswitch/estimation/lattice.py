@@ -9,14 +9,14 @@ import jax
 import jax.core
 import numpy as np
 
-from jaxswitch.estimation.fit import fit_block
+from jaxswitch.estimation.fit import Submodel, fit_block
 from jaxswitch.estimation.settings import Estimate, Options, settings_for
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import in_parallel
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.parts import blank
 from jaxswitch.parts.regimes import Cuts, Latent, Regimes
-from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
 
@@ -38,10 +38,11 @@ def kind_of(regimes: Regimes) -> str:
 
 
 class Node(NamedTuple):
-    """A model's shape, and the columns of a shared z that it reads."""
+    """A model's shape, and the columns of a shared z and x that it reads."""
 
     like: Switching
-    covariates: tuple[int, ...] = ()
+    covariates: tuple[int, ...]
+    regressors: tuple[int, ...]
 
     @property
     def kind(self) -> str:
@@ -53,32 +54,47 @@ class Node(NamedTuple):
         regimes = self.like.regimes
         return (regimes.thresholds if regimes.known else None) if isinstance(regimes, Cuts) else regimes.centre
 
+    @property
+    def reads(self) -> Reads:
+        return Reads(self.regressors, self.covariates)
+
     def own(self, columns: Sample | Feedback) -> Any:
-        """A sample or feedback with only this model's columns of z."""
-        axis = 1 if isinstance(columns, Sample) else 0
-        return columns._replace(z=columns.z.take(np.array(self.covariates, int), axis=axis))
+        """A sample or feedback with only this model's columns."""
+        return columns._replace(**self.reads.of(columns.x, columns.z, int(isinstance(columns, Sample))))
 
     def with_regimes(self, regimes: Regimes) -> "Node":
-        return Node(Switching(regimes, self.like.mean, self.like.family), self.covariates * regimes.uses_z)
+        like = Switching(regimes, self.like.mean, self.like.family)
+        return Node(like, self.covariates * regimes.uses_z, self.regressors)
+
+    def batched(self, samples: int) -> Switching:
+        return jax.tree.map(lambda a: a[..., None] * np.ones(samples), self.like)
 
 
 def nests(smaller: Node, larger: Node) -> bool:
     """Whether every distribution of `smaller` is one of `larger`, or a limit of them."""
     a, b = smaller.like, larger.like
+    if (smaller.regressors, a.mean.memory) != (larger.regressors, b.mean.memory):
+        return False
     if smaller.kind == "none":
-        return a.mean.memory == b.mean.memory
+        return True
     same_link = isinstance(a.regimes, Cuts) or a.regimes.link == getattr(b.regimes, "link", None)
-    same_point = larger.known is None or smaller.known is larger.known or np.array_equal(smaller.known, larger.known)
+    free = larger.known is None or smaller.known is larger.known
     return (
         smaller.kind in (larger.kind, *CONTAINS[larger.kind])
-        and (a.k, a.mean.memory) == (b.k, b.mean.memory)
+        and a.k <= b.k
         and same_link
-        and same_point
+        and (free or (smaller.known is not None and bool(np.isin(smaller.known, larger.known).all())))
         and set(smaller.covariates) <= set(larger.covariates)
         and all(np.less_equal(a.mean.switches, b.mean.switches))
-        and len(a.mean.ar) <= len(b.mean.ar)
-        and len(a.family.log_sigma) <= len(b.family.log_sigma)
+        and (len(a.mean.ar) > 1) <= (len(b.mean.ar) > 1)
+        and a.family.switches <= b.family.switches
     )
+
+
+def seeds(smaller: Node, larger: Node) -> bool:
+    """Whether the fit of `smaller` is a start for `larger`: as it is, or with a regime split in two."""
+    latent = smaller.kind == larger.kind and isinstance(larger.like.regimes, Latent)
+    return smaller.kind != "none" and larger.like.k - smaller.like.k in (0, latent) and nests(smaller, larger)
 
 
 def foundations(node: Node) -> list[Node]:
@@ -93,18 +109,18 @@ def foundations(node: Node) -> list[Node]:
     return [node.with_regimes(r) for r in inside if kind_of(r) in CONTAINS[node.kind]]
 
 
-def on_covariates(model: Switching, own: Sequence[int], target: Sequence[int]) -> Switching:
-    """A model with one batch axis, rewritten to read a wider set of columns of z."""
-    regimes = model.regimes
-    if own and own != target:
-        placement = np.equal.outer(target, own).astype(float)
-        if isinstance(regimes, Cuts):
-            regimes = dataclasses.replace(regimes, variable=placement @ regimes.variable)
-        else:
-            with_intercept = np.pad(placement, ((1, 0), (1, 0)))
-            with_intercept[0, 0] = 1
-            regimes = Latent(with_intercept @ np.asarray(regimes.line), None, regimes.link)
-    return Switching(regimes, model.mean, model.family)
+def with_foundations(nodes: Sequence[Node]) -> list[Node]:
+    """`nodes`, smallest first, with each one's missing foundations put in before it."""
+    complete = list(nodes)
+    for extra in itertools.chain(*map(foundations, nodes)):
+        if not any(nests(extra, node) and nests(node, extra) for node in complete):
+            complete.insert(next(i for i, node in enumerate(complete) if seeds(extra, node)), extra)
+    return complete
+
+
+def placement(smaller: Node, larger: Node) -> tuple[int, ...]:
+    """Where each covariate of `smaller` is among those of `larger`."""
+    return tuple(map(larger.covariates.index, smaller.covariates))
 
 
 def _better(a: Estimate, b: Estimate) -> Estimate:
@@ -143,13 +159,10 @@ def fit_nodes(
     """Fit each node to a block of samples. A node starts from the largest earlier ones that it contains."""
     estimates: list[Estimate] = []
     for position, node in enumerate(nodes):
-        inside = [i for i in range(position) if nodes[i].kind != "none" and nests(nodes[i], node)]
-        inside = [i for i in inside if not any(j > i and nests(nodes[i], nodes[j]) for j in inside)]
-        submodels = tuple(
-            estimates[i]._replace(model=on_covariates(estimates[i].model, nodes[i].covariates, node.covariates))
-            for i in inside
-        )
-        like = jax.tree.map(lambda a: a[..., None] * np.ones(len(wanted)), node.like)
+        inside = [i for i in range(position) if seeds(nodes[i], node)]
+        inside = [i for i in inside if not any(j > i and seeds(nodes[i], nodes[j]) for j in inside)]
+        submodels = tuple(Submodel(estimates[i], placement(nodes[i], node)) for i in inside)
+        like = node.batched(len(wanted))
         estimates.append(_search(like, node.own(sample), wanted, seed, length, options, submodels))
     return estimates
 

@@ -17,7 +17,7 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import advance, begin
 from jaxswitch.numerics.cuts import best_cuts
 from jaxswitch.numerics.linalg import outer
-from jaxswitch.numerics.loops import leading, scan
+from jaxswitch.numerics.loops import leading, running_sum, scan
 from jaxswitch.numerics.vectors import Tree
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.sample import Sample
@@ -89,38 +89,46 @@ def _refined(model: Switching, sample: Sample, settings: Settings) -> tuple[Swit
     return within_bounds(model.with_vector(point), settings.variance_ratio), value, converged
 
 
+def splitter(
+    like: Switching, sample: Sample, settings: Settings, z: Array, indicator: Array, fewest: Array
+) -> tuple[Ranking | None, Callable[[Array, Array, int], tuple[Array, Estimate]]]:
+    """The order of z, and a function that fits (regime - 1, candidate, sample) splits and ranks them."""
+    regimes, nobs, columns = like.regimes, sample.mask.sum(0).astype(int), regression_columns(like, sample)
+    assert isinstance(regimes, Cuts)
+    ranking = Ranking.of(z, sample.mask) if like.k > 1 else None
+    rows = columns if ranking is None else jnp.take_along_axis(columns, ranking.order[:, None], axis=0)
+    running = running_sum(lambda row: outer(row, row), rows)
+
+    def fitted(splits: Array, thresholds: Array, rounds: int) -> tuple[Array, Estimate]:
+        ends = jnp.concatenate([splits, jnp.broadcast_to(nobs, (1, *splits.shape[1:]))])
+        counts = jnp.diff(ends, axis=0, prepend=0)
+        products = jnp.diff(at_rows(running, ends), axis=2, prepend=0.0)
+        fit = regress(like, products, counts.astype(float), settings.variance_ratio, rounds)
+        variable = leading(indicator[: len(regimes.variable)], 2) * jnp.ones(splits.shape[1:])
+        model = fit.as_model(like, dataclasses.replace(regimes, thresholds=thresholds, variable=variable))
+        loglik, allowed, on_bound = fit.loglik, (counts >= fewest).all(0), fit.on_bound
+        converged = allowed & jnp.isfinite(loglik)
+        if like.mean.memory:
+            model, loglik, climbed = _refined(model, sample, settings)
+            converged, on_bound = converged & climbed, model.family.ratio <= settings.variance_ratio * 1.000001
+        tier = jnp.where(allowed, jnp.where(on_bound, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR), Tier.COLLAPSED)
+        one, yes = jnp.ones_like(tier), jnp.ones_like(allowed)
+        estimate = Estimate(model, loglik, converged, tier, one, one, loglik, yes[None], yes)
+        return preference(loglik, allowed, on_bound), estimate
+
+    return ranking, fitted
+
+
 def fit_thresholds(like: Switching, sample: Sample, settings: Settings) -> Estimate:
     """Fit a block of standardised samples. With one regime this is least squares."""
     regimes, (length, samples) = like.regimes, sample.y.shape
     assert isinstance(regimes, Cuts)
-    nobs, columns = sample.mask.sum(0).astype(int), regression_columns(like, sample)
+    nobs, width = sample.mask.sum(0).astype(int), sample.x.shape[1] + 1
     searched, iterated = like.k > 1 and not regimes.known, like.mean.memory > 0
     fewest = fewest_rows(like, nobs, settings.trim * searched)
 
     def on_column(z: Array, indicator: Array) -> tuple[Array, Estimate]:
-        ranking = Ranking.of(z, sample.mask) if like.k > 1 else None
-        rows = columns if ranking is None else jnp.take_along_axis(columns, ranking.order[:, None], axis=0)
-        rows = jnp.concatenate([jnp.zeros_like(rows[:1]), rows])
-        zero = outer(rows[0], rows[0])
-        running = scan(lambda total, row: (total + outer(row, row),) * 2, zero, rows)[1]
-
-        def fitted(splits: Array, thresholds: Array, rounds: int) -> tuple[Array, Estimate]:
-            ends = jnp.concatenate([splits, jnp.broadcast_to(nobs, (1, *splits.shape[1:]))])
-            counts = jnp.diff(ends, axis=0, prepend=0)
-            products = jnp.diff(at_rows(running, ends), axis=2, prepend=0.0)
-            fit = regress(like, products, counts.astype(float), settings.variance_ratio, rounds)
-            variable = leading(indicator[: len(regimes.variable)], 2) * jnp.ones(splits.shape[1:])
-            model = fit.as_model(like, dataclasses.replace(regimes, thresholds=thresholds, variable=variable))
-            loglik, allowed, on_bound = fit.loglik, (counts >= fewest).all(0), fit.on_bound
-            converged = allowed & jnp.isfinite(loglik)
-            if iterated:
-                model, loglik, climbed = _refined(model, sample, settings)
-                converged, on_bound = converged & climbed, model.family.ratio <= settings.variance_ratio * 1.000001
-            tier = jnp.where(allowed, jnp.where(on_bound, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR), Tier.COLLAPSED)
-            one, yes = jnp.ones_like(tier), jnp.ones_like(allowed)
-            estimate = Estimate(model, loglik, converged, tier, one, one, loglik, yes[None], yes)
-            return preference(loglik, allowed, on_bound), estimate
-
+        ranking, fitted = splitter(like, sample, settings, z, indicator, fewest)
         exhaustive = jnp.ones(samples, bool)
         if ranking is not None and searched:
 
@@ -129,7 +137,7 @@ def fit_thresholds(like: Switching, sample: Sample, settings: Settings) -> Estim
                 return splits, ranking.below(splits)
 
             budget = settings.costly_cuts // (like.states // 2) + 24 if iterated else settings.cuts
-            chunk = max(1, (16 if iterated else 8192 // len(zero) ** 2 * 4) // samples)
+            chunk = max(1, (16 if iterated else 8192 // width**2 * 4) // samples)
             chunk = 2 ** int(np.log2(min(chunk, length)))
             slack = jnp.maximum(nobs - like.k * fewest, 0)
             offsets, exhaustive = best_cuts(

@@ -33,7 +33,7 @@ def fit(
     """
     require_float64()
     options = Options(effort, starts, method, trim, variance_ratio)
-    covariates = tuple(range(sample.z.shape[1])) * like.regimes.uses_z
+    columns = tuple(range(sample.z.shape[1])) * like.regimes.uses_z, tuple(range(sample.x.shape[1]))
 
     @jax.custom_batching.custom_vmap
     def fit_stack(like: Switching, samples: Sample, seeds: Array) -> Estimate:
@@ -45,7 +45,7 @@ def fit(
             block, block_seeds = jax.tree.map(
                 lambda a: jnp.moveaxis(jnp.take(a, rows, axis=0, mode="clip"), 0, -1), (samples, seeds)
             )
-            return fit_node(Node(like, covariates), block, rows < count, block_seeds, length, options)
+            return fit_node(Node(like, *columns), block, rows < count, block_seeds, length, options)
 
         found = lax.map(fit_one_block, indices)
         return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1).reshape(indices.size, *a.shape[1:-1])[:count], found)
@@ -57,7 +57,7 @@ def fit(
             return array.reshape(outer * array.shape[1], *array.shape[2:])
 
         if any(jax.tree.leaves(batched[0])):
-            if Node(like).known is not None and any(jax.tree.leaves(batched[0].regimes)):
+            if Node(like, *columns).known is not None and any(jax.tree.leaves(batched[0].regimes)):
                 raise ValueError("Known thresholds cannot vary under vmap: shift each sample's z instead.")
             like = jax.tree.map(lambda a, is_batched: a[0] if is_batched else a, like, batched[0])
         found = fit_stack(like, *jax.tree.map(merged, (samples, seeds), tuple(batched[1:])))

@@ -1,6 +1,6 @@
 """A formula's terms as checked arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +34,11 @@ class Arrays(NamedTuple):
 class Design:
     """A formula and covariates, tied to the columns of a table."""
 
-    def __init__(self, formula: Formula, covariates: Sequence, table: Table) -> None:
-        self.table = table
+    def __init__(
+        self, formula: Formula, covariates: Sequence, table: Table, spare: Mapping[str, int] | None = None
+    ) -> None:
+        """`spare` counts, by term, the leading rows that no model reads and that may so be missing."""
+        self.table, self.spare = table, spare or {}
         (self.response,) = self._columns([formula.response], spanned=True)
         self.regressors = self._columns(formula.regressors, spanned=INTERCEPT in formula.regressors)
         self.covariates = self._columns(covariates, spanned=True)
@@ -85,6 +88,10 @@ class Design:
         values = self.values([column.expression for column in columns], samples)
         if not len(values):
             raise InputError("The data have no rows.")
+        for position, column in enumerate(columns):
+            if position and (spare := self.spare.get(column.term)):
+                absent = np.logical_and.accumulate(np.isnan(values[:, position]))
+                values[:-spare, position][absent[:-spare] & ~absent[spare:]] = 0
         missing, time = np.isnan(values), np.arange(len(values))[:, None]
         complete = ~np.any(missing, axis=1)
         first = complete.argmax(0)
@@ -104,14 +111,22 @@ class Design:
         split = 1 + len(self.regressors)
         return Arrays(values[:, 0], values[:, 1:split], values[:, split:], first, rows)
 
-    def check_variation(self, arrays: Arrays, skip: int, joint_z: bool, samples: np.ndarray = _ONE_SAMPLE) -> None:
-        """Refuse columns that repeat others. Covariates that are only candidates may (`joint_z` false)."""
+    def check_variation(
+        self,
+        arrays: Arrays,
+        skip: int,
+        joint_x: Iterable[Sequence[int]],
+        joint_z: Iterable[Sequence[int]],
+        samples: np.ndarray,
+    ) -> None:
+        """Refuse constant columns, and those that repeat others in a set of regressors or covariates used together."""
         y, x, z = (values[skip:] for values in arrays[:3])
         one = (np.arange(len(y))[:, None] < arrays.rows - skip).astype(float)
         response, regressors = (self.response.name, y), list(zip([c.name for c in self.regressors], x.swapaxes(0, 1)))
         covariates = list(zip([c.name for c in self.covariates], z.swapaxes(0, 1)))
-        groups = [[("", one), single] for single in (response, *covariates)] + [[*regressors, response]]
-        for group in groups + [[("", one), *covariates]] * (joint_z and len(covariates) > 1):
+        groups = [[("", one), single] for single in (response, *covariates)]
+        groups += [[*(regressors[i] for i in own), response] for own in joint_x]
+        for group in groups + [[("", one), *(covariates[i] for i in own)] for own in joint_z if len(own) > 1]:
             if found := _first_dependent([values for _, values in group]):
                 position, sample = found
                 name, values = group[position][0], group[position][1][: arrays.rows[sample] - skip, sample]

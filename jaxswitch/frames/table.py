@@ -42,6 +42,7 @@ class Table:
     names: list[str]
     length: int
     samples: int
+    is_batch = True
 
     def resolve(self, name: str) -> str:
         """The column that a formula means by `name`, whatever its letter case, accents and spaces."""
@@ -70,12 +71,17 @@ class Table:
     def mention(self, sample: int) -> str:
         return f" in sample {sample}"
 
+    def among(self, affected: np.ndarray) -> str:
+        return f" in {affected.sum()} of {self.samples} samples" * self.is_batch
+
     def dummies(self, name: str) -> list[str]:
         """Add a 0/1 column for each level of a category, and return their names."""
         raise InputError(f"fit_many does not expand C({name}): pass its dummies as columns.")
 
 
 class FrameTable(Table):
+    is_batch = False
+
     def __init__(self, data: Any, dates: str | None = None) -> None:
         self.frame, self._added = as_frame(data, dates), {}
         self.names, self.length, self.samples = [str(name) for name in self.frame.columns], len(self.frame), 1
@@ -146,8 +152,8 @@ class ArraysTable(Table):
 class FramesTable(Table):
     """A list of frames, which may differ in length."""
 
-    def __init__(self, frames: Sequence[Any]) -> None:
-        self._tables = [FrameTable(frame) for frame in frames]
+    def __init__(self, frames: Sequence[Any], dates: str | None) -> None:
+        self._tables = [FrameTable(frame, dates) for frame in frames]
         self.names, self.samples = self._tables[0].names if frames else [], len(frames)
         self.length = max((table.length for table in self._tables), default=0)
 
@@ -162,10 +168,16 @@ class FramesTable(Table):
         return values
 
 
-def batch_table(data: Any) -> Table:
+def batch_table(data: Any, dates: str | None = None) -> Table:
     if not isinstance(data, Mapping | list | tuple):
         raise InputError(f"A batch is a dict of (samples, time) arrays or a list of frames; got {type(data).__name__}.")
-    table = ArraysTable(data) if isinstance(data, Mapping) else FramesTable(data)
+    table = ArraysTable(data) if isinstance(data, Mapping) else FramesTable(data, dates)
     if table.samples == 0:
         raise InputError("The batch holds no samples.")
     return table
+
+
+def table_of(data: Any, dates: str | None) -> Table:
+    """A list, or a dict with a two-dimensional array, is a batch."""
+    arrays = isinstance(data, Mapping) and any(np.ndim(values) == 2 for values in data.values())
+    return batch_table(data, dates) if arrays or isinstance(data, list | tuple) else FrameTable(data, dates)

@@ -1,122 +1,130 @@
-"""Likelihood ratios and their simulated null distributions.
+"""Statistics of fitted models, and their laws under one of those models.
 
-The observed sample and every draw pass through the same compiled estimator, with the same starts.
+The observed samples and every draw pass through the same compiled estimator, with the same starts.
 """
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxswitch.estimation.lattice import Node, fit_nodes, on_covariates
-from jaxswitch.estimation.settings import Estimate, Options
-from jaxswitch.inference.draws import draw_block, explosive, residuals_of
+from jaxswitch.estimation.decoding import residuals
+from jaxswitch.estimation.lattice import Node, fit_nodes, seeds, with_foundations
+from jaxswitch.estimation.settings import Estimate, Options, Tier
+from jaxswitch.inference.draws import DRAWS, draw_block, explosive
+from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
+from jaxswitch.numerics.vectors import joined, lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 
-ZERO_LR = 1e-6
+
+class Reading(NamedTuple):
+    """A statistic of each lane. Degrees of freedom are 0 where no asymptotic law applies."""
+
+    statistic: np.ndarray
+    df: np.ndarray | None = None
+    df2: np.ndarray | None = None  # of an F statistic's denominator
 
 
-class Simulated(NamedTuple):
-    """One statistic's draws, in order. A failed draw is infinite, so it counts as exceeding."""
+class Lanes(NamedTuple):
+    sample: Sample
+    fits: list[Estimate]  # of the nodes that the measure reads
+    origin: Estimate | None  # the fit that each lane was drawn from; None for observed samples
 
-    statistic: float
-    draws: np.ndarray
-    stopped_early: bool
 
-    @property
-    def failed(self) -> int:
-        return int(np.isinf(self.draws).sum())
-
-    @property
-    def exceeding(self) -> np.ndarray:
-        return self.draws >= self.statistic - ZERO_LR
-
-    @property
-    def pvalue(self) -> float:
-        """Both forms are exact under the null; the first is Besag and Clifford's sequential one."""
-        count = int(self.exceeding.sum())
-        return count / len(self.draws) if self.stopped_early else (1 + count) / (1 + len(self.draws))
-
-    def until(self, enough: int | None, reps: int) -> "Simulated":
-        """Cut at the draw that is the `enough`-th to exceed, if that comes before draw `reps`."""
-        hits = np.flatnonzero(self.exceeding[: reps - 1])
-        if enough is None or len(hits) < enough:
-            return self
-        return Simulated(self.statistic, self.draws[: hits[enough - 1] + 1], True)
+class Measure(NamedTuple):
+    reads: tuple[Node, ...]
+    compute: Callable[[Lanes], list[Reading]]
 
 
 def likelihood_ratio(null: Estimate, alternative: Estimate) -> np.ndarray:
     ratio = 2 * (np.asarray(alternative.loglik) - np.asarray(null.loglik))
-    return np.where(ratio < ZERO_LR, 0.0, ratio)
+    return np.where(ratio < TIE, 0.0, ratio)
 
 
 class Bootstrap:
-    """Fits `nodes`, smallest first, to one padded sample and to draws from any of them."""
+    """Fits `nodes`, smallest first, to padded samples and to draws from any of those fits."""
 
-    def __init__(self, nodes: Sequence[Node], sample: Sample, length: int, options: Options, seed: int) -> None:
-        self.nodes, self.sample, self.length, self.options, self.seed = nodes, sample, length, options, seed
-        self.size = block_size(length, sample.x.shape[1] + 1, 64)
-        self._repeated = jax.tree.map(lambda a: np.repeat(a[..., None], self.size, axis=-1), sample)
+    def __init__(self, nodes: Sequence[Node], samples: Sample, length: int, options: Options, seed: int) -> None:
+        self.nodes, self.samples = with_foundations(nodes), samples
+        self.length, self.options, self.seed = length, options, seed
+        self.size = block_size(length, samples.x.shape[1] + 1, 64)
         self.observed = self.fit_observed(options)
 
-    def _fit(self, block: Sample, wanted: np.ndarray, options: Options) -> list[Estimate]:
-        return fit_nodes(self.nodes, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
+    def place(self, node: Node) -> int:
+        return next(position for position, other in enumerate(self.nodes) if other is node)
+
+    def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
+        def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
+            return lane(work(indices, wanted), wanted)
+
+        return joined(list(in_parallel(trimmed, blocks(self.samples.y.shape[1], self.size))))
+
+    def _fit(self, nodes: Sequence[Node], block: Sample, wanted: np.ndarray, options: Options) -> list[Estimate]:
+        return fit_nodes(nodes, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
 
     def fit_observed(self, options: Options) -> list[Estimate]:
-        return jax.tree.map(lambda a: a[..., 0], self._fit(self._repeated, np.arange(self.size) == 0, options))
+        return self._each_block(lambda own, wanted: self._fit(self.nodes, lane(self.samples, own), wanted, options))
 
-    def statistic(self, null: int, alternative: int) -> float:
-        return float(likelihood_ratio(self.observed[null], self.observed[alternative]))
+    def observe(self, measure: Measure) -> list[Reading]:
+        """NaN for a sample that one of the models cannot be fitted to."""
+
+        def read(own: np.ndarray, _: np.ndarray) -> list[Reading]:
+            fits = lane([self.observed[self.place(node)] for node in measure.reads], own)
+            possible = np.all([(fit.tier > Tier.COLLAPSED) & np.isfinite(fit.loglik) for fit in fits], axis=0)
+            readings = measure.compute(Lanes(lane(self.samples, own), fits, None))
+            return [reading._replace(statistic=np.where(possible, reading.statistic, np.nan)) for reading in readings]
+
+        return self._each_block(read)
+
+    def _needed(self, measures: Sequence[Measure]) -> list[int]:
+        """The nodes that the measures read, and those that their fits start from."""
+        places = {self.place(node) for measure in measures for node in measure.reads}
+        for position in reversed(range(len(self.nodes))):
+            if any(later > position and seeds(self.nodes[position], self.nodes[later]) for later in places):
+                places.add(position)
+        return sorted(places)
 
     def simulate(
         self,
-        null: int,
-        alternatives: Sequence[int],
+        source: Node,
+        measures: Sequence[Measure],
+        observed: Sequence[Sequence[Reading]],
         feedback: Feedback,
-        *,
-        resample: bool,
+        draws: str,
         reps: int,
-        enough: int | None,
-        advance: Callable[[int], object],
+        enough: int | None = None,
+        advance: Callable[[int], object] = int,
     ) -> list[Simulated]:
-        """One set of draws from node `null`, for its test against each alternative.
+        """One set of draws from the fit of `source`, for every reading of every measure."""
+        fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
+        (errors,) = self._each_block(lambda own, _: [residuals(*lane((fitted.model, source.own(self.samples)), own))])
+        owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
+        stream = len(DRAWS) * self.place(source) + kind
 
-        Drawing stops early once every statistic has been exceeded `enough` times.
-        """
-        node, model = self.nodes[null], self.observed[null].model
-        residuals = residuals_of(model, node.own(self.sample))
-        # The draw must rebuild every column of z, also those that only an alternative reads.
-        batched = on_covariates(jax.tree.map(lambda a: a[..., None], model), node.covariates, self._all_covariates)
-        model, used = jax.tree.map(lambda a: a[..., 0], batched), self.sample.mask > 0
+        def work(job: Job) -> np.ndarray:
+            origin, like, own_errors, past = lane((fitted, self.samples, errors, feedback.past), job.samples)
+            keys = np.array(np.broadcast_arrays(self.seed, stream, job.samples, job.draws), np.uint32)
+            block = draw_block(
+                origin.model, like, feedback._replace(past=past), own_errors, source.reads, np.asarray(kind), keys
+            )
+            with np.errstate(invalid="ignore"):
+                sound = ~explosive(block.y, like.y, like.mask)
+            block = jax.tree.map(lambda drawn, seen: np.where(sound, drawn, seen), block, like)
+            running = np.unique(owners[job.running])
+            places = self._needed([measures[i] for i in running])
+            fits = dict(
+                zip(places, self._fit([self.nodes[i] for i in places], block, job.wanted & sound, self.options))
+            )
+            values = np.full((len(owners), self.size), np.nan)
+            for i in running:
+                own = [fits[self.place(node)] for node in measures[i].reads]
+                found = np.array([reading.statistic for reading in measures[i].compute(Lanes(block, own, origin))])
+                usable = np.all([sound, *(fit.converged for fit in own)], axis=0) & np.isfinite(found)
+                values[owners == i] = np.where(usable, found, np.inf)
+            return values
 
-        def one_block(indices: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-            keys = np.stack(np.broadcast_arrays(self.seed, 2 * null + resample, indices), axis=1).astype(np.uint32)
-            block = draw_block(model, self.sample, feedback, residuals, np.asarray(resample), keys)
-            sound = ~explosive(np.asarray(block.y)[used], np.asarray(self.sample.y)[used])
-            block = jax.tree.map(lambda drawn, observed: np.where(sound, drawn, observed), block, self._repeated)
-            fits = self._fit(block, wanted & sound, self.options)
-            ratios = [
-                np.where(
-                    sound & fits[null].converged & fits[i].converged, likelihood_ratio(fits[null], fits[i]), np.inf
-                )
-                for i in alternatives
-            ]
-            return np.stack(ratios)[:, wanted]
-
-        results = [Simulated(self.statistic(null, i), np.zeros(0), False) for i in alternatives]
-        with contextlib.closing(in_parallel(one_block, blocks(reps, self.size), ahead=1)) as finished:
-            for ratios in finished:
-                results = [old._replace(draws=np.append(old.draws, new)) for old, new in zip(results, ratios)]
-                advance(ratios.shape[1])
-                if all(result.until(enough, reps).stopped_early for result in results):
-                    break
-        advance(reps - len(results[0].draws))
-        return [result.until(enough, reps) for result in results]
-
-    @property
-    def _all_covariates(self) -> tuple[int, ...]:
-        return tuple(range(self.sample.z.shape[1]))
+        statistics = np.array([reading.statistic for readings in observed for reading in readings])
+        return replicate(statistics, work, self.size, reps, enough, advance)

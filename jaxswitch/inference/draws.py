@@ -1,45 +1,33 @@
-"""Samples drawn from a fitted model. Draw i depends only on the seed, the stream and i."""
-
-from typing import NamedTuple
+"""Samples drawn from a fitted model. A draw depends only on the seed, the stream, its sample and its number."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.estimation.decoding import decode
+from jaxswitch.estimation.decoding import Residuals
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.simulate import Feedback, Path, simulate
 from jaxswitch.parts.switching import Switching
 
-DRAWS = ("resampled", "gaussian")
+DRAWS = ("resampled", "gaussian", "wild")
 _EXPLOSIVE = 1e4  # times the observed range
 
 
-class Residuals(NamedTuple):
-    """A discrete law of shocks with mean 0 and variance 1."""
-
-    values: np.ndarray
-    cumulative: np.ndarray
-
-
-def residuals_of(model: Switching, sample: Sample) -> Residuals:
-    """Each period's residual in each state, as likely as that state is given the data.
-
-    Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
-    the likeliest regime alone would have their tails cut off.
-    """
-    decoded = decode(model, sample)
-    weights = np.maximum(decoded.weights * sample.mask[:, None], 0).ravel()
-    weights /= weights.sum()
-    values = decoded.shocks.ravel() - weights @ decoded.shocks.ravel()
-    return Residuals(values / np.sqrt(weights @ values**2), np.cumsum(weights))
-
-
-def explosive(simulated: Array, observed: Array) -> np.ndarray:
+def explosive(simulated: Array, observed: Array, mask: Array | float = 1.0) -> np.ndarray:
     """Which (time, ...) paths left the observed range far behind."""
-    return ~np.all(np.abs(simulated - observed.mean()) < _EXPLOSIVE * np.ptp(observed), axis=0)
+    seen = np.where(np.asarray(mask) > 0, observed, np.nan)
+    low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
+    return ~np.all(np.abs(simulated - low) * mask < _EXPLOSIVE * (high - low), axis=0)
+
+
+def key_of(numbers: Array) -> Array:
+    """The random key of a seed followed by counters."""
+    key = jax.random.key(numbers[0])
+    for counter in numbers[1:]:
+        key = jax.random.fold_in(key, counter)
+    return key
 
 
 @compiled
@@ -47,18 +35,31 @@ def gaussian_path(model: Switching, seed: Array, like: Sample, feedback: Feedbac
     return simulate(model, jax.random.key(seed), like, feedback)
 
 
+def _shocks(key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array:
+    """A period has a residual in each state, as likely as that state is given the data.
+
+    Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
+    the likeliest regime alone would have their tails cut off. Wild draws keep each period's own.
+    """
+    weights, values = residuals.weights.ravel() / residuals.weights.sum(), residuals.shocks.ravel()
+    values = values - (weights * values).sum()
+    values = values / jnp.sqrt((weights * values**2).sum())
+    uniforms = jax.random.uniform(key, mask.shape, minval=1e-17)
+    wild = kind == DRAWS.index("wild")
+    places = jnp.where(wild, (jnp.cumsum(mask) - 1 + jnp.clip(2 * uniforms % 1, 1e-6, 1 - 1e-6)) / mask.sum(), uniforms)
+    picked = values[jnp.searchsorted(jnp.cumsum(weights), places)] * jnp.where(wild & (uniforms < 0.5), -1, 1)
+    return jnp.where(kind == DRAWS.index("gaussian"), jax.scipy.special.ndtri(uniforms), picked)
+
+
 @compiled
 def draw_block(
-    model: Switching, like: Sample, feedback: Feedback, residuals: Residuals, resample: Array, keys: Array
+    model: Switching, like: Sample, feedback: Feedback, residuals: Residuals, reads: Reads, kind: Array, keys: Array
 ) -> Sample:
-    """A block of samples. `keys` is (sample, 3): the seed, the stream and the draw's index."""
+    """A block of samples. Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`."""
 
-    def draw(numbers: Array) -> Sample:
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(numbers[0]), numbers[1]), numbers[2])
-        shock_key, regime_key = jax.random.split(key)
-        uniforms = jax.random.uniform(shock_key, like.y.shape, minval=1e-17)
-        picks = jnp.searchsorted(residuals.cumulative, uniforms * residuals.cumulative[-1])
-        shocks = jnp.where(resample, jnp.asarray(residuals.values)[picks], jax.scipy.special.ndtri(uniforms))
-        return simulate(model, regime_key, like, feedback, shocks).sample
+    def draw(model: Switching, like: Sample, past: Array, residuals: Residuals, numbers: Array) -> Sample:
+        shock_key, regime_key = jax.random.split(key_of(numbers))
+        shocks = _shocks(shock_key, kind, residuals, like.mask)
+        return simulate(model, regime_key, like, feedback._replace(past=past), shocks, reads).sample
 
-    return jax.vmap(draw, out_axes=-1)(keys)
+    return jax.vmap(draw, in_axes=-1, out_axes=-1)(model, like, feedback.past, residuals, keys)

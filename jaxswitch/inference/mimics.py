@@ -1,4 +1,4 @@
-"""Linear models that pass for switching: more lags, ARCH, one break, a near-unit root.
+"""Linear models that pass for switching: more lags, ARCH, fat tails, one break, a near-unit root.
 
 Each rival is fitted to the same rows as the switching models and ranked against them by BIC.
 """
@@ -98,6 +98,20 @@ def arch(shocks: np.ndarray, mask: np.ndarray, linear_loglik: float) -> Rival:
     pvalue = scipy.special.fdtrc(*lagged.f_statistic(_LeastSquares.of(squares[lags:], one)))
     gain = _garch_profile(np.where(mask > 0, shocks**2, 1), mask) + 0.5 * (np.log(2 * np.pi) + squares).sum()
     return Rival(0, linear_loglik + float(gain), 2, float(pvalue))
+
+
+def fat_tails(shocks: np.ndarray, linear_loglik: float) -> tuple[Rival, float]:
+    """Student's t on the linear model's standardised residuals, by EM on a grid, and its degrees of freedom."""
+    df = np.geomspace(1.5, 60, 16)[:, None]
+    centre, variance = np.zeros_like(df), np.ones_like(df)
+    for _ in range(30):
+        weights = (df + 1) / (df + (shocks - centre) ** 2 / variance)
+        centre = np.average(shocks + 0 * df, 1, weights, keepdims=True)
+        variance = np.maximum(np.average((shocks - centre) ** 2, 1, weights, keepdims=True), 1e-6)
+    level = scipy.special.gammaln((df + 1) / 2) - scipy.special.gammaln(df / 2) - 0.5 * np.log(np.pi * df * variance)
+    logliks = (level - (df + 1) / 2 * np.log1p((shocks - centre) ** 2 / (df * variance))).sum(1)
+    gain = logliks.max() + 0.5 * (np.log(2 * np.pi) + shocks**2).sum()
+    return Rival(0, linear_loglik + float(gain), 1, np.nan), float(df[logliks.argmax(), 0])
 
 
 def near_unit_root(y: np.ndarray) -> tuple[float, bool]:

@@ -23,6 +23,7 @@ from jaxlib import xla_client
 
 _MOST_BYTES = 2**30
 _DIGEST_BYTES = 32
+_LAYERS = ("numerics", "parts", "estimation", "inference")
 
 
 def _private(path: Path) -> bool:
@@ -42,13 +43,13 @@ def folder() -> Path | None:
 
 
 @functools.cache
-def _environment() -> bytes:
-    """Everything but its arguments that a compiled program depends on."""
+def _environment(layer: str) -> bytes:
+    """Everything but its arguments that a program compiled from this layer of the package depends on."""
     hardware = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
     versions = (sys.version, jax.__version__, jaxlib.__version__, equinox.__version__)
     digest = hashlib.sha256(repr((hardware, versions, os.environ.get("XLA_FLAGS"))).encode())
-    for layer in ("numerics", "parts", "estimation", "inference"):
-        for source in sorted((Path(__file__).parents[1] / layer).glob("*.py")):
+    for used in _LAYERS[: _LAYERS.index(layer) + 1]:
+        for source in sorted((Path(__file__).parents[1] / used).glob("*.py")):
             digest.update(source.read_bytes())
     return digest.digest()
 
@@ -83,7 +84,8 @@ def cached(signature: str, build: Callable[[], Compiled]) -> Compiled:
         return build()
     # Of JAX's settings, these change what is traced.
     signature += repr([jax.config.values[name] for name in ("jax_default_prng_impl", "jax_threefry_partitionable")])
-    path = directory / f"{hashlib.sha256(_environment() + signature.encode()).hexdigest()}.xla"
+    layer = next((name for name in _LAYERS if signature.startswith(f"jaxswitch.{name}.")), _LAYERS[-1])
+    path = directory / f"{hashlib.sha256(_environment(layer) + signature.encode()).hexdigest()}.xla"
     with contextlib.suppress(Exception):
         return _load(path)
     program = build()

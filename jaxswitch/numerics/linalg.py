@@ -18,6 +18,10 @@ def apply(matrix: Array, vector: Array) -> Array:
     return add(matrix * vector[None], 1)
 
 
+def product(a: Array, b: Array) -> Array:
+    return add(a[:, :, None] * b[None], 1)
+
+
 def identity(size: int, batch_axes: int) -> Array:
     return leading(np.eye(size), batch_axes)
 

@@ -55,6 +55,13 @@ def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
     return scan(lambda total, period: (jax.tree.map(lax.add, total, term(period)), None), zero, periods)[0]
 
 
+def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
+    """Entry t is the sum of `term(period)` over the first t periods, from none to all."""
+    periods = jax.tree.map(lambda a: jnp.concatenate([jnp.zeros_like(a[:1]), a]), periods)
+    zero = jnp.zeros_like(term(jax.tree.map(lambda a: a[0], periods)))
+    return scan(lambda total, period: (total + term(period),) * 2, zero, periods)[1]
+
+
 def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:
     """Combine the slices along a short axis one by one, so that the work fuses with its neighbours."""
     slices = [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]

@@ -1,6 +1,7 @@
 """Between a pytree of parameters and one flat vector, keeping any trailing batch axes."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -32,6 +33,22 @@ def unflatten(like: Tree, vector: Array, batch_axes: int = 0) -> Tree:
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     pieces = [vector[end - math.prod(s) : end].reshape(s + vector.shape[1:]) for s, end in zip(shapes, ends)]
     return jax.tree.unflatten(structure, pieces)
+
+
+def lane(tree: Tree, index: Any) -> Tree:
+    """Index the last axis of every array."""
+    return jax.tree.map(lambda a: a[..., index], tree)
+
+
+def joined(trees: Sequence[Tree]) -> Tree:
+    """Blocks of results, end to end."""
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks, -1), *trees)
+
+
+def jacobian(function: Callable[[Array], Tree], point: Array) -> Tree:
+    """For a function that keeps lanes apart, at a (parameter, lane) point: each output gains that parameter axis."""
+    units = jnp.broadcast_to(jnp.eye(len(point))[:, :, None], (len(point), *point.shape))
+    return jax.vmap(lambda unit: jax.jvp(function, (point,), (unit,))[1], out_axes=-2)(units)
 
 
 def permuted(array: Array, order: np.ndarray, axis: int) -> Array:

@@ -17,6 +17,7 @@ class Natural(NamedTuple):
     ar: Array  # (1 or regime, lag, ...)
     variances: Array  # (1 or regime, ...)
     probabilities: Array | None = None  # (row, regime, ...), without covariates
+    durations: Array | None = None  # (regime, ...), without covariates
     line: Array | None = None  # (row, regime - 1, 1 + covariate, ...)
     thresholds: Array | None = None  # (regime - 1, ...); or (row, ...), the z of even odds between two regimes
     sigma_z: Array | None = None  # (row, ...): one over the slope
@@ -29,7 +30,9 @@ def natural(model: Switching) -> Natural:
         return values._replace(thresholds=regimes.thresholds)
     if not regimes.uses_z:
         no_z = jnp.zeros((0, *model.family.log_sigma.shape[1:]))
-        return values._replace(probabilities=softmax(regimes.log_weights(no_z), 1))
+        probabilities = softmax(regimes.log_weights(no_z), 1)
+        stays = jnp.stack([probabilities[j % regimes.rows, j] for j in range(model.k)])
+        return values._replace(probabilities=probabilities, durations=1 / (1 - stays))
     if regimes.line.shape[1:3] != (1, 2):
         return values._replace(line=regimes.line)
     intercept, slope = regimes.line[:, 0, 0], regimes.line[:, 0, 1]

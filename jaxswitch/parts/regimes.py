@@ -81,7 +81,7 @@ class Latent(eqx.Module):
         """The intercept and slopes, whether or not the intercept is free."""
         if self.centre is None:
             return self.index
-        return jnp.concatenate([-self.index * self.centre, self.index], axis=2)
+        return jnp.concatenate([-self.index * lax.stop_gradient(self.centre), self.index], axis=2)
 
     def with_line(self, line: Array) -> "Latent":
         """From (1 or row, regime - 1, term, ...), where missing slopes are zero."""

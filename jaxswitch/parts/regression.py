@@ -105,8 +105,10 @@ class Regression(eqx.Module):
         return time_sum(term, (windows, weights))
 
     def reordered(self, order: Array) -> "Regression":
-        switching, ar = (
-            jnp.take_along_axis(a, order[:, None], axis=0) if len(a) > 1 and a.size else a
-            for a in (self.switching, self.ar)
+        def taken(values: Array) -> Array:
+            empty = jnp.zeros((len(order), *values.shape[1:]))
+            return jnp.take_along_axis(values, order[:, None], axis=0) if values.size else empty
+
+        return dataclasses.replace(
+            self, switching=taken(self.switching), ar=taken(self.ar) if len(self.ar) > 1 else self.ar
         )
-        return dataclasses.replace(self, switching=switching, ar=ar)

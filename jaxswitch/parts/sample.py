@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import require_float64
@@ -19,6 +20,19 @@ class Sample(NamedTuple):
     x: Array  # (time, regressor, ...)
     z: Array  # (time, covariate, ...)
     mask: Array  # (time, ...)
+
+
+class Reads(NamedTuple):
+    """The columns that one model uses, of a sample that several share."""
+
+    x: tuple[int, ...]
+    z: tuple[int, ...]
+
+    def of(self, x: Array, z: Array, axis: int) -> dict[str, Array]:
+        return {
+            name: array if own == tuple(range(array.shape[axis])) else array.take(np.array(own, int), axis=axis)
+            for name, own, array in zip(self._fields, self, (x, z))
+        }
 
 
 def make_sample(y: Array, x: Array | None = None, z: Array | None = None, *, skip: int = 0) -> Sample:

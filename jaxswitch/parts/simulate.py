@@ -11,7 +11,7 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax, stationary
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.parts.regression import Window
-from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.switching import Switching
 
 
@@ -40,11 +40,17 @@ class Path(NamedTuple):
 
 
 def simulate(
-    model: Switching, key: Array, like: Sample, feedback: Feedback | None = None, shocks: Array | None = None
+    model: Switching,
+    key: Array,
+    like: Sample,
+    feedback: Feedback | None = None,
+    shocks: Array | None = None,
+    reads: Reads | None = None,
 ) -> Path:
     """One sample with the outside series and mask of `like`, whose y is kept in masked rows.
 
-    `shocks` are the standardised errors, normal unless given.
+    `shocks` are the standardised errors, normal unless given. Columns beyond those that the model
+    `reads` are rebuilt too.
     """
     require_float64()
     model, like = jax.tree.map(jnp.asarray, (model, like))
@@ -58,6 +64,9 @@ def simulate(
     def rebuilt(given: Array, weights: Array, past: Array) -> Array:
         return jnp.where((weights != 0).any(1), (weights * past).sum(1), given)
 
+    def own(x: Array, z: Array) -> dict[str, Array]:
+        return {"x": x, "z": z} if reads is None else reads.of(x, z, 0)
+
     def pick(law: Array, uniform: Array) -> Array:
         return (uniform >= jnp.cumsum(law)[:-1]).sum()
 
@@ -68,15 +77,16 @@ def simulate(
         (state, past, window), (row, uniform, shock) = carry, period
         x, z = rebuilt(row.x, feedback.x, past), rebuilt(row.z, feedback.z, past)
         left = state // k**memory % model.regimes.rows
-        regime = pick(softmax(model.regimes.log_weights(z), 1)[left], uniform)
+        regime = pick(softmax(model.regimes.log_weights(own(x, z)["z"]), 1)[left], uniform)
         state = regime * k**memory + state // k
-        window = Window(push(row.y, window.y), push(x, window.x))
+        window = Window(push(row.y, window.y), push(own(x, z)["x"], window.x))
         y = jnp.where(row.mask > 0, model.family.draw(model.mean.location(window)[state], regime, shock), row.y)
         series = y - (feedback.y * past).sum()
         carry = (state, push(series, past), window._replace(y=jnp.asarray(window.y).at[0].set(y)))
         return carry, Path(Sample(y, x, z, row.mask), regime, series)
 
-    first_matrix = softmax(model.regimes.log_weights(rebuilt(like.z[0], feedback.z, feedback.past)), 1)
-    blank = Window(jnp.zeros(memory + 1), jnp.zeros((memory + 1, like.x.shape[1])))
+    opening = own(like.x[0], rebuilt(like.z[0], feedback.z, feedback.past))
+    first_matrix = softmax(model.regimes.log_weights(opening["z"]), 1)
+    blank = Window(jnp.zeros(memory + 1), jnp.zeros((memory + 1, len(opening["x"]))))
     first = (pick(stationary(first_matrix), uniforms[0]) * k**memory, jnp.asarray(feedback.past), blank)
     return lax.scan(step, first, (like, uniforms[1:], shocks))[1]

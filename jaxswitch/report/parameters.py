@@ -24,7 +24,7 @@ class Entry(NamedTuple):
         return getattr(natural, self.field)[self.position] if self.field else self.fixed
 
     def slopes(self, jacobian: Natural) -> np.ndarray:
-        return self.read(jacobian) if self.field else np.zeros(jacobian.variances.shape[-1])
+        return self.read(jacobian) if self.field else np.zeros(jacobian.variances.shape[1:])
 
 
 def _by_regime(name: str, field: str, count: int, *position: int) -> list[Entry]:
@@ -82,6 +82,21 @@ def as_threshold(node: Node, row: int) -> list[Entry]:
     return [Entry(name + _of_row(regimes, row), field, (row,)) for name, field in fields]
 
 
+def _with_thresholds(design: Design, node: Node) -> list[Entry]:
+    restated = [entry for row in range(node.like.regimes.rows) for entry in as_threshold(node, row)]
+    return _density(design, node) + _switching(design, node) + restated
+
+
+def nameable(design: Design, node: Node) -> list[Entry]:
+    """Every parameter that a restriction may name: also the implied probabilities, and the durations."""
+    regimes, entries = node.like.regimes, _with_thresholds(design, node)
+    if isinstance(regimes, Latent) and not regimes.uses_z:
+        moves = itertools.product(range(regimes.rows), range(regimes.k))
+        entries += [Entry(f"p{_move(regimes, *move)}", "probabilities", move) for move in moves]
+        entries += _by_regime("duration", "durations", regimes.k)
+    return list(dict.fromkeys(entries))
+
+
 class SharpRule(NamedTuple):
     """A row at its sharp limit. If one z decides, `regimes` are entered in turn as it passes `thresholds`."""
 
@@ -137,8 +152,7 @@ def of_fit(design: Design, node: Node, estimate: Estimate, z: np.ndarray) -> lis
 
 def of_batch(design: Design, node: Node, estimate: Estimate) -> dict[str, np.ndarray]:
     """Columns with one value a sample. At a sharp limit the slopes are missing and sigma_z is 0."""
-    entries = _density(design, node) + _switching(design, node)
-    entries += [entry for row in range(node.like.regimes.rows) for entry in as_threshold(node, row)]
+    entries = _with_thresholds(design, node)
     at_limit = {"line": np.nan, "sigma_z": 0.0}
     return {
         entry.name: np.where(estimate.sharp[entry.position[0]], at_limit[entry.field], entry.read(estimate.natural))

@@ -7,13 +7,12 @@ import scipy.special
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.parts.regimes import Cuts
+from jaxswitch.problem import checked_covariance
 from jaxswitch.report.parameters import as_threshold
-from jaxswitch.report.text import Text, describe, label, listed, paragraph, table
+from jaxswitch.report.text import Text, covariance_in_words, describe, label, listed, paragraph, table
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
-
-_ERRORS = {"hessian": "exact Hessian", "opg": "outer product of scores", "sandwich": "sandwich"}
 
 
 def _sum(coefficients: Array, names: list[str]) -> str:
@@ -31,8 +30,7 @@ def _condition(fit: "Fit", regime: int) -> str:
 
 
 def _equations(fit: "Fit") -> list[str]:
-    natural, design, lines = fit.estimate.natural, fit.problem.design, []
-    assert natural is not None
+    natural, design, lines = fit.natural, fit.problem.design, []
     lags = [f"u(t-{lag + 1})" for lag in range(fit.model.error_ar)]
     for regime in range(fit.model.k):
         mean = _sum(natural.coefficients[regime], [column.name for column in design.regressors])
@@ -80,7 +78,7 @@ def fit_summary(fit: "Fit", cov: str) -> Text:
         f"{fit.model.formula}  ({describe(fit.model)})",
         f"Observations: {fit.nobs}, {label(index[0])} to {label(index[-1])}",
         f"Log-likelihood: {fit.loglike:.4f}   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}   Parameters: {fit.nparams}",
-        f"Optimum: {search}   Standard errors: {_ERRORS[cov.lower()]}",
+        f"Optimum: {search}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
     ]
     notes = fit.notes + [f"No standard error for {listed(missing)}: on a bound, or not identified."] * bool(missing)
     sections = ["\n".join(head), "\n".join(_equations(fit)), coefficients, _regimes(fit) if fit.model.k > 1 else ""]

@@ -2,9 +2,12 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxswitch.model import Model
+
+if TYPE_CHECKING:
+    from jaxswitch.inference.covariance import Covariance
 
 NAMES = {
     "none": "no switching",
@@ -27,7 +30,12 @@ def listed(words: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def describe(model: Model) -> str:
+def covariance_in_words(cov: "Covariance") -> str:
+    words = {"hessian": "exact Hessian", "opg": "outer product of scores", "sandwich": "sandwich", "hac": "Newey-West"}
+    return words[cov.kind] + f", {cov.lags} lags" * (cov.lags is not None)
+
+
+def describe(model: Model, with_formula: bool = False) -> str:
     mechanism, details = model.mechanism, []
     if mechanism is not None:
         details.append(f"{model.k} regimes")
@@ -40,7 +48,7 @@ def describe(model: Model) -> str:
             details.append(f"switching {listed(sorted(model.switching_terms)) or 'no coefficient'}")
         details += ["switching variance"] * (model.variance == "switching")
     details += [f"AR({model.error_ar}) errors"] * (model.error_ar > 0)
-    return ", ".join([NAMES[model.kind], *details])
+    return ", ".join([*[model.formula] * with_formula, NAMES[model.kind], *details])
 
 
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], text_columns: int = 1) -> str:

@@ -1,0 +1,86 @@
+"""Exact scores and Hessians."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.estimation.expectation import expect_within_bounds, within_bounds
+from jaxswitch.estimation.scaling import standardise
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import largest
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import jacobian
+from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.natural import Natural, natural
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.switching import Switching
+
+_MOST_VALUES = 2**24
+_MOST_LANES = 64
+
+
+class Derivatives(NamedTuple):
+    """In the free parameters of the standardised model. Samples are the last axis."""
+
+    point: Array
+    hessian: Array
+    scores: Array  # (time, parameter, sample)
+    natural: Natural  # (..., parameter, sample)
+    level: Array  # (regressor, sample): the change of coefficients that adds a constant to the mean
+    nobs: Array
+
+
+@compiled
+def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
+    """For a block of samples. Each lane differentiates one sample's filter in one direction."""
+    standard = standardise(model, sample)
+    inner = standard.inward.convert(model)
+    size, samples = inner.vector.shape
+    # A variance on its bound is pushed beyond it, where it follows the largest and has no derivative.
+    log_sigma = inner.family.log_sigma
+    on_bound = log_sigma <= largest(log_sigma) + 0.5 * jnp.log(ratio) + 1e-6
+    point = Switching(inner.regimes, inner.mean, Gaussian(log_sigma - on_bound)).vector
+    room = min(_MOST_VALUES // (len(sample.y) * model.states * 8), _MOST_LANES)
+    together = int(np.clip(room // samples, 1, size))
+    point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, standard.sample))
+
+    def gradient_and_terms(at: Array) -> tuple[Array, Array]:
+        evaluation, terms = expect_within_bounds(inner, ratio, data, at)
+        return evaluation.gradient, terms
+
+    units = np.eye(size, -(-size // together) * together).reshape(size, -1, together).swapaxes(0, 1)
+    slopes = jax.lax.map(
+        lambda unit: jax.jvp(gradient_and_terms, (point,), (jnp.repeat(unit, samples, axis=1),))[1], units
+    )
+    hessian, scores = (a.swapaxes(0, 1).reshape(a.shape[1], -1, samples)[:, :size] for a in slopes)
+    return Derivatives(
+        inner.vector,
+        0.5 * (hessian + hessian.swapaxes(0, 1)),
+        scores,
+        jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at))), inner.vector),
+        (standard.sample.x * sample.mask[:, None]).sum(0) / standard.nobs,
+        standard.nobs,
+    )
+
+
+class Height(NamedTuple):
+    """The log-likelihood and the natural parameters at one point, with their slopes."""
+
+    loglik: Array
+    gradient: Array
+    natural: Natural
+    slopes: Natural
+
+
+@compiled
+def height(model: Switching, sample: Sample, ratio: Array, point: Array) -> Height:
+    """At a `point` in the coordinates of `derivatives`, up to a constant in the log-likelihood."""
+    standard = standardise(model, sample)
+    evaluation = expect_within_bounds(model, ratio, standard.sample, point)[0]
+
+    def named(at: Array) -> Natural:
+        return natural(standard.outward.convert(within_bounds(model.with_vector(at), ratio)))
+
+    return Height(evaluation.value, evaluation.gradient, named(point), jacobian(named, point))

@@ -1,0 +1,133 @@
+"""Tests that scan every threshold: Hansen's, and Davies' bound."""
+
+import dataclasses
+from typing import Any, Literal, Unpack
+
+import numpy as np
+import scipy.special
+
+from jaxswitch.errors import InputError, one_of
+from jaxswitch.hypotheses.linearity import against_linear, threshold_problem
+from jaxswitch.hypotheses.nested import Arrow, run_nested
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import ERRORS, Question, Simulating, Simulation, Tester, result_of
+from jaxswitch.inference import splits
+from jaxswitch.inference.bootstrap import Reading
+from jaxswitch.inference.replicate import Job, Simulated, replicate
+from jaxswitch.model import Model
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.problem import Problem, no_threshold
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import describe
+
+_BLOCK = 512
+
+
+class _Scanner:
+    """The statistic at every threshold of a problem's samples."""
+
+    def __init__(self, problem: Problem, simulation: Simulation, variant: splits.Variant) -> None:
+        self.problem, self.seed, self.variant, self.like = (
+            problem,
+            simulation.seed,
+            variant,
+            problem.nodes[1].batched(1),
+        )
+        self.linear = Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
+        self.lanes = splits.lanes_for(problem.length, len(self.like.mean.switches), variant)
+        self.size = min(_BLOCK, 64 * self.lanes)
+
+    def __call__(self, sample: int, draws: np.ndarray) -> splits.Paths:
+        problem, like, own = self.problem, self.like, slice(sample, sample + 1)
+        nobs, mechanism = int(problem.arrays.rows[sample]) - problem.skip, problem.models[1].mechanism
+        assert mechanism is not None
+        fewest = max(
+            int(np.ceil(mechanism.trim * nobs * (mechanism.known is None) - 1e-9)), like.mean.switching_count + 2
+        )
+        return splits.split_statistics(
+            like,
+            *lane((self.linear, problem.block), own),
+            splits.rank_grid(like.k, nobs, fewest, self.variant),
+            np.asarray(fewest),
+            np.array([self.seed, sample], np.uint32),
+            np.resize(draws, self.size).reshape(-1, self.lanes),
+            np.asarray(-(-len(draws) // self.lanes)),
+            self.variant,
+        )
+
+    def observed(self) -> tuple[np.ndarray, list[splits.Paths]]:
+        table = self.problem.design.table
+        paths = [self(sample, np.full(1, splits.OBSERVED)) for sample in range(table.samples)]
+        statistics = np.array([np.nan if np.isnan(p.path).all() else p.statistics[0] for p in paths])
+        if not table.is_batch and np.isnan(statistics[0]):
+            raise no_threshold(self.problem.models[1])
+        return statistics, paths
+
+
+def _question(problem: Problem, name: str) -> Question:
+    return Question(name, describe(problem.models[0]), describe(problem.models[1]))
+
+
+def hansen_test(
+    model: Model,
+    data: Any,
+    *,
+    over: Literal["sup", "ave", "exp"] = "sup",
+    form: Literal["lm", "wald"] = "lm",
+    robust: bool = True,
+    **options: Unpack[Simulating],
+) -> TestResult:
+    """Hansen's (1996) test against a threshold: the largest, mean or exponential mean statistic over the thresholds.
+
+    `robust` allows heteroskedasticity. Draws hold x and z fixed and give the residuals random signs;
+    `draws="gaussian"` uses normal multipliers, as Hansen does.
+    """
+    problem = threshold_problem("hansen_test", model, data, simulation := Simulation(**options))
+    if (draws := simulation.kind("wild")) == "resampled":
+        raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test resamples residuals.')
+    over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))
+    scan = _Scanner(problem, simulation, splits.Variant(form, bool(robust), draws == "gaussian", over))
+    statistics, drawn = scan.observed()[0], None
+
+    def simulated(sample: int, advance: Any) -> np.ndarray:
+        def work(job: Job) -> np.ndarray:
+            return np.nan_to_num(scan(sample, job.draws[job.wanted]).statistics, nan=np.inf, posinf=np.inf)[None]
+
+        return replicate(statistics[None, [sample]], work, scan.size, simulation.reps, None, advance)[0].draws
+
+    if simulation.reps:
+        with progress_bar(simulation.reps * len(statistics), "draw", simulation.progress) as bar:
+            drawn = Simulated(statistics, np.concatenate([simulated(i, bar.update) for i in range(len(statistics))]))
+    name = f"Hansen's {over}-{'LM' if form == 'lm' else 'Wald'} test" + ", robust to heteroskedasticity" * bool(robust)
+    method = f"fixed regressors and {ERRORS[draws] if draws == 'wild' else 'Gaussian multipliers'}"
+    return result_of(problem, _question(problem, name), Reading(statistics), drawn, method, [])
+
+
+def _davies_bound(largest: Any, df: Any, variation: Any) -> np.ndarray:
+    """For the maximum of a chi-squared process whose square root varies by `variation` in all."""
+    log_density = scipy.special.xlogy((df - 1) / 2, largest) - largest / 2 - df / 2 * np.log(2)
+    return scipy.special.chdtrc(df, largest) + variation * np.exp(log_density - scipy.special.gammaln(df / 2))
+
+
+def davies_test(model: Model, data: Any, *, dates: str | None = None) -> TestResult:
+    """Davies' (1987) upper bound on the p-value of no switching, which needs no simulation.
+
+    One unknown threshold gets the bound for its robust LM statistics. Any other model gets the quick
+    form for the likelihood ratio, which takes the likelihood to have one peak.
+    """
+    simulation = Simulation(reps=0, dates=dates)
+    problem = against_linear(model, data, simulation)
+    if problem.nodes[1].kind == "threshold" and model.k == 2 and model.variance == "common":
+        statistics, paths = _Scanner(problem, simulation, splits.Variant("lm", True, False, "sup")).observed()
+        roots = np.sqrt(np.maximum([np.pad(p.path, ((0, 0), (0, 1)), constant_values=np.nan) for p in paths], 0))
+        variations = np.nansum(np.abs(np.diff(roots, axis=2)), axis=2)
+        bound = _davies_bound(statistics[:, None], paths[0].df, variations).sum(1)
+        question = _question(problem, "Davies' bound for the robust sup-LM statistic")
+        result = result_of(problem, question, Reading(statistics), None, "", [])
+    else:
+        arrow = Arrow(problem)
+        measure, question = arrow.lr()
+        (result,) = run_nested(problem, simulation, [(measure, question._replace(name="Davies' bound for the LR"))])
+        bound = _davies_bound(result.statistic, arrow.df, 2 * np.sqrt(result.statistic))
+    pvalue = np.minimum(bound, 1).reshape(np.shape(result.statistic))[()]
+    return dataclasses.replace(result, pvalue=pvalue, method="an upper bound, without simulation")

@@ -1,0 +1,138 @@
+"""Confidence intervals for a fit's parameters and functions of them, and confidence sets for its thresholds."""
+
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
+from jaxswitch.estimation.derivatives import height
+from jaxswitch.estimation.settings import settings_for
+from jaxswitch.hypotheses.quantities import Quantities, Written
+from jaxswitch.hypotheses.restrictions import refuse_thresholds
+from jaxswitch.hypotheses.tester import Simulation, Tester
+from jaxswitch.inference import intervals, threshold_sets
+from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
+from jaxswitch.inference.covariance import Covariance, uncertainty
+from jaxswitch.inference.labels import matched
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.parts.regimes import Cuts
+from jaxswitch.problem import checked_covariance, options_of
+from jaxswitch.report import parameters
+from jaxswitch.report.text import listed
+
+if TYPE_CHECKING:
+    from jaxswitch.results import Fit
+
+METHODS = ("delta", "profile", "bootstrap")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ThresholdSet:
+    """The thresholds that a likelihood-ratio test does not reject. The set may have gaps."""
+
+    estimate: float
+    level: float
+    profile: pd.DataFrame  # the LR of each threshold from a value of z up to, but not at, the `next`
+    critical: float
+    scale: float  # the robust factor in `critical`
+
+    @property
+    def pieces(self) -> list[tuple[float, float]]:
+        """Intervals that hold their lower end but not their upper one."""
+        inside = np.diff((self.profile.lr <= self.critical).to_numpy(int), prepend=0, append=0)
+        starts, ends = self.profile.index[inside[:-1] > 0], self.profile["next"][inside[1:] < 0]
+        return list(zip(map(float, starts), map(float, ends)))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """From the lowest threshold in the set to the highest."""
+        return self.pieces[0][0], self.pieces[-1][1]
+
+    def __repr__(self) -> str:
+        pieces = listed([f"[{low:.6g}, {high:.6g})" for low, high in self.pieces])
+        return f"Threshold {self.estimate:.6g}, {100 * self.level:g}% set {pieces}"
+
+
+def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> ThresholdSet:
+    regimes, problem = fit.core.regimes, fit.problem
+    if not isinstance(regimes, Cuts) or regimes.known or fit.model.k == 1:
+        raise InputError("threshold_set needs a Threshold model whose threshold was estimated.")
+    level, which = fraction("level", level), whole_number("which", which, 0, fit.model.k - 2)
+    settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
+    found = threshold_sets.profile(lane(fit.core, None), fit.node.own(problem.block), settings, np.asarray(which))
+    ratios = 2 * (fit.loglike - found.loglik)
+    if fit.model.variance == "common":
+        ratios = fit.nobs * np.expm1(ratios / fit.nobs)
+    profile = pd.DataFrame({"lr": ratios[:-1], "next": found.values[1:]}, pd.Index(found.values[:-1], name="threshold"))
+    estimate, scale = float(regimes.thresholds[which]), 1.0
+    if robust:
+        x, z = (np.asarray(columns)[problem.used] for columns in fit.sample[1:3])
+        gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
+        scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, fit.quantile_residuals.to_numpy())
+    return ThresholdSet(estimate, level, profile.dropna(), scale * threshold_sets.critical_value(level), scale)
+
+
+def _profiled(fit: "Fit", quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:
+    model, sample = lane(fit.core, None), fit.node.own(fit.problem.block)
+    ratio = np.asarray(float(fit.model.variance_ratio))
+
+    def survey(point: np.ndarray) -> intervals.Survey:
+        found = height(model, sample, ratio, point[:, None])
+        values, gradients = quantities.at(found.natural)
+        slopes = quantities.slopes(gradients, found.slopes)
+        return intervals.Survey(float(found.loglik[0]), np.asarray(found.gradient)[:, 0], values[0], slopes[0])
+
+    covariance = uncertainty(fit.derivatives, Covariance("hessian")).covariance[0]
+    return intervals.profile_limits(survey, np.asarray(fit.derivatives.point)[:, 0], covariance, usable, level)
+
+
+def _resampled(
+    fit: "Fit", quantities: Quantities, values: np.ndarray, level: float, simulation: Simulation
+) -> np.ndarray:
+    simulation.require_level((1 - level) / 2)
+
+    def compute(lanes: Lanes) -> list[Reading]:
+        assert lanes.origin is not None
+        drawn = matched(lanes.fits[0], lanes.origin, fit.node.own(lanes.sample))
+        return [Reading(column) for column in quantities.at(drawn.natural)[0].T]
+
+    tester = Tester(fit.problem, simulation, [fit.position]).reach_best_optima(fit.loglike)
+    observed = [Reading(np.zeros(1))] * len(values)
+    drawn = tester.simulate(fit.position, [Measure((fit.node,), compute)], [observed], simulation.kind("resampled"))
+    if failed := min(int(each.failed[0]) for each in drawn):
+        tester.notes.append(f"{failed} of {simulation.reps} draws failed or exploded, and widen the intervals.")
+    for note in tester.notes:
+        warnings.warn(note, FitWarning, stacklevel=4)
+    return np.array([intervals.percentile_limits(value, each.draws[0], level) for value, each in zip(values, drawn)])
+
+
+def conf_int(
+    fit: "Fit", written: Written | None, level: float, method: str, cov: str, simulation: Simulation
+) -> pd.DataFrame:
+    level, method = fraction("level", level), one_of("method", method, METHODS)
+    entries, regular = parameters.nameable(fit.problem.design, fit.node), [e.name for e in fit.entries if e.field]
+    quantities = Quantities((lambda named: [named[name] for name in regular]) if written is None else written, entries)
+    values, gradients = quantities.at(lane(fit.natural, None))
+    if written is not None:
+        refuse_thresholds(fit.problem, fit.position, quantities, gradients)
+    slopes = quantities.slopes(gradients, fit.derivatives.natural)
+    values, errors = values[0], np.sqrt(np.diag(fit.covariance_of(slopes, checked_covariance(cov))))
+    if method == "delta":
+        limits = values[:, None] + scipy.special.ndtri(0.5 + level / 2) * np.outer(errors, [-1, 1])
+    elif method == "profile":
+        limits = _profiled(fit, quantities, np.isfinite(errors), level)
+    else:
+        limits = np.where(np.isfinite(errors)[:, None], _resampled(fit, quantities, values, level, simulation), np.nan)
+    columns = ["estimate", "se", "lower", "upper"]
+    frame = pd.DataFrame(np.column_stack([values, errors, limits]), quantities.labels if written else regular, columns)
+    if written is not None:
+        return frame
+    frame = frame.reindex(fit.params.index).assign(estimate=fit.params)
+    for entry in fit.entries:
+        if entry.field == "thresholds":
+            frame.loc[entry.name, ["lower", "upper"]] = threshold_set(fit, level, entry.position[0], True).interval
+    return frame

@@ -1,0 +1,113 @@
+"""Is there switching at all? Each test takes the switching model, and its null is the same formula without switching."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from jaxswitch.errors import InputError, fraction, one_of, whole_number
+from jaxswitch.hypotheses.nested import Arrow, nested_problem, run_nested
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
+from jaxswitch.inference import auxiliary
+from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
+from jaxswitch.mechanisms import Markov, Threshold
+from jaxswitch.model import Model
+from jaxswitch.problem import Problem
+from jaxswitch.report.text import describe
+
+
+def against_linear(model: Model, data: Any, simulation: Simulation) -> Problem:
+    if not isinstance(model, Model) or model.mechanism is None:
+        raise InputError(
+            'This test takes the switching model, such as Model("y ~ x", Threshold(z="z")), then the data.'
+        )
+    return simulation.problem([model.without_switching(), model], data)
+
+
+def threshold_problem(name: str, model: Model, data: Any, simulation: Simulation) -> Problem:
+    problem = against_linear(model, data, simulation)
+    if not isinstance(model.mechanism, Threshold):
+        raise InputError(f"{name} takes a Threshold model; against {describe(model)} use lr_test or chp_test.")
+    if model.variance == "switching":
+        raise InputError(f"{name} tests the coefficients alone: leave the variance common, or use lr_test.")
+    return problem
+
+
+def _residual_test(
+    problem: Problem, simulation: Simulation, name: str, draws: str, statistic: Callable[..., tuple]
+) -> TestResult:
+    """For a `statistic` of the alternative's shape, the linear fit and the sample."""
+    linear, switching = problem.nodes
+
+    def compute(lanes: Lanes) -> list[Reading]:
+        like = switching.batched(lanes.sample.y.shape[1])
+        return [Reading(*statistic(like, lanes.fits[0].model, switching.own(lanes.sample)))]
+
+    tester, question = Tester(problem, simulation, [0]), Question(name, *map(describe, problem.models))
+    (result,) = tester.run(0, [Measure((linear,), compute)], [question], simulation.kind(draws))
+    if np.ndim(result.statistic) == 0 and not np.isfinite(result.statistic):
+        raise InputError(f"{name} cannot be computed: z takes too few values, or the sample is too short.")
+    return result
+
+
+def f_test(model: Model, data: Any, **options: Unpack[Simulating]) -> TestResult:
+    """The F test of the dummy variables for known thresholds."""
+    problem = threshold_problem("f_test", model, data, simulation := Simulation(**options))
+    if problem.nodes[1].known is None:
+        raise InputError(
+            "f_test needs the threshold, as in Threshold(z=..., at=0); for an unknown one use hansen_test."
+        )
+    return _residual_test(problem, simulation, "F test at a known threshold", "wild", auxiliary.dummy_f)
+
+
+def tsay_test(model: Model, data: Any, **options: Unpack[Simulating]) -> TestResult:
+    """Tsay's (1989) arranged regression: the rows are sorted by z, and recursive residuals tested on x."""
+    problem = threshold_problem("tsay_test", model, data, simulation := Simulation(**options))
+    return _residual_test(problem, simulation, "Tsay's test", "wild", auxiliary.arranged_f)
+
+
+def lst_test(model: Model, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
+    """Luukkonen, Saikkonen and Teräsvirta's (1988) test: the switching regressors times z, up to z to the `order`."""
+    problem = threshold_problem("lst_test", model, data, simulation := Simulation(**options))
+    order, name = whole_number("order", order, 1, 4), "Luukkonen-Saikkonen-Teräsvirta test"
+    return _residual_test(problem, simulation, name, "wild", lambda *given: auxiliary.taylor_f(*given, order))
+
+
+def chp_test(
+    model: Model, data: Any, *, over: Literal["sup", "exp"] = "sup", rho: float = 0.7, **options: Unpack[Simulating]
+) -> TestResult:
+    """Carrasco, Hu and Ploberger's (2014) test against Markov switching, from the linear fit alone.
+
+    The switching parameters may have an autocorrelation up to `rho` in size.
+    """
+    problem = against_linear(model, data, simulation := Simulation(**options))
+    if not isinstance(model.mechanism, Markov):
+        raise InputError(f"chp_test takes a Markov model; against {describe(model)} use lr_test.")
+    over, bound = one_of("over", over, ("sup", "exp")), np.asarray(fraction("rho", rho))
+
+    def statistic(*given: Any) -> tuple:
+        largest, log_average = auxiliary.random_parameters(*given, bound)
+        return (largest if over == "sup" else np.exp(np.minimum(log_average, 700)),)
+
+    draws = "wild" if model.variance == "common" else "resampled"
+    return _residual_test(problem, simulation, f"Carrasco-Hu-Ploberger test ({over}TS)", draws, statistic)
+
+
+def chan_test(model: Model, data: Any, *, null_k: int = 1, **options: Unpack[Simulating]) -> TestResult:
+    """Chan's (1990) likelihood ratio, T (SSR0 - SSR1) / SSR1, of `null_k` regimes against the model's."""
+    problem = threshold_problem("chan_test", model, data, simulation := Simulation(**options))
+    if whole_number("null_k", null_k, 1, model.k - 1) > 1:
+        assert isinstance(model.mechanism, Threshold)
+        fewer = dataclasses.replace(model.mechanism, k=null_k, at=None)
+        problem = nested_problem(dataclasses.replace(model, mechanism=fewer), model, data, simulation)
+    measure, question = Arrow(problem).lr()
+
+    def compute(lanes: Lanes) -> list[Reading]:
+        nobs = lanes.sample.mask.sum(0)
+        return [Reading(nobs * np.expm1(likelihood_ratio(*lanes.fits) / nobs))]
+
+    return run_nested(
+        problem, simulation, [(measure._replace(compute=compute), question._replace(name="Chan's test"))]
+    )[0]

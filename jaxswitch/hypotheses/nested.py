@@ -1,0 +1,162 @@
+"""Likelihood-ratio, Wald and LM tests between nested models."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxswitch.errors import InputError
+from jaxswitch.estimation.derivatives import derivatives
+from jaxswitch.estimation.lattice import Node, nests, placement
+from jaxswitch.estimation.settings import Tier
+from jaxswitch.hypotheses.restrictions import Restriction, restriction_test
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
+from jaxswitch.inference import nested
+from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
+from jaxswitch.model import Model
+from jaxswitch.problem import Problem, checked_covariance, parameter_count
+from jaxswitch.report.text import covariance_in_words, describe
+
+
+class Arrow:
+    """Two of a problem's models, the first inside the second, and the statistics between them."""
+
+    def __init__(self, problem: Problem, null: int = 0, alternative: int = 1) -> None:
+        self.smaller, self.larger = problem.nodes[null], problem.nodes[alternative]
+        self.words = describe(problem.models[null]), describe(problem.models[alternative])
+        self.ratio = np.asarray(min(float(model.variance_ratio) for model in problem.models))
+        self.df = parameter_count(self.larger) - parameter_count(self.smaller)
+
+    @property
+    def regular(self) -> bool:
+        """Whether the null lies inside the alternative, and identifies all of its parameters."""
+        smaller, larger = self.smaller, self.larger
+        if larger.kind == "threshold" and larger.known is not None:
+            return True
+        if smaller.like.k != larger.like.k:
+            return False
+        if smaller.kind == "threshold":
+            return larger.kind == "threshold" and smaller.known is None and smaller.covariates == larger.covariates
+        return True
+
+    @property
+    def at_limit(self) -> bool:
+        same_k = self.smaller.like.k == self.larger.like.k
+        return same_k and self.smaller.kind == "threshold" and self.larger.kind.endswith("(z)")
+
+    def _df(self, lanes: Lanes) -> np.ndarray:
+        null = lanes.fits[0]
+        return self.df * (self.regular & (null.tier == Tier.INTERIOR) & ~(null.sharp.any(0) & _blurs(self.smaller)))
+
+    def lr(self) -> tuple[Measure, Question]:
+        measure = Measure((self.smaller, self.larger), lambda at: [Reading(likelihood_ratio(*at.fits), self._df(at))])
+        return measure, Question("Likelihood-ratio test", *self.words)
+
+    def _restricted(self, lanes: Lanes) -> tuple:
+        like, places = self.larger.batched(lanes.sample.y.shape[1]), placement(self.smaller, self.larger)
+        return like, lanes.fits[0].model, self.larger.own(lanes.sample), places
+
+    def _refuse_irregular(self, name: str) -> None:
+        if self.at_limit or (self.regular and self.smaller.like.k in (1, self.larger.like.k)):
+            return
+        others = {"threshold": "hansen_test or ", "markov": "chp_test or "} if self.smaller.kind == "none" else {}
+        raise InputError(
+            f"There is no {name} test of {self.words[0]} against {self.words[1]}, since the null leaves parameters "
+            f"without an estimate or a derivative: use {others.get(self.larger.kind, '')}lr_test."
+        )
+
+    def wald(self, cov: str = "sandwich") -> tuple[Measure, Question]:
+        self._refuse_irregular("Wald")
+        kind = checked_covariance(cov)
+
+        def compute(lanes: Lanes) -> list[Reading]:
+            found = derivatives(lanes.fits[-1].model, self.larger.own(lanes.sample), self.ratio)
+            if self.at_limit:
+                return [Reading(nested.limit_wald(self.larger.like, found, kind))]
+            return [Reading(*nested.wald(found, *nested.restricted(*self._restricted(lanes))[1:], kind))]
+
+        name = f"Wald test{' of sigma_z = 0' * self.at_limit} ({covariance_in_words(kind)})"
+        return Measure((self.smaller, self.larger), compute), Question(name, *self.words, self.df)
+
+    def lm(self, cov: str = "sandwich") -> tuple[Measure, Question]:
+        self._refuse_irregular("LM")
+        kind = checked_covariance(cov)
+
+        def compute(lanes: Lanes) -> list[Reading]:
+            if self.at_limit:
+                return [Reading(np.asarray(nested.misclassification(*self._restricted(lanes))))]
+            model, _, span = nested.restricted(*self._restricted(lanes))
+            return [
+                Reading(*nested.lagrange(derivatives(model, self.larger.own(lanes.sample), self.ratio), span, kind))
+            ]
+
+        name = "LM-type test for misclassification" if self.at_limit else f"LM test ({covariance_in_words(kind)})"
+        return Measure((self.smaller,), compute), Question(name, *self.words, self.df)
+
+
+def _blurs(node: Node) -> bool:
+    return node.kind.endswith("(z)")
+
+
+def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simulation) -> Problem:
+    problem = simulation.problem([null, alternative], data)
+    inside, outside = nests(*problem.nodes), nests(*problem.nodes[::-1])
+    if outside:
+        fault = "are the same model" if inside else "are the wrong way round: the null is the smaller model"
+        raise InputError(f"The null and the alternative {fault}.")
+    if set(null.terms.regressors) < set(alternative.terms.regressors) and null.kind == alternative.kind:
+        raise InputError(
+            "The null only drops regressors, and this test needs one formula: "
+            'use wald_test with a restriction such as "x = 0" as the null.'
+        )
+    if not inside:
+        same = problem.nodes[0].regressors == problem.nodes[1].regressors and null.error_ar == alternative.error_ar
+        raise InputError(
+            f"The null ({describe(null, not same)}) is not nested in the alternative "
+            f"({describe(alternative, not same)}): use cox_test{' or embedding_test' * same}."
+        )
+    return problem
+
+
+def default_draws(null: Model, alternative: Model) -> str:
+    # Residuals of a mixture are themselves a mixture, so resampling them would leave no power.
+    return "gaussian" if alternative.kind == "independent" and null.k < alternative.k else "resampled"
+
+
+def run_nested(
+    problem: Problem, simulation: Simulation, statistics: Sequence[tuple[Measure, Question]]
+) -> list[TestResult]:
+    """Statistics of the arrow between a problem's two models, from one set of draws."""
+    measures, questions = zip(*statistics)
+    tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)))
+    return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
+
+
+def lr_test(null: Model, alternative: Model, data: Any, **options: Unpack[Simulating]) -> TestResult:
+    """Test `null` against a model that contains it, which may have more regimes.
+
+    Like every test it takes one sample or a batch, and `reps=999`, `seed=0`, `draws`, `starts`,
+    `dates` and `progress`.
+    """
+    problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
+    return run_nested(problem, simulation, [Arrow(problem).lr()])[0]
+
+
+def wald_test(
+    null: Model | Restriction, alternative: Model, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
+) -> TestResult:
+    """Test a submodel, or a restriction on the parameters such as "x[0] = x[1]", from the fit of `alternative`."""
+    simulation = Simulation(**options)
+    if isinstance(null, str | list | tuple) or callable(null):
+        return restriction_test(simulation.problem([alternative], data), 0, None, null, cov, simulation)
+    problem = nested_problem(null, alternative, data, simulation)
+    return run_nested(problem, simulation, [Arrow(problem).wald(cov)])[0]
+
+
+def lm_test(
+    null: Model, alternative: Model, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
+) -> TestResult:
+    """Test `null` against a model that contains it, fitting only the null."""
+    problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
+    return run_nested(problem, simulation, [Arrow(problem).lm(cov)])[0]

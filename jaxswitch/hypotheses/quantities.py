@@ -1,0 +1,106 @@
+"""Functions of a model's named parameters, written as text or in JAX, with their derivatives."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.errors import InputError
+from jaxswitch.frames.terms import Operation, Variable, parse_factor
+from jaxswitch.parts.natural import Natural
+from jaxswitch.report.parameters import Entry
+
+Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
+
+
+class _Parameters(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise InputError(f"The model has no parameter {name!r}; it has {', '.join(self)}.")
+
+
+def _evaluated(expression: Any, values: Mapping[str, Any]) -> Any:
+    if isinstance(expression, Variable):
+        return values[expression.name]
+    if isinstance(expression, Operation):
+        function = expression.function
+        function = getattr(jnp, function.__name__) if isinstance(function, np.ufunc) else function
+        return function(*(_evaluated(argument, values) for argument in expression.arguments))
+    return float(expression)
+
+
+def _parsed(text: str, names: Sequence[str]) -> list[tuple[str, Callable]]:
+    """Each comma-separated part, where "a = b = c" stands for a - b and b - c."""
+    loosely = (r"\s*".join(map(re.escape, name.replace(" ", ""))) for name in sorted(names, key=len, reverse=True))
+    known = {name.replace(" ", ""): name for name in names}
+    found: list[str] = []
+
+    def aliased(match: re.Match) -> str:
+        found.append(known[re.sub(r"\s", "", match[0])])
+        return f"_{len(found) - 1}_"
+
+    def restored(code: str) -> str:
+        return re.sub(r"_(\d+)_", lambda match: found[int(match[1])], code).strip()
+
+    def function_of(code: str) -> Callable:
+        try:
+            if re.search(r"[<>!]|\b(lags?|diff|C)\(", code):
+                raise InputError
+            (term,) = parse_factor(code.replace("^", "**"))
+        except InputError:
+            raise InputError(
+                f"Cannot read {restored(code)!r}: write arithmetic on the parameters, which are {', '.join(names)}."
+            ) from None
+        return lambda p: _evaluated(term.expression, _Parameters(p) | {f"_{i}_": p[n] for i, n in enumerate(found)})
+
+    parts = []
+    for part in re.split("[,;]", re.sub(rf"(?<![\w.])(?:{'|'.join(loosely)})(?![\w\[])", aliased, text)):
+        for name in re.findall(r"\b[^\W\d_]\w*\b(?![(\[.])", part):
+            _Parameters.fromkeys(names)[name]
+        sides = re.split("(?<![<>!])==?", part)
+        codes = [f"({a}) - ({b})" for a, b in zip(sides, sides[1:])] or sides
+        labels = [f"{restored(a)} = {restored(b)}" for a, b in zip(sides, sides[1:])] or [restored(part)]
+        for side in sides:
+            function_of(side)
+        parts += zip(labels, map(function_of, codes))
+    return parts
+
+
+class Quantities:
+    """A vector function of `entries`. Its values and gradients have samples first."""
+
+    def __init__(self, written: Written, entries: Sequence[Entry]) -> None:
+        self.entries, names = entries, [entry.name for entry in entries]
+        if callable(written):
+            function, labels = written, None
+        else:
+            texts = [written] if isinstance(written, str) else written
+            if not texts or not all(isinstance(text, str) for text in texts):
+                raise InputError(
+                    f'Write the restriction as text such as "x[0] = x[1]", or as a function; got {written!r}.'
+                )
+            labels, parts = zip(*(part for text in texts for part in _parsed(text, names)))
+
+            def function(parameters: Mapping[str, Any]) -> Any:
+                return [part(parameters) for part in parts]
+
+        def vector(values: jax.Array) -> jax.Array:
+            return jnp.ravel(jnp.asarray(function(_Parameters(zip(names, values))), float))
+
+        self._both = jax.jit(jax.vmap(lambda values: (vector(values), jax.jacfwd(vector)(values))))
+        with jax.enable_x64(True):
+            count = len(jax.eval_shape(vector, np.zeros(len(names))))
+        title = getattr(written, "__name__", "").strip("<>").replace("lambda", "") or "f"
+        self.labels = list(labels or [title + f"[{i}]" * (count > 1) for i in range(count)])
+
+    def at(self, natural: Natural | None) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and their gradients in the named parameters."""
+        with jax.enable_x64(True):
+            return jax.device_get(self._both(np.stack([entry.read(natural) for entry in self.entries], axis=1)))
+
+    def slopes(self, gradients: np.ndarray, jacobian: Natural) -> np.ndarray:
+        """`gradients`, restated in the free parameters. A parameter that is not used cannot spoil them."""
+        named = np.moveaxis(np.array([entry.read(jacobian) for entry in self.entries]), -1, 0)
+        return np.nan_to_num(gradients) @ np.nan_to_num(named, posinf=0, neginf=0)

@@ -1,0 +1,55 @@
+"""Wald tests of any restriction on a model's parameters."""
+
+import numpy as np
+
+from jaxswitch.errors import InputError
+from jaxswitch.estimation.derivatives import derivatives
+from jaxswitch.estimation.settings import Estimate
+from jaxswitch.hypotheses.quantities import Quantities, Written
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
+from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
+from jaxswitch.inference.covariance import uncertainty
+from jaxswitch.inference.labels import matched
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.problem import Problem, checked_covariance
+from jaxswitch.report import parameters
+from jaxswitch.report.text import covariance_in_words, describe
+
+Restriction = Written
+
+
+def refuse_thresholds(problem: Problem, position: int, quantities: Quantities, gradients: np.ndarray) -> None:
+    for entry, used in zip(quantities.entries, np.any(gradients != 0, axis=(0, 1))):
+        if used and entry.field == "thresholds" and problem.nodes[position].kind == "threshold":
+            raise InputError(f"{entry.name} has no derivative: use the fit's threshold_set, or lr_test with at=.")
+
+
+def restriction_test(
+    problem: Problem, position: int, fitted: Estimate | None, written: Written, cov: str, simulation: Simulation
+) -> TestResult:
+    """Draws come from the unrestricted fit, and each tests the values that are true of that fit."""
+    model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
+    quantities = Quantities(written, parameters.nameable(problem.design, node))
+
+    def compute(lanes: Lanes) -> list[Reading]:
+        sample, (fit,) = node.own(lanes.sample), lanes.fits
+        fit = fit if lanes.origin is None else matched(fit, lanes.origin, sample)
+        values, gradients = quantities.at(fit.natural)
+        if lanes.origin is None:
+            refuse_thresholds(problem, position, quantities, gradients)
+        else:
+            values = values - quantities.at(lanes.origin.natural)[0]
+        found = derivatives(fit.model, sample, np.asarray(float(model.variance_ratio)))
+        slopes = quantities.slopes(gradients, found.natural)
+        sizes = np.linalg.norm(slopes, axis=2) + 1e-300
+        form = uncertainty(found, kind).wald(np.nan_to_num(values / sizes), slopes / sizes[..., None])
+        return [Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)]
+
+    null = ", ".join(label if "=" in label else f"{label} = 0" for label in quantities.labels)
+    question = Question(f"Wald test ({covariance_in_words(kind)})", null, describe(model), len(quantities.labels))
+    if fitted is not None and not simulation.reps:
+        (reading,) = compute(Lanes(problem.block, [lane(fitted, None)], None))
+        return result_of(problem, question, reading, None, "", [])
+    tester = Tester(problem, simulation, [position]).reach_best_optima(None if fitted is None else float(fitted.loglik))
+    return tester.run(position, [Measure((node,), compute)], [question], simulation.kind("resampled"))[0]

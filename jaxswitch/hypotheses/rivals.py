@@ -1,0 +1,112 @@
+"""Two models of which neither contains the other."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxswitch.errors import InputError, fraction
+from jaxswitch.estimation.derivatives import derivatives
+from jaxswitch.estimation.lattice import nests
+from jaxswitch.hypotheses.nested import Arrow, default_draws
+from jaxswitch.hypotheses.results import Choice, TestResult, Tests
+from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
+from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
+from jaxswitch.inference.cox import cox, surprises
+from jaxswitch.mechanisms import Independent, Latent, Markov, Mechanism, Threshold
+from jaxswitch.model import Model
+from jaxswitch.problem import Problem
+from jaxswitch.report.text import describe
+
+_SIDES = ("first", "second")
+
+
+def _levels(level: float | Sequence[float], simulation: Simulation) -> tuple[float, float]:
+    levels = [fraction("level", value) for value in (level if isinstance(level, Sequence) else [level] * 2)]
+    if len(levels) != 2:
+        raise InputError(f"level is one number, or one for each of the two models; got {level!r}.")
+    if simulation.reps:
+        simulation.require_level(min(levels))
+    return levels[0], levels[1]
+
+
+def _rivals(first: Model, second: Model, data: Any, simulation: Simulation) -> Problem:
+    problem = simulation.problem([first, second], data)
+    if nests(*problem.nodes) or nests(*problem.nodes[::-1]):
+        raise InputError("One of these models contains the other: use lr_test.")
+    return problem
+
+
+def cox_test(
+    first: Model, second: Model, data: Any, *, level: float | Sequence[float] = 0.05, **options: Unpack[Simulating]
+) -> Choice:
+    """Cox's test in both directions, for any two models of one response, on the rows that both can use.
+
+    Each statistic says how much better the other model fits than the null expects it to.
+    """
+    problem = _rivals(first, second, data, simulation := Simulation(**options))
+    levels, tester = _levels(level, simulation), Tester(problem, simulation).reach_best_optima()
+    ratio, words = np.asarray(tester.bootstrap.options.variance_ratio), [describe(m, True) for m in problem.models]
+
+    def one_way(null: int) -> TestResult:
+        nodes = problem.nodes[null], problem.nodes[1 - null]
+
+        def compute(lanes: Lanes) -> list[Reading]:
+            models, samples = [fit.model for fit in lanes.fits], [node.own(lanes.sample) for node in nodes]
+            return [
+                Reading(cox(surprises(*models, *samples), samples[0].mask, derivatives(models[0], samples[0], ratio)))
+            ]
+
+        question = Question("Cox test", words[null], words[1 - null])
+        (result,) = tester.run(null, [Measure(nodes, compute)], [question], simulation.kind("resampled"))
+        if problem.design.table.is_batch:
+            return result
+        own, other = (tester.observed(i).loglik[0] for i in (null, 1 - null))
+        note = f"Log-likelihoods on the {problem.nobs} shared rows: {own:.4f} for the null, {other:.4f} for the other."
+        return dataclasses.replace(result, notes=(note, *result.notes))
+
+    return Choice(Tests({side: one_way(null) for null, side in enumerate(_SIDES)}), levels)
+
+
+def embedding_of(first: Model, second: Model) -> Model:
+    """The smallest model of the lattice that contains both."""
+    pair = (first, second)
+    mechanisms: list[Mechanism] = [model.mechanism for model in pair if model.mechanism is not None]
+    z = list(dict.fromkeys(term.name for mechanism in mechanisms for term in mechanism.covariates)) or None
+    links = {m.link for m in mechanisms if isinstance(m, Latent) and m.z is not None}
+    if (
+        set(first.terms.regressors) != set(second.terms.regressors)
+        or first.error_ar != second.error_ar
+        or len(links) > 1
+    ):
+        raise InputError("No model here contains both, as their formulas, error_ar or links differ: use cox_test.")
+    k, trim = max(first.k, second.k), min(mechanism.trim for mechanism in mechanisms)
+    if all(isinstance(mechanism, Threshold) for mechanism in mechanisms):
+        mechanism: Mechanism = Threshold(k, z, trim=trim)
+    else:
+        kind = Markov if any(isinstance(mechanism, Markov) for mechanism in mechanisms) else Independent
+        mechanism = kind(k, z, links.pop() if links else "logit", trim=trim)
+    same = first.switching_terms == second.switching_terms
+    return dataclasses.replace(
+        first,
+        mechanism=mechanism,
+        switching=first.switching if same else sorted(first.switching_terms | second.switching_terms),
+        variance="switching" if "switching" in (first.variance, second.variance) else "common",
+    )
+
+
+def embedding_test(
+    first: Model, second: Model, data: Any, *, level: float | Sequence[float] = 0.05, **options: Unpack[Simulating]
+) -> Choice:
+    """Test each model against one that contains both, by likelihood ratio. `level` may be a pair, one for each."""
+    _rivals(first, second, data, simulation := Simulation(**options))
+    levels, larger = _levels(level, simulation), embedding_of(first, second)
+    problem = simulation.problem([first, second, larger], data)
+    tester, tests = Tester(problem, simulation), Tests()
+    for null, side in enumerate(_SIDES):
+        measure, question = Arrow(problem, null, 2).lr()
+        (tests[side],) = tester.run(
+            null, [measure], [question], simulation.kind(default_draws(problem.models[null], larger))
+        )
+    return Choice(tests, levels, larger)

@@ -1,0 +1,187 @@
+"""From models, data and a statistic to results in words: what every test shares."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from jaxswitch.errors import InputError, one_of, whole_number
+from jaxswitch.estimation.lattice import fit_node
+from jaxswitch.estimation.settings import Effort, Estimate
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.inference.bootstrap import Bootstrap, Measure, Reading
+from jaxswitch.inference.draws import DRAWS
+from jaxswitch.inference.replicate import Simulated
+from jaxswitch.model import Model
+from jaxswitch.numerics.multistart import SAME_OPTIMUM
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.problem import Problem, checked_seed, options_of, refuse_failed, shared_problem
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import listed
+
+MOST_REPS = 1_000_000
+MOST_DRAWS = 50_000_000  # over all the samples of a batch
+ERRORS = {"resampled": "resampled residuals", "gaussian": "Gaussian errors", "wild": "residuals of random sign"}
+
+Draws = Literal["resampled", "gaussian", "wild"]
+
+
+class Simulating(TypedDict, total=False):
+    """The keywords that every test takes; `Simulation` has their defaults."""
+
+    reps: int
+    seed: int
+    draws: Draws | None
+    starts: int | None
+    dates: str | None
+    progress: bool
+
+
+@dataclass(frozen=True)
+class Simulation:
+    reps: int = 999
+    seed: int = 0
+    draws: Draws | None = None
+    starts: int | None = None
+    dates: str | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        whole_number("reps", self.reps, 0, MOST_REPS)
+        checked_seed(self.seed)
+
+    def kind(self, default: str) -> str:
+        return one_of("draws", self.draws or default, DRAWS)
+
+    def require_level(self, level: float) -> None:
+        if level * (self.reps + 1) < 1 - 1e-9:
+            fewest = math.ceil(1 / level - 1e-9) - 1
+            raise InputError(f"reps={self.reps} cannot resolve a tail of {level:.3g}: use at least {fewest}.")
+
+    def problem(self, models: Sequence[Model], data: Any) -> Problem:
+        if not all(isinstance(model, Model) for model in models):
+            raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
+        problem = shared_problem(models, data, self.dates)
+        if (total := problem.design.table.samples * self.reps) > MOST_DRAWS:
+            raise InputError(f"This batch needs {total:,} draws and the limit is {MOST_DRAWS:,}: lower reps.")
+        return problem
+
+
+class Question(NamedTuple):
+    name: str
+    null: str
+    alternative: str
+    df: int | None = None  # where every restriction carries information
+
+
+def fixed_series_note(problem: Problem) -> list[str]:
+    return [f"The draws hold {listed(problem.outside)} fixed, which assumes exogeneity."] if problem.outside else []
+
+
+def result_of(
+    problem: Problem, question: Question, reading: Reading, drawn: Simulated | None, method: str, notes: Sequence[str]
+) -> TestResult:
+    """`method` says how the draws were made."""
+    statistic, df, df2 = np.asarray(reading.statistic, float), reading.df, reading.df2
+    where = problem.design.table.among
+    said = [f"No statistic{where(lost)}: the model cannot be fitted."] if (lost := np.isnan(statistic)).any() else []
+    if df is not None and question.df is not None and (lost := np.not_equal(df, question.df)).any():
+        df = np.where(lost, 0, df)
+        said.append(
+            f"The information matrix is singular or indefinite{where(lost)}, as when a parameter is on its bound or "
+            "at a sharp limit. Restrictions that this touches may add nothing, and there is no chi-squared p-value."
+        )
+    df, df2 = (None if n is None or not np.any(n) else np.where(np.greater(n, 0), n, np.nan) for n in (df, df2))
+    if drawn is None:
+        drawn, method = Simulated(statistic, np.zeros((len(statistic), 0))), "the statistic alone (reps=0)"
+    else:
+        method = f"bootstrap, {drawn.made.max()} draws with {method}" + ", stopped early" * bool(
+            drawn.stopped_early.all()
+        )
+        failed = f"{drawn.failed.sum()} of {drawn.made.sum()} draws failed or exploded, and count as exceeding."
+        said += [failed] * bool(drawn.failed.any())
+    numbers = [statistic, drawn.pvalue, method, drawn.made, drawn.failed, df, df2, drawn.draws]
+    if not problem.design.table.is_batch:
+        whole = (None if n is None else int(n[0]) for n in numbers[3:7])
+        numbers = [float(statistic[0]), float(drawn.pvalue[0]), method, *whole, drawn.draws[0, : drawn.made[0]]]
+    return TestResult(*question[:3], *numbers, notes=(*said, *notes))
+
+
+class Tester:
+    """Tests on the samples of a problem. Of its models, those at `positions` are fitted, smallest first."""
+
+    def __init__(
+        self, problem: Problem, simulation: Simulation, positions: Sequence[int] | None = None, effort: Effort = "batch"
+    ) -> None:
+        self.problem, self.simulation, self.notes = problem, simulation, []
+        self.positions = range(len(problem.nodes)) if positions is None else positions
+        options = options_of(problem.models, effort, simulation.starts)
+        nodes = [problem.nodes[i] for i in self.positions]
+        self.bootstrap = Bootstrap(nodes, problem.block, problem.length, options, simulation.seed)
+        if not problem.design.table.is_batch:
+            for i in self.positions:
+                refuse_failed(problem.models[i], lane(self.observed(i), 0))
+
+    def observed(self, position: int) -> Estimate:
+        return self.bootstrap.observed[self.bootstrap.place(self.problem.nodes[position])]
+
+    def reach_best_optima(self, known: float | None = None) -> "Tester":
+        """Give the sample, and so its draws, as many starts as find the optima that `Model.fit` does.
+
+        This is for statistics whose law does not depend on how hard one searches, unlike an LR's.
+        """
+        problem, bootstrap = self.problem, self.bootstrap
+        if problem.design.table.is_batch or self.simulation.starts is not None:
+            return self
+        single, seed = bootstrap.options._replace(effort="single"), np.full(1, bootstrap.seed, np.uint32)
+        best = {
+            i: fit_node(problem.nodes[i], problem.block, np.ones(1, bool), seed, problem.length, single).loglik
+            if known is None
+            else known
+            for i in self.positions
+        }
+        for starts in (64, 256, 1024, 4096, None):
+            if all(abs(self.observed(i).loglik - loglik) < SAME_OPTIMUM for i, loglik in best.items()):
+                break
+            if starts is None or all(self.observed(i).loglik > loglik for i, loglik in best.items()):
+                self.notes.append("The test's own search found another optimum than the fit's, and tests that one.")
+                break
+            bootstrap.options = bootstrap.options._replace(starts=starts)
+            bootstrap.observed = bootstrap.fit_observed(bootstrap.options)
+        return self
+
+    def simulate(
+        self,
+        null: int,
+        measures: Sequence[Measure],
+        readings: Sequence[Sequence[Reading]],
+        draws: str,
+        enough: int | None = None,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[Simulated]:
+        problem, reps = self.problem, self.simulation.reps
+        with progress_bar(reps * problem.design.table.samples, "draw", self.simulation.progress and not advance) as bar:
+            source, advance = problem.nodes[null], advance or bar.update
+            return self.bootstrap.simulate(source, measures, readings, problem.feedback, draws, reps, enough, advance)
+
+    def run(
+        self,
+        null: int,
+        measures: Sequence[Measure],
+        questions: Sequence[Question],
+        draws: str,
+        enough: int | None = None,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[TestResult]:
+        """The tests of one null, from one set of draws. There is a question for each reading of each measure."""
+        problem, readings = self.problem, [self.bootstrap.observe(measure) for measure in measures]
+        notes, drawn = list(self.notes), [None] * len(questions)
+        if not (converged := np.all([self.observed(i).converged for i in self.positions], axis=0)).all():
+            notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
+        if self.simulation.reps:
+            drawn = self.simulate(null, measures, readings, draws, enough, advance)
+            notes += fixed_series_note(problem)
+        each = zip(questions, (reading for own in readings for reading in own), drawn)
+        return [result_of(problem, *parts, ERRORS[draws], notes) for parts in each]

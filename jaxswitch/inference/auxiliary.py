@@ -1,0 +1,152 @@
+"""Tests of a linear model that need only its residuals: F tests on added regressors, and Carrasco-Hu-Ploberger's."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import log_ndtr
+
+from jaxswitch.estimation.least_squares import regression_columns
+from jaxswitch.estimation.scaling import mean_and_spread, standardise
+from jaxswitch.estimation.thresholds import Ranking
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.linalg import apply, inverse, outer, sweep
+from jaxswitch.numerics.loops import add, leading, running_sum, scan, time_sum
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.regression import Regression
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.switching import Switching
+
+FTest = tuple[Array, Array, Array]  # the statistic and its two degrees of freedom
+
+_PERSISTENCES = 29
+_DIRECTIONS = 32
+
+
+def linearised(like: Switching, linear: Switching | None, sample: Sample) -> tuple[Array, Array, int]:
+    """The linear model as orthonormal regressors, switching ones first; its scaled residuals; and how many switch.
+
+    With autoregressive errors this is the Gauss-Newton regression at the fit `linear`.
+    """
+    switches = like.mean.switches
+    if like.mean.memory:
+        assert linear is not None
+        mean, windows = linear.mean, linear.mean.windows(sample)
+        location, pull_back = jax.vmap(lambda w: jax.vjp(lambda at: at.location(w), mean))(windows)
+        slopes = jax.vmap(lambda pull: pull(jnp.ones_like(location[0]))[0])(pull_back)
+        x = jnp.concatenate([slopes.switching[:, 0], slopes.ar[:, 0]], axis=1)
+        sample = sample._replace(y=sample.y - location[:, 0], x=x)
+        switches += (len(like.mean.ar) > 1,) * mean.memory
+    empty = jnp.zeros(0)
+    plain = Switching(Cuts(empty, empty), Regression(empty, empty, empty, switches), like.family)
+    columns = regression_columns(plain, standardise(plain, sample).sample)
+    return columns[:, :-1], columns[:, -1], sum(switches)
+
+
+def _f_test(base: Array, added: Array, y: Array, rows: Array) -> FTest:
+    """For (time, column, sample) regressors that are zero in unused rows. Redundant columns are not counted."""
+    columns = jnp.concatenate([base, added, y[:, None]], axis=1)
+    products, size = time_sum(lambda row: outer(row, row), columns), base.shape[1]
+    net = sweep(products, size)[size:, size:]
+    # What is left of a column that the base explains is rounding error.
+    distinct = (jnp.diagonal(net) > 1e-9 * jnp.diagonal(products)[:, size:]).T
+    swept = sweep(net * outer(distinct, distinct), added.shape[1])
+    df = (jnp.diagonal(swept)[:, :-1] < 0).sum(1)
+    return (net[-1, -1] / swept[-1, -1] - 1) * (rows - size - df) / df, df, rows - size - df
+
+
+def _largest(tests: FTest) -> FTest:
+    """Over candidate z. The largest of several F statistics has no F law."""
+    statistic, df, df2 = tests
+    return statistic.max(0), df[0] * (len(df) == 1), df2[0]
+
+
+def _interactions(x: Array, factors: Array) -> Array:
+    return (x[:, :, None] * factors[:, None]).reshape(len(x), -1, x.shape[2])
+
+
+@compiled
+def dummy_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
+    """At the known thresholds of `like`."""
+    assert isinstance(like.regimes, Cuts)
+    x, residuals, switching = linearised(like, linear, sample)
+    above = sample.z > like.regimes.thresholds
+    return _f_test(x, _interactions(x[:, :switching], above), residuals, sample.mask.sum(0))
+
+
+@compiled
+def taylor_f(like: Switching, linear: Switching, sample: Sample, order: int) -> FTest:
+    """Luukkonen, Saikkonen and Teräsvirta's test: the switching regressors times powers of z."""
+    x, residuals, switching = linearised(like, linear, sample)
+    mean, spread = mean_and_spread(sample.z, sample.mask)
+
+    def on_column(z: Array) -> FTest:
+        powers = jnp.stack([z ** (power + 1) for power in range(order)], axis=1)
+        return _f_test(x, _interactions(x[:, :switching], powers), residuals, sample.mask.sum(0))
+
+    return _largest(lax.map(on_column, ((sample.z - mean) / spread).swapaxes(0, 1)))
+
+
+@compiled
+def arranged_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
+    """Tsay's test: do the regressors explain the recursive residuals of the rows sorted by z?"""
+    x, residuals, _ = linearised(like, linear, sample)
+    columns, nobs, size = jnp.concatenate([x, residuals[:, None]], axis=1), sample.mask.sum(0), x.shape[1]
+    startup, time = nobs // 10 + size, jnp.arange(len(x))[:, None]
+    used = (time >= startup) & (time < nobs)
+
+    def recursive(period: tuple[Array, Array]) -> Array:
+        swept, x, y = sweep(period[0], size), period[1][:-1], period[1][-1]
+        return (y - add(x * swept[:-1, -1])) * lax.rsqrt(1 - add(x * apply(swept[:-1, :-1], x)))
+
+    def on_column(z: Array) -> FTest:
+        rows = jnp.take_along_axis(columns, Ranking.of(z, sample.mask).order[:, None], axis=0)
+        errors = jax.vmap(recursive)((running_sum(lambda row: outer(row, row), rows)[:-1], rows))
+        return _f_test(rows[:, :0], rows[:, :-1] * used[:, None], errors * used, nobs - startup)
+
+    return _largest(lax.map(on_column, sample.z.swapaxes(0, 1)))
+
+
+def _unit_directions(size: int) -> np.ndarray:
+    """(direction, size), one of each opposite pair: evenly spaced in the plane, else the axes and a fixed scatter."""
+    if size <= 2:
+        angles = np.linspace(0, np.pi, _DIRECTIONS // 2 if size == 2 else 1, endpoint=False)
+        return np.column_stack([np.cos(angles), np.sin(angles)])[:, :size]
+    scatter = np.random.default_rng(0).normal(size=(max(_DIRECTIONS - size, size), size))
+    return np.concatenate([np.eye(size), scatter / np.linalg.norm(scatter, axis=1, keepdims=True)])
+
+
+@compiled
+def random_parameters(like: Switching, linear: Switching, sample: Sample, bound: Array) -> tuple[Array, Array]:
+    """Carrasco, Hu and Ploberger's supTS and log expTS, over persistences up to `bound` in size."""
+    x, residuals, switching = linearised(like, linear, sample)
+    directions = leading(_unit_directions(switching + like.family.switches), 1)
+    persistence = leading(bound * np.linspace(-1, 1, _PERSISTENCES), 2)
+
+    def step(state: tuple[Array, ...], period: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], None]:
+        (past, total, squares, cross), (x, error, used) = state, period
+        # A direction moves the mean, and the variance by as much as gives the same information.
+        shift = add(directions[:, :switching] * x[:switching], 1) if switching else 0.0
+        stretch = np.sqrt(2) * directions[:, -1] * used * like.family.switches
+        slope = shift * error + 0.5 * stretch * (error**2 - 1)
+        curvature = -(shift**2) - 2 * shift * stretch * error + stretch**2 * (0.5 - error**2)
+        term = 0.5 * (slope**2 + curvature) + slope * past
+        scores = jnp.concatenate([x * error, (used * (error**2 - 1))[None]])
+        return (
+            persistence * (past + slope),
+            total + term,
+            squares + term**2,
+            cross + scores[:, None, None] * term,
+        ), None
+
+    zero = jnp.zeros((_PERSISTENCES, len(directions), x.shape[2]))
+    first = (zero, zero, zero, jnp.zeros((x.shape[1] + 1, *zero.shape)))
+    _, total, squares, cross = scan(step, first, (x, residuals, sample.mask))[0]
+    scores = jnp.concatenate([x * residuals[:, None], (sample.mask * (residuals**2 - 1))[:, None]], axis=1)
+    weights = inverse(time_sum(lambda row: outer(row, row), scores))[:, :, None, None]
+    left = squares - add(cross * apply(weights, cross))
+    informative = left > 1e-8 * sample.mask.sum(0)
+    ratio = total * lax.rsqrt(jnp.where(informative, left, jnp.inf))
+    exponent = jnp.where(informative, 0.5 * (np.log(2 * np.pi) + (ratio - 1) ** 2) + log_ndtr(ratio - 1), 0)
+    return 0.5 * jax.nn.relu(ratio.max((0, 1))) ** 2, jax.nn.logsumexp(exponent, (0, 1)) - np.log(zero[..., 0].size)

@@ -1,0 +1,103 @@
+"""Wald and LM statistics between nested models."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxswitch.estimation.derivatives import Derivatives
+from jaxswitch.estimation.nesting import embed
+from jaxswitch.estimation.scaling import standardise
+from jaxswitch.inference.covariance import (
+    Covariance,
+    Form,
+    by_sample,
+    informed_inverse,
+    quadratic_form,
+    score_variance,
+    uncertainty,
+)
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.filter import posterior, softmax
+from jaxswitch.numerics.loops import leading
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import jacobian
+from jaxswitch.parts.regimes import Latent
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.switching import Switching
+
+BANDWIDTHS = np.geomspace(0.01, 2.0, 14)  # in standard deviations of z
+STICKINESS = np.array([-2.0, 0.0, 1.0, 2.0, 4.0])  # added to the index of the regime left
+
+
+@compiled
+def restricted(
+    larger: Switching, smaller: Switching, sample: Sample, places: tuple[int, ...]
+) -> tuple[Switching, Array, Array]:
+    """The fit of `smaller` as a point of `larger`; that point in standard units; and the directions that stay in it."""
+    outer, inner = standardise(larger, sample), standardise(smaller, sample._replace(z=sample.z[:, list(places)]))
+
+    def embedded(vector: Array) -> Array:
+        model = embed(larger, inner.outward.convert(smaller.with_vector(vector)), sample, places)
+        return outer.inward.convert(model).vector
+
+    fitted = inner.inward.convert(smaller).vector
+    return embed(larger, smaller, sample, places), embedded(fitted), jacobian(embedded, fitted)
+
+
+def _projections(span: Array) -> tuple[np.ndarray, np.ndarray]:
+    """On the directions that the null leaves free, and on those that it fixes."""
+    free = by_sample(span) @ np.linalg.pinv(by_sample(span), rtol=1e-8)
+    return free, np.eye(free.shape[1]) - free
+
+
+def wald(at_alternative: Derivatives, null_point: Array, span: Array, cov: Covariance) -> Form:
+    fixed = _projections(span)[1]
+    distance = np.einsum("spq,sq->sp", fixed, by_sample(at_alternative.point - null_point))
+    return uncertainty(at_alternative, cov).wald(distance, fixed)
+
+
+def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> Form:
+    """Only the null's own block of the Hessian is inverted: the rest is indefinite where the null is false."""
+    free, fixed = _projections(span)
+    variance = score_variance(at_null, cov)
+    curvature = variance if cov.kind == "opg" else -by_sample(at_null.hessian)
+    net = fixed - fixed @ curvature @ informed_inverse(free @ curvature @ free)
+    return quadratic_form(np.einsum("spq,stq->sp", net, by_sample(at_null.scores)), net @ variance @ net.mT)
+
+
+def limit_wald(like: Switching, at_alternative: Derivatives, cov: Covariance) -> np.ndarray:
+    """The statistic for sigma_z = 0. By the delta method it is that for the slopes, 1 / sigma_z, being zero."""
+    assert isinstance(like.regimes, Latent)
+    places = np.arange(like.regimes.index.size).reshape(like.regimes.index.shape)
+    slopes = dataclasses.replace(like.regimes, index=places).slopes.ravel()
+    point = by_sample(at_alternative.point)
+    rows = np.broadcast_to(np.eye(point.shape[1])[slopes], (len(point), len(slopes), point.shape[1]))
+    return uncertainty(at_alternative, cov).wald(point[:, slopes], rows).statistic
+
+
+@compiled
+def misclassification(larger: Switching, threshold: Switching, sample: Sample, places: tuple[int, ...]) -> Array:
+    """Twice the best gain from blurring the fitted thresholds, with every other parameter left as it is."""
+    regimes = larger.regimes
+    assert isinstance(regimes, Latent)
+    log_densities = threshold.log_densities(sample)
+    same = np.eye(larger.k)[: regimes.rows] * (regimes.rows > 1)
+    stays = leading((same[:, 1:] - same[:, :1])[:, :, None] * (np.arange(regimes.index.shape[2]) == 0), 1)
+
+    def loglik(model: Switching, sample: Sample) -> Array:
+        return posterior(softmax(model.log_weights(sample), 2), log_densities).loglik
+
+    def blurred(setting: tuple[Array, Array]) -> Array:
+        model = embed(larger, threshold, sample, places, setting[0])
+        assert isinstance(model.regimes, Latent)
+        sticky = dataclasses.replace(model.regimes, index=model.regimes.index + setting[1] * stays)
+        return loglik(Switching(sticky, model.mean, model.family), sample)
+
+    grid = np.meshgrid(BANDWIDTHS, STICKINESS if regimes.rows > 1 else np.zeros(1))
+    gains = lax.map(blurred, tuple(map(np.ravel, grid))) - loglik(
+        threshold, sample._replace(z=sample.z[:, list(places)])
+    )
+    return 2 * jax.nn.relu(jnp.where(jnp.isfinite(gains), gains, 0).max(0))

@@ -1,0 +1,80 @@
+"""Does a model fit? Serial dependence in its scores, and checks of its quantile residuals."""
+
+import numpy as np
+
+from jaxswitch.estimation.derivatives import Derivatives
+from jaxswitch.inference.covariance import Form, by_sample, quadratic_form, unexplained
+from jaxswitch.parts.regimes import Latent
+from jaxswitch.parts.switching import Switching
+
+
+def _score_groups(like: Switching, found: Derivatives, level_switches: bool) -> dict[str, np.ndarray]:
+    """(sample, time, column) scores for the regimes' levels, the variances and the odds of staying."""
+    scores, mean = by_sample(found.scores), like.mean
+    sizes = [like.regimes.index.size if isinstance(like.regimes, Latent) else 0, mean.switching.size, len(mean.common)]
+    first = scores.shape[2] - sizes[1] - sizes[2] - mean.ar.size - len(like.family.log_sigma)
+    constant, count = by_sample(found.level)[:, mean.switching_first], sum(mean.switches)
+    own = scores[:, :, first : first + sizes[1]].reshape(*scores.shape[:2], like.k, count)
+    levels = np.einsum("stjc,sc->stj", own, constant[:, :count])
+    if not level_switches:
+        common = scores[:, :, first + sizes[1] : first + sizes[1] + sizes[2]]
+        levels = levels.sum(2, keepdims=True) + common @ constant[:, count:, None]
+    groups = {"level": levels, "variance": scores[:, :, -len(like.family.log_sigma) :]}
+    if isinstance(like.regimes, Latent):
+        # Raising every index of a row makes regime 0 less likely; with one row that is the only move needed.
+        odds = scores[:, :, : sizes[0]].reshape(*scores.shape[:2], *like.regimes.index.shape)[..., 0]
+        stays = [-odds[:, :, 0].sum(2), *(odds[:, :, j % like.regimes.rows, j - 1] for j in range(1, like.k))]
+        groups["odds"] = np.stack(stays[like.regimes.rows == 1 :], axis=2)
+    return groups
+
+
+def _lagged(now: np.ndarray, before: np.ndarray, every_pair: bool) -> np.ndarray:
+    before = np.concatenate([0 * before[:, :1], before[:, :-1]], axis=1)
+    return (now[..., None] * before[:, :, None]).reshape(*now.shape[:2], -1) if every_pair else now * before
+
+
+def moment_names(like: Switching) -> list[str]:
+    """The score tests that apply to a model."""
+    regimes = ["markov" if like.regimes.rows > 1 else "independence"] * isinstance(like.regimes, Latent)
+    return ["serial correlation"] * bool(like.mean.switches) + ["arch", *regimes]
+
+
+def score_moments(like: Switching, found: Derivatives, level_switches: bool) -> dict[str, Form]:
+    """Hamilton's (1996) Newey-Tauchen-White statistics. Under the model, no score is predictable from the last."""
+    groups = _score_groups(like, found, level_switches)
+    pairs = {
+        "serial correlation": [("level", "level", True)],
+        "arch": [("variance", "variance", True)],
+        "markov": [("odds", "odds", False), ("odds", "level", False)],
+        "independence": [("odds", "odds", True)],
+    }
+    forms = {}
+    for name in moment_names(like):
+        terms = np.concatenate([_lagged(groups[now], groups[last], every) for now, last, every in pairs[name]], axis=2)
+        left = unexplained(terms, found)
+        forms[name] = quadratic_form(terms.sum(1), left.mT @ left, 1e-9)
+    return forms
+
+
+def _centred(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return (values - (values * mask).sum(0) / mask.sum(0)) * mask
+
+
+def portmanteau(values: np.ndarray, mask: np.ndarray, lags: int) -> np.ndarray:
+    """The sum of squared autocovariances of (time, sample) values, each over its own variance, which allows ARCH."""
+    values = _centred(values, mask)
+    products = (values[lag:] * values[:-lag] for lag in range(1, lags + 1))
+    return np.sum([terms.sum(0) ** 2 / np.maximum((terms**2).sum(0), 1e-300) for terms in products], axis=0)
+
+
+def squares_portmanteau(values: np.ndarray, mask: np.ndarray, lags: int) -> np.ndarray:
+    """McLeod and Li's statistic: that of Box and Pierce, for the squares."""
+    squares = _centred(values**2, mask)
+    covariances = np.array([(squares[lag:] * squares[:-lag]).sum(0) for lag in range(1, lags + 1)])
+    return mask.sum(0) * (covariances**2).sum(0) / (squares**2).sum(0) ** 2
+
+
+def jarque_bera(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    values, nobs = _centred(values, mask), mask.sum(0)
+    variance, third, fourth = ((values**power).sum(0) / nobs for power in (2, 3, 4))
+    return nobs * (third**2 / variance**3 / 6 + (fourth / variance**2 - 3) ** 2 / 24)

@@ -1,0 +1,61 @@
+"""Confidence sets for a threshold, by inverting the likelihood ratio (Hansen 2000)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxswitch.estimation.scaling import standardise
+from jaxswitch.estimation.settings import Settings
+from jaxswitch.estimation.thresholds import fewest_rows, splitter
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import add, leading
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.switching import Switching
+
+_CHUNK = 16
+
+
+class Profile(NamedTuple):
+    """Entry s is for a threshold in [values[s], values[s + 1]). Its log-likelihood is NaN if it cannot be fitted."""
+
+    values: Array
+    loglik: Array
+
+
+@compiled
+def profile(model: Switching, sample: Sample, settings: Settings, which: Array) -> Profile:
+    """For a block of one sample: move threshold `which` over all of z, hold the others, and refit the rest."""
+    regimes, standard = model.regimes, standardise(model, sample)
+    assert isinstance(regimes, Cuts)
+    z = add(regimes.variable * sample.z, 1)
+    fewest = fewest_rows(model, standard.nobs, 0.0)
+    ranking, fitted = splitter(model, standard.sample, settings, z, regimes.variable[:, 0], fewest)
+    assert ranking is not None
+    held = ((z <= regimes.thresholds[:, None]) & (sample.mask > 0)).sum(1, keepdims=True)
+
+    def loglik(ranks: Array) -> Array:
+        splits = jnp.where(leading(jnp.arange(model.k - 1) == which, 2), ranks, held)
+        value, estimate = fitted(splits, ranking.below(splits), 50)
+        return jnp.where(jnp.isfinite(value) & (ranking.split(ranks) == ranks), estimate.loglik, jnp.nan)
+
+    logliks = lax.map(loglik, jnp.arange(1, len(z) + 1).reshape(-1, _CHUNK, 1))
+    return Profile(ranking.values[:, 0], logliks.ravel() + standard.loglik_shift)
+
+
+def critical_value(level: float) -> float:
+    return float(-2 * np.log(1 - np.sqrt(level)))
+
+
+def robust_scale(z: np.ndarray, threshold: float, gaps: np.ndarray, shocks: np.ndarray) -> float:
+    """The variance of standardised errors near the threshold, weighted by the squared gap between the regimes' means.
+
+    The kernel is Epanechnikov's, over the nearest T^(4/5) rows.
+    """
+    distance = np.abs(z - threshold)
+    reach = np.sort(distance)[int(len(z) ** 0.8)] * (1 + 1e-9) + 1e-300
+    weights = np.maximum(1 - (distance / reach) ** 2, 0) * gaps**2
+    return float(weights @ shocks**2 / weights.sum()) if weights.any() else 1.0
