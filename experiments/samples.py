@@ -2,25 +2,54 @@
 
 import numpy as np
 
+BURN_IN = 50
 
-def regimes(kind, rng, z, stay=0.9, sigma_z=0.5):
-    """Two regimes for each (sample, time) entry of z."""
+
+def shocks(law, rng, shape):
+    """(time, sample) errors of variance 1: "gaussian", "t5", or "garch" with coefficients 0.15 and 0.8."""
+    errors = rng.standard_t(5, shape) * np.sqrt(3 / 5) if law == "t5" else rng.normal(size=shape)
+    variance = 1.0
+    for t in range(len(errors) * (law == "garch")):
+        errors[t] *= np.sqrt(variance)
+        variance = 0.05 + 0.15 * errors[t] ** 2 + 0.8 * variance
+    return errors
+
+
+def draw(
+    kind,
+    samples,
+    length,
+    seed,
+    gap=2.0,
+    slopes=(1.0, -0.5),
+    sigmas=(1.0, 1.0),
+    errors="gaussian",
+    ar=0.0,
+    z="independent",
+    stay=0.9,
+    sigma_z=0.5,
+    share=0.5,
+    outer=0.0,
+):
+    """y = gap * regime + slope * x + ar * lag(y) + sigma * error, with x standard normal.
+
+    z is standard normal and "independent" or "persistent", or is the "lagged" y less half the gap.
+    Regime 1 has the probability `share` where nothing else drives it. `outer` is the further gap of
+    a third regime, which splits regime 1 by the same mechanism.
+    """
+    rng, shape = np.random.default_rng(seed), (length + BURN_IN, samples)
+    (x, driver), noise, y = rng.normal(size=(2, *shape)), shocks(errors, rng, shape), np.zeros(shape)
     sticky = np.log(stay / (1 - stay)) * kind.startswith("markov")
     tilt = {"threshold": 1e9, "independent(z)": 1 / sigma_z, "markov(z)": 1 / sigma_z}.get(kind, 0)
-    path, last = np.zeros(z.shape, bool), rng.random(len(z)) < 0.5
-    for t, noise in enumerate(rng.logistic(size=z.shape).T):
-        path[:, t] = last = sticky * (2 * last - 1) + tilt * z[:, t] > noise
-    return path & (kind != "none")
-
-
-def draw(kind, samples, length, seed, gap=2.0, slopes=(1.0, -0.5), sigmas=(1.0, 1.0), errors="gaussian"):
-    """y = gap * regime + slope * x + sigma * error, with x and z standard normal."""
-    rng = np.random.default_rng(seed)
-    x, z, noise = rng.normal(size=(3, samples, length))
-    if errors == "t5":
-        noise = rng.standard_t(5, noise.shape) * np.sqrt(3 / 5)
-    high = regimes(kind, rng, z).astype(int)
-    return {"y": gap * high + np.take(slopes, high) * x + np.take(sigmas, high) * noise, "x": x, "z": z}
+    high = rng.random((2, samples)) < 0.5
+    for t in range(shape[0]):
+        if z != "independent":
+            driver[t] = y[t - 1] - gap / 2 if z == "lagged" else 0.9 * driver[t - 1] + np.sqrt(0.19) * driver[t]
+        index = sticky * (2 * high - 1) + tilt * (driver[t] - [[0], [0.7]]) + np.log(share / (1 - share))
+        high = (index > rng.logistic(size=high.shape)) & (kind != "none")
+        mean = high[0] * (gap + outer * high[1]) + np.take(slopes, high[0]) * x[t] + ar * y[t - 1]
+        y[t] = mean + np.take(sigmas, high[0]) * noise[t]
+    return {name: values[BURN_IN:].T.copy() for name, values in (("y", y), ("x", x), ("z", driver))}
 
 
 def row(data, index):

@@ -115,7 +115,8 @@ def padded(arrays: Arrays, skip: int, length: int) -> Sample:
 
 
 def no_threshold(model: Model) -> InputError:
-    assert isinstance(mechanism := model.mechanism, Threshold)
+    mechanism = model.mechanism
+    assert isinstance(mechanism, Threshold)
     if mechanism.at is not None:
         return InputError(f"at={mechanism.at!r} leaves a regime with too few values of {mechanism.z} to fit it.")
     return InputError(

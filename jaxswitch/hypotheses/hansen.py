@@ -7,10 +7,10 @@ import numpy as np
 import scipy.special
 
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.hypotheses.linearity import against_linear, threshold_problem
+from jaxswitch.hypotheses.linearity import against_linear, question_of, threshold_problem
 from jaxswitch.hypotheses.nested import Arrow, run_nested
 from jaxswitch.hypotheses.results import TestResult
-from jaxswitch.hypotheses.tester import ERRORS, Question, Simulating, Simulation, Tester, result_of
+from jaxswitch.hypotheses.tester import ERRORS, Simulating, Simulation, Tester, result_of
 from jaxswitch.inference import splits
 from jaxswitch.inference.bootstrap import Reading
 from jaxswitch.inference.replicate import Job, Simulated, replicate
@@ -18,7 +18,6 @@ from jaxswitch.model import Model
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import Problem, no_threshold
 from jaxswitch.report.progress import progress_bar
-from jaxswitch.report.text import describe
 
 _BLOCK = 512
 
@@ -64,10 +63,6 @@ class _Scanner:
         return statistics, paths
 
 
-def _question(problem: Problem, name: str) -> Question:
-    return Question(name, describe(problem.models[0]), describe(problem.models[1]))
-
-
 def hansen_test(
     model: Model,
     data: Any,
@@ -100,7 +95,7 @@ def hansen_test(
             drawn = Simulated(statistics, np.concatenate([simulated(i, bar.update) for i in range(len(statistics))]))
     name = f"Hansen's {over}-{'LM' if form == 'lm' else 'Wald'} test" + ", robust to heteroskedasticity" * bool(robust)
     method = f"fixed regressors and {ERRORS[draws] if draws == 'wild' else 'Gaussian multipliers'}"
-    return result_of(problem, _question(problem, name), Reading(statistics), drawn, method, [])
+    return result_of(problem, question_of(problem, name), Reading(statistics), drawn, method, [])
 
 
 def _davies_bound(largest: Any, df: Any, variation: Any) -> np.ndarray:
@@ -122,7 +117,7 @@ def davies_test(model: Model, data: Any, *, dates: str | None = None) -> TestRes
         roots = np.sqrt(np.maximum([np.pad(p.path, ((0, 0), (0, 1)), constant_values=np.nan) for p in paths], 0))
         variations = np.nansum(np.abs(np.diff(roots, axis=2)), axis=2)
         bound = _davies_bound(statistics[:, None], paths[0].df, variations).sum(1)
-        question = _question(problem, "Davies' bound for the robust sup-LM statistic")
+        question = question_of(problem, "Davies' bound for the robust sup-LM statistic")
         result = result_of(problem, question, Reading(statistics), None, "", [])
     else:
         arrow = Arrow(problem)

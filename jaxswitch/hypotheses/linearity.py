@@ -1,4 +1,4 @@
-"""Is there switching at all? Each test takes the switching model, and its null is the same formula without switching."""
+"""Is there switching at all? Each test takes the switching model; its null is that formula without switching."""
 
 import dataclasses
 from collections.abc import Callable
@@ -35,6 +35,10 @@ def threshold_problem(name: str, model: Model, data: Any, simulation: Simulation
     return problem
 
 
+def question_of(problem: Problem, name: str) -> Question:
+    return Question(name, describe(problem.models[0]), describe(problem.models[1]))
+
+
 def _residual_test(
     problem: Problem, simulation: Simulation, name: str, draws: str, statistic: Callable[..., tuple]
 ) -> TestResult:
@@ -45,7 +49,7 @@ def _residual_test(
         like = switching.batched(lanes.sample.y.shape[1])
         return [Reading(*statistic(like, lanes.fits[0].model, switching.own(lanes.sample)))]
 
-    tester, question = Tester(problem, simulation, [0]), Question(name, *map(describe, problem.models))
+    tester, question = Tester(problem, simulation, [0]), question_of(problem, name)
     (result,) = tester.run(0, [Measure((linear,), compute)], [question], simulation.kind(draws))
     if np.ndim(result.statistic) == 0 and not np.isfinite(result.statistic):
         raise InputError(f"{name} cannot be computed: z takes too few values, or the sample is too short.")
@@ -86,9 +90,10 @@ def chp_test(
     if not isinstance(model.mechanism, Markov):
         raise InputError(f"chp_test takes a Markov model; against {describe(model)} use lr_test.")
     over, bound = one_of("over", over, ("sup", "exp")), np.asarray(fraction("rho", rho))
+    lags = np.asarray(len(problem.feedback.past) + problem.skip)
 
     def statistic(*given: Any) -> tuple:
-        largest, log_average = auxiliary.random_parameters(*given, bound)
+        largest, log_average = auxiliary.random_parameters(*given, bound, lags)
         return (largest if over == "sup" else np.exp(np.minimum(log_average, 700)),)
 
     draws = "wild" if model.variance == "common" else "resampled"

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
-from jaxswitch.estimation.lattice import Node, nests, placement
+from jaxswitch.estimation.lattice import nests, placement
 from jaxswitch.estimation.settings import Tier
 from jaxswitch.hypotheses.restrictions import Restriction, restriction_test
 from jaxswitch.hypotheses.results import TestResult
@@ -47,7 +47,8 @@ class Arrow:
 
     def _df(self, lanes: Lanes) -> np.ndarray:
         null = lanes.fits[0]
-        return self.df * (self.regular & (null.tier == Tier.INTERIOR) & ~(null.sharp.any(0) & _blurs(self.smaller)))
+        at_limit = null.sharp.any(0) & self.smaller.kind.endswith("(z)")
+        return np.where(self.regular & (null.tier == Tier.INTERIOR) & ~at_limit, self.df, 0)
 
     def lr(self) -> tuple[Measure, Question]:
         measure = Measure((self.smaller, self.larger), lambda at: [Reading(likelihood_ratio(*at.fits), self._df(at))])
@@ -93,10 +94,6 @@ class Arrow:
 
         name = "LM-type test for misclassification" if self.at_limit else f"LM test ({covariance_in_words(kind)})"
         return Measure((self.smaller,), compute), Question(name, *self.words, self.df)
-
-
-def _blurs(node: Node) -> bool:
-    return node.kind.endswith("(z)")
 
 
 def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simulation) -> Problem:
@@ -148,7 +145,7 @@ def wald_test(
 ) -> TestResult:
     """Test a submodel, or a restriction on the parameters such as "x[0] = x[1]", from the fit of `alternative`."""
     simulation = Simulation(**options)
-    if isinstance(null, str | list | tuple) or callable(null):
+    if not isinstance(null, Model):
         return restriction_test(simulation.problem([alternative], data), 0, None, null, cov, simulation)
     problem = nested_problem(null, alternative, data, simulation)
     return run_nested(problem, simulation, [Arrow(problem).wald(cov)])[0]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -60,8 +61,8 @@ def _parsed(text: str, names: Sequence[str]) -> list[tuple[str, Callable]]:
         for name in re.findall(r"\b[^\W\d_]\w*\b(?![(\[.])", part):
             _Parameters.fromkeys(names)[name]
         sides = re.split("(?<![<>!])==?", part)
-        codes = [f"({a}) - ({b})" for a, b in zip(sides, sides[1:])] or sides
-        labels = [f"{restored(a)} = {restored(b)}" for a, b in zip(sides, sides[1:])] or [restored(part)]
+        codes = [f"({a}) - ({b})" for a, b in pairwise(sides)] or sides
+        labels = [f"{restored(a)} = {restored(b)}" for a, b in pairwise(sides)] or [restored(part)]
         for side in sides:
             function_of(side)
         parts += zip(labels, map(function_of, codes))
@@ -77,10 +78,8 @@ class Quantities:
             function, labels = written, None
         else:
             texts = [written] if isinstance(written, str) else written
-            if not texts or not all(isinstance(text, str) for text in texts):
-                raise InputError(
-                    f'Write the restriction as text such as "x[0] = x[1]", or as a function; got {written!r}.'
-                )
+            if not (isinstance(texts, Sequence) and texts) or not all(isinstance(text, str) for text in texts):
+                raise InputError(f'Expected a Model, text such as "x[0] = x[1]", or as a function; got {written!r}.')
             labels, parts = zip(*(part for text in texts for part in _parsed(text, names)))
 
             def function(parameters: Mapping[str, Any]) -> Any:

@@ -53,10 +53,8 @@ def cox_test(
         nodes = problem.nodes[null], problem.nodes[1 - null]
 
         def compute(lanes: Lanes) -> list[Reading]:
-            models, samples = [fit.model for fit in lanes.fits], [node.own(lanes.sample) for node in nodes]
-            return [
-                Reading(cox(surprises(*models, *samples), samples[0].mask, derivatives(models[0], samples[0], ratio)))
-            ]
+            (own, other), (sample, others) = (fit.model for fit in lanes.fits), (n.own(lanes.sample) for n in nodes)
+            return [Reading(cox(surprises(own, other, sample, others), sample.mask, derivatives(own, sample, ratio)))]
 
         question = Question("Cox test", words[null], words[1 - null])
         (result,) = tester.run(null, [Measure(nodes, compute)], [question], simulation.kind("resampled"))

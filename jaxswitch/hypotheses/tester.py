@@ -102,7 +102,7 @@ def result_of(
         )
         failed = f"{drawn.failed.sum()} of {drawn.made.sum()} draws failed or exploded, and count as exceeding."
         said += [failed] * bool(drawn.failed.any())
-    numbers = [statistic, drawn.pvalue, method, drawn.made, drawn.failed, df, df2, drawn.draws]
+    numbers: list[Any] = [statistic, drawn.pvalue, method, drawn.made, drawn.failed, df, df2, drawn.draws]
     if not problem.design.table.is_batch:
         whole = (None if n is None else int(n[0]) for n in numbers[3:7])
         numbers = [float(statistic[0]), float(drawn.pvalue[0]), method, *whole, drawn.draws[0, : drawn.made[0]]]
@@ -143,7 +143,7 @@ class Tester:
             for i in self.positions
         }
         for starts in (64, 256, 1024, 4096, None):
-            if all(abs(self.observed(i).loglik - loglik) < SAME_OPTIMUM for i, loglik in best.items()):
+            if all(np.abs(self.observed(i).loglik - loglik) < SAME_OPTIMUM for i, loglik in best.items()):
                 break
             if starts is None or all(self.observed(i).loglik > loglik for i, loglik in best.items()):
                 self.notes.append("The test's own search found another optimum than the fit's, and tests that one.")

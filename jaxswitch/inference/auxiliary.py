@@ -20,7 +20,6 @@ from jaxswitch.parts.switching import Switching
 
 FTest = tuple[Array, Array, Array]  # the statistic and its two degrees of freedom
 
-_PERSISTENCES = 29
 _DIRECTIONS = 32
 
 
@@ -118,11 +117,16 @@ def _unit_directions(size: int) -> np.ndarray:
 
 
 @compiled
-def random_parameters(like: Switching, linear: Switching, sample: Sample, bound: Array) -> tuple[Array, Array]:
-    """Carrasco, Hu and Ploberger's supTS and log expTS, over persistences up to `bound` in size."""
+def random_parameters(
+    like: Switching, linear: Switching, sample: Sample, bound: Array, lags: Array
+) -> tuple[Array, Array]:
+    """Carrasco, Hu and Ploberger's supTS and log expTS, over persistences up to `bound` in size.
+
+    As in their tables, the length of the sample includes the rows that supply `lags`.
+    """
     x, residuals, switching = linearised(like, linear, sample)
     directions = leading(_unit_directions(switching + like.family.switches), 1)
-    persistence = leading(bound * np.linspace(-1, 1, _PERSISTENCES), 2)
+    persistence = leading(bound * np.linspace(-1, 1, 141 if len(directions) == 1 else 29), 2)
 
     def step(state: tuple[Array, ...], period: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], None]:
         (past, total, squares, cross), (x, error, used) = state, period
@@ -140,13 +144,13 @@ def random_parameters(like: Switching, linear: Switching, sample: Sample, bound:
             cross + scores[:, None, None] * term,
         ), None
 
-    zero = jnp.zeros((_PERSISTENCES, len(directions), x.shape[2]))
+    zero = jnp.zeros((len(persistence), len(directions), x.shape[2]))
     first = (zero, zero, zero, jnp.zeros((x.shape[1] + 1, *zero.shape)))
     _, total, squares, cross = scan(step, first, (x, residuals, sample.mask))[0]
     scores = jnp.concatenate([x * residuals[:, None], (sample.mask * (residuals**2 - 1))[:, None]], axis=1)
     weights = inverse(time_sum(lambda row: outer(row, row), scores))[:, :, None, None]
     left = squares - add(cross * apply(weights, cross))
-    informative = left > 1e-8 * sample.mask.sum(0)
-    ratio = total * lax.rsqrt(jnp.where(informative, left, jnp.inf))
+    informative = left > 1e-8 * (nobs := sample.mask.sum(0))
+    ratio = total * lax.rsqrt(jnp.where(informative, left * (1 + lags / nobs), jnp.inf))
     exponent = jnp.where(informative, 0.5 * (np.log(2 * np.pi) + (ratio - 1) ** 2) + log_ndtr(ratio - 1), 0)
     return 0.5 * jax.nn.relu(ratio.max((0, 1))) ** 2, jax.nn.logsumexp(exponent, (0, 1)) - np.log(zero[..., 0].size)

@@ -88,7 +88,7 @@ def replicate(
             samples, values = job.samples[job.wanted], values[:, job.wanted]
             draws[:, samples, job.draws[job.wanted]] = values
             if enough:
-                np.add.at(hits, (slice(None), samples), values >= statistics[:, samples] - TIE)
+                np.add.at(hits.T, samples, (values >= statistics[:, samples] - TIE).T)
             advance(len(samples))
             left -= len(samples)
     advance(left)

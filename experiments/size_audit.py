@@ -1,0 +1,195 @@
+"""How often does each test, at its default settings, reject at 5% when its null is true, and when it is false?
+
+    uv run python experiments/size_audit.py [family ...] [--samples N]
+
+Each sample gets one bootstrap draw, and a cell's draws together give its critical value. Where 199
+draws cost no more, each sample gets its own p-value.
+"""
+
+import argparse
+import sys
+import time
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from samples import draw
+from tabulate import tabulate
+
+import jaxswitch as js
+from jaxswitch.hypotheses.nested import Arrow, nested_problem, run_nested
+from jaxswitch.hypotheses.tester import Simulation
+
+LEVEL = 0.05
+CELLS = [(errors, length) for errors in ("gaussian", "t5", "garch") for length in (100, 400)]
+MEANS = {"slopes": (0, 0)}
+LINEAR = {"kind": "none", "ar": 0.5, **MEANS}
+SETAR = {"kind": "threshold", "z": "lagged", "gap": -1.0, "ar": 0.5, **MEANS}
+AR, LAG = "y ~ lag(y, 1)", "lag(y, 1)"
+RULES = {
+    "threshold": lambda k=2: js.Threshold(k, "z"),
+    "independent": js.Independent,
+    "markov": js.Markov,
+    "independent(z)": lambda k=2: js.Independent(k, "z"),
+    "markov(z)": lambda k=2: js.Markov(k, "z"),
+}
+
+
+class Case(NamedTuple):
+    family: str
+    tests: object  # data -> {row: TestResult}
+    null: dict
+    alternative: dict
+    times: int = 1  # cheap tests get this many times the samples
+
+
+def model(kind, formula="y ~ x", k=2):
+    return js.Model(formula, RULES[kind](k))
+
+
+def nested(label, null, alternative, statistics=("LR", "Wald", "LM")):
+    """What lr_test, wald_test and lm_test give, from shared fits."""
+
+    def tests(data):
+        problem = nested_problem(null, alternative, data, simulation := Simulation(reps=1))
+        found = run_nested(problem, simulation, [getattr(Arrow(problem), name.lower())() for name in statistics])
+        return {f"{name}, {label}": test for name, test in zip(statistics, found)}
+
+    return tests
+
+
+def threshold_tests(data):
+    setar, known = (js.Model(AR, js.Threshold(z=LAG, at=at)) for at in (None, 0.0))
+    return {
+        "F, known threshold": js.f_test(known, data, reps=1),
+        **nested("known threshold", js.Model(AR), known, ("Wald", "LM"))(data),
+        "Chan, and LR for a threshold": js.chan_test(setar, data, reps=1),
+        "Tsay": js.tsay_test(setar, data, reps=1),
+        "Luukkonen-Saikkonen-Teräsvirta": js.lst_test(setar, data, reps=1),
+    }
+
+
+def hansen_tests(data):
+    setar = js.Model(AR, js.Threshold(z=LAG))
+    tests = {f"Hansen {over}-LM": js.hansen_test(setar, data, over=over, reps=199) for over in ("sup", "ave", "exp")}
+    tests["Hansen sup-Wald"] = js.hansen_test(setar, data, form="wald", reps=1)
+    return tests | {"Davies' bound, threshold": js.davies_test(setar, data)}
+
+
+def chp_tests(data):
+    markov = js.Model(AR, js.Markov(), switching="Intercept")
+    return {f"CHP {over}TS": js.chp_test(markov, data, over=over, reps=1) for over in ("sup", "exp")}
+
+
+def cox_tests(null, other):
+    def tests(data):
+        found = js.cox_test(model(null, "y ~ 1"), model(other, "y ~ 1"), data, reps=1, level=0.5)
+        return {f"Cox, {null} against {other}": found.tests["first"]}
+
+    return tests
+
+
+def specification(kind, *names):
+    def tests(data):
+        found = js.specification_tests(model(kind), data, reps=1)
+        return {f"Specification, {name}": found[name] for name in names}
+
+    return tests
+
+
+def restriction(text):
+    return lambda data: {f"Wald, {text}": js.wald_test(text, model("markov"), data, reps=1)}
+
+
+def cases():
+    markov_ar = {"kind": "markov", "ar": 0.2, **MEANS, "gap": 2.5}
+    yield Case("linearity", threshold_tests, LINEAR, SETAR, 5)
+    yield Case("hansen", hansen_tests, LINEAR, SETAR)
+    yield Case("linearity", chp_tests, LINEAR, markov_ar, 5)
+    for kind in list(RULES)[1:]:
+        tests = nested(f"none in {kind}", js.Model("y ~ x"), model(kind), ["LR"])
+        yield Case(f"none-{kind}", tests, {"kind": "none"}, {"kind": kind, "gap": 1.0, "slopes": (0.5, -0.5)})
+    bound = js.Model("y ~ x", js.Markov())
+    davies = lambda data: {"Davies' bound, markov": js.davies_test(bound, data)}  # noqa: E731
+    yield Case("davies", davies, {"kind": "none"}, {"kind": "markov", "gap": 1.0, "slopes": (0.5, -0.5)})
+    for null, larger in [
+        ("independent", "markov"),
+        ("independent", "independent(z)"),
+        ("markov", "markov(z)"),
+        ("independent(z)", "markov(z)"),
+    ]:
+        tests = nested(f"{null} in {larger}", model(null), model(larger))
+        weak = {"kind": larger, "stay": 0.9 if null == "markov" else 0.7, "sigma_z": 0.5 if "(z)" in null else 1.0}
+        yield Case(f"{null}-{larger}", tests, {"kind": null}, weak)
+    known = [js.Model("y ~ 1", m) for m in (js.Threshold(z="z", at=0.0), js.Independent(z="z", link="probit", at=0.0))]
+    sharp, blurred = {"kind": "threshold", **MEANS}, {"sigma_z": 0.15, **MEANS}
+    yield Case(
+        "limit", nested("known threshold in independent(z)", *known), sharp, {"kind": "independent(z)", **blurred}
+    )
+    for larger in ("independent(z)", "markov(z)"):
+        tests = nested(f"threshold in {larger}", model("threshold", "y ~ 1"), model(larger, "y ~ 1"))
+        yield Case(f"limit-{larger}", tests, sharp, {"kind": larger, **blurred})
+    for kind in RULES:
+        tests = nested(f"2 in 3 regimes, {kind}", model(kind, "y ~ 1"), model(kind, "y ~ 1", 3), ["LR"])
+        two = {"kind": kind, "gap": 3.0, **MEANS}
+        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0})
+    for pair in (("markov", "threshold"), ("threshold", "markov")):
+        null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
+        yield Case("cox", cox_tests(*pair), null, other)
+    markov = {"kind": "markov"}
+    yield Case("restriction", restriction("x[0] = x[1]"), markov | {"slopes": (1, 1)}, markov | {"slopes": (1, 0.5)}, 2)
+    yield Case("restriction", restriction("duration[0] = duration[1]"), markov, markov | {"share": 0.35}, 2)
+    checks = specification("markov", "serial correlation", "markov", "residual correlation")
+    yield Case("specification", checks, markov, markov | {"ar": 0.3}, 2)
+    yield Case(
+        "specification", specification("markov", "arch", "residual arch"), markov, markov | {"errors": "garch"}, 2
+    )
+    yield Case("specification", specification("markov", "normality"), markov, markov | {"errors": "t5"}, 2)
+    yield Case(
+        "specification",
+        specification("independent", "independence"),
+        {"kind": "independent"},
+        markov | {"stay": 0.7},
+        2,
+    )
+
+
+def rejected(test):
+    pvalues = test.pvalue
+    if test.simulated.shape[1] == 1:
+        draws = np.sort(test.simulated[~np.isnan(test.simulated)])
+        pvalues = 1 - np.searchsorted(draws, test.statistic - 1e-6) / len(draws)
+    return np.mean((pvalues <= LEVEL) & ~np.isnan(test.statistic))
+
+
+def audit(case, samples):
+    count = samples * case.times
+    sizes = [
+        case.tests(draw(samples=count, length=length, seed=seed, errors=errors, **case.null))
+        for seed, (errors, length) in enumerate(CELLS)
+    ]
+    power = case.tests(draw(samples=count // 4, length=100, seed=len(CELLS), **case.alternative))
+    for name in power:
+        failed = max(cell[name].failed.sum() / max(cell[name].reps.sum(), 1) for cell in sizes)
+        yield [name, count, *(f"{100 * rejected(cell[name]):.1f}" for cell in [*sizes, power]), f"{100 * failed:.1f}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", help=", ".join(dict.fromkeys(case.family for case in cases())))
+    parser.add_argument("--samples", type=int, default=2000)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    rows = []
+    for case in cases():
+        if case.family in options.families or not options.families:
+            start = time.perf_counter()
+            for found in audit(case, options.samples):
+                rows.append(found)
+                print(*found, f"{time.perf_counter() - start:.0f} s", sep=" | ", file=sys.stderr)
+    heads = ["test", "samples", *(f"{errors} {length}" for errors, length in CELLS), "power", "most failed"]
+    print(tabulate(rows, heads, "github", disable_numparse=True))
+
+
+if __name__ == "__main__":
+    main()
