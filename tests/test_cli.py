@@ -76,3 +76,45 @@ def test_a_terminal_gets_a_progress_bar(file):
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, check=True)
     assert b"draw/s" in os.read(reader, 4096)
     assert json.loads(done.stdout)["verdict"] == "markov"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "call"),
+    [
+        (["--null", "independent"], lambda d: js.lr_test(model(js.Independent()), model(js.Markov()), d, reps=19)),
+        (
+            ["--test", "lm", "--null", "markov", "--model", "markov(z)", "--z", "z", "--cov", "hac"],
+            lambda d: js.lm_test(model(js.Markov()), model(js.Markov(z="z")), d, cov="hac", reps=19),
+        ),
+        (["--k", 3, "--null-k", 2], lambda d: js.lr_test(model(js.Markov()), model(js.Markov(3)), d, reps=19)),
+        (
+            ["--test", "wald", "--restriction", "x[0] = x[1]"],
+            lambda d: js.wald_test("x[0] = x[1]", model(js.Markov()), d, reps=19),
+        ),
+        (
+            ["--test", "hansen", "--z", "z", "--over", "exp"],
+            lambda d: js.hansen_test(model(js.Threshold(z="z")), d, over="exp", reps=19),
+        ),
+    ],
+)
+def test_tests_equal_those_in_python(run, file, arguments, call):
+    code, out, _ = run("test", file, "y ~ x", "--reps", 19, "--json", *arguments)
+    found, expected = json.loads(out, parse_constant=pytest.fail), call(js.read(file))
+    assert code == 0
+    assert all(found[name] == getattr(expected, name) for name in ("null", "alternative", "statistic", "pvalue"))
+
+
+def model(mechanism):
+    return js.Model("y ~ x", mechanism)
+
+
+def test_a_folder_is_a_batch(run, file):
+    switching_data("threshold", 21).to_csv(file.with_name("other.csv"), index=False)
+    arguments = ["test", file.parent, "y ~ x", "--test", "cox", "--null", "threshold", "--z", "z", "--reps", 39]
+    found = json.loads(run(*arguments, "--json")[1])
+    assert (found["samples"], found["verdict"]) == (["data.csv", "other.csv"], ["second", "first"])
+    assert "other.csv" in run(*arguments)[1]
+
+
+def test_an_option_of_another_test_is_refused(run, file):
+    assert run("test", file, "y ~ x", "--over", "exp") == (2, "", "jaxswitch: --test lr does not take --over.\n")

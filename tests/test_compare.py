@@ -70,3 +70,10 @@ def test_units_change_no_statistic_or_verdict(change):
 def test_decision_rule(gaussian, resampled, standing, verdict):
     pvalues = {kind: np.where(kind in standing, 0.3, 0.05) for kind in KINDS[1:-1]}
     assert decide("markov(z)", gaussian, resampled, pvalues, 0.05).verdict == verdict
+
+
+def test_fat_tails_are_named_and_do_not_pass_for_switching():
+    data = switching_data("none", 24)
+    result = compare(data.assign(y=data.x + np.random.default_rng(1).standard_t(2.5, 150)), z=None)
+    assert result.verdict == "none"
+    assert [check.name for check in result.checks if check.flagged] == ["tails"]

@@ -9,7 +9,7 @@ import optax
 import pytest
 import scipy.special
 import scipy.stats
-from jaxswitch.estimation.covariance import derivatives
+from jaxswitch.estimation.derivatives import derivatives
 from numpy.testing import assert_allclose
 
 from jaxswitch import core
@@ -114,8 +114,8 @@ def test_scores_and_hessian_equal_those_of_the_plain_filter(name):
     inner, data = jax.tree.map(lambda a: a[..., 0], (standard.inward.convert(model), standard.sample))
     scores = jax.jit(jax.jacfwd(lambda v: inner.with_vector(v).loglik_terms(data)))(inner.vector)
     hessian = jax.jit(jax.hessian(lambda v: inner.with_vector(v).loglik(data)))(inner.vector)
-    assert_allclose(found.scores, scores, atol=1e-8)
-    assert_allclose(found.hessian, hessian, atol=1e-7)
+    assert_allclose(found.scores[..., 0], scores, atol=1e-8)
+    assert_allclose(found.hessian[..., 0], hessian, atol=1e-7)
 
 
 def test_an_outlier_leaves_everything_finite():

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -7,7 +8,7 @@ from conftest import dataset, reference, switching_data
 
 import jaxswitch as js
 from jaxswitch.estimation.lattice import CONTAINS
-from jaxswitch.inference.bootstrap import Simulated
+from jaxswitch.inference.replicate import Simulated
 
 MODELS = {
     "none": js.Model("y ~ x"),
@@ -83,15 +84,51 @@ def test_explosive_draws_count_as_exceeding():
     y = np.random.default_rng(0).normal(size=150)
     y[-12:] = 2.0 ** np.arange(12)
     null, alternative = js.Model("y ~ lag(y, 1)"), js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)"))
-    test = js.lr_test(null, alternative, {"y": y}, reps=19)
+    test = js.lr_test(null, alternative, {"y": y}, reps=19, draws="resampled")
     assert (test.failed, test.pvalue) == (19, 1.0)
     assert "19 of 19 draws failed" in test.summary()
 
 
 def test_stopping_early_keeps_the_p_value_valid_and_every_decision():
     draws = np.random.default_rng(0).normal(size=(4000, 200))
-    full = [Simulated(row[0], row[1:], False) for row in draws]
-    stopped, whole = np.array([[test.until(11, 199).pvalue, test.pvalue] for test in full]).T
-    assert ((stopped <= 0.05) == (whole <= 0.05)).all()
+    full = Simulated(draws[:, 0], draws[:, 1:])
+    stopped = full.until(11).pvalue
+    assert ((stopped <= 0.05) == (full.pvalue <= 0.05)).all()
     for level in (0.05, 0.2, 0.5):
         assert np.mean(stopped <= level) == pytest.approx(level, abs=0.02)
+
+
+@pytest.mark.parametrize("kind", ["threshold", "independent", "markov"])
+def test_a_third_regime_is_found(kind):
+    data = switching_data(kind, 5, gap=5.0)
+    data["y"] += 5 * data.regime * (data.z > 0.8 if kind == "threshold" else switching_data(kind, 6).regime)
+    two = MODELS[kind]
+    three = dataclasses.replace(two, mechanism=dataclasses.replace(two.mechanism, k=3))
+    test = js.lr_test(two, three, data, reps=19)
+    assert test.statistic == pytest.approx(2 * (three.fit(data).loglike - two.fit(data).loglike), abs=2e-3)
+    assert (test.pvalue, test.df) == (0.05, None)
+
+
+def test_a_batch_gives_each_sample_its_own_statistic_and_draws():
+    frames = [switching_data("independent", seed, length) for seed, length in enumerate([150, 146, 149])]
+    pair = MODELS["independent"], MODELS["markov"]
+    batch, alone = js.lr_test(*pair, frames, reps=39), [js.lr_test(*pair, frame, reps=39) for frame in frames]
+    np.testing.assert_allclose(batch.statistic, [test.statistic for test in alone], atol=1e-5)
+    np.testing.assert_allclose(batch.simulated[0], alone[0].simulated, atol=1e-5)
+    assert not np.allclose(batch.simulated[1], alone[1].simulated)
+    assert batch.to_frame().reps.tolist() == [39] * 3
+    assert "at or below 0.05" in batch.summary()
+
+
+@pytest.mark.parametrize(
+    ("null", "message"),
+    [
+        (js.Model("z ~ x"), "not on one sample.*cox_test"),
+        (js.Model("y ~ z", js.Markov()), "not nested.*cox_test"),
+        (js.Model("y ~ 1", js.Markov()), "drops regressors.*wald_test"),
+        (MODELS["threshold"], "not nested.*cox_test or embedding_test"),
+    ],
+)
+def test_refusals_name_the_test_to_use(null, message):
+    with pytest.raises(js.InputError, match=message):
+        js.lr_test(null, MODELS["markov"], switching_data("none", 0))

@@ -117,8 +117,10 @@ def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simul
 
 
 def default_draws(null: Model, alternative: Model) -> str:
-    # Residuals of a mixture are themselves a mixture, so resampling them would leave no power.
-    return "gaussian" if alternative.kind == "independent" and null.k < alternative.k else "resampled"
+    if alternative.kind == "independent" and null.k < alternative.k:
+        return "gaussian"  # residuals of a mixture are themselves a mixture, so resampling them would leave no power
+    # A threshold on lagged y picks up volatility clusters, which only wild draws have too.
+    return "wild" if alternative.kind == "threshold" and alternative.variance == "common" else "resampled"
 
 
 def run_nested(

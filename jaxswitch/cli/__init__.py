@@ -1,0 +1,29 @@
+"""The command line. It parses, calls the Python interface and prints."""
+
+import sys
+import warnings
+
+import typer
+
+from jaxswitch.cli.hypotheses import test
+from jaxswitch.cli.models import compare, fit
+from jaxswitch.errors import InputError
+
+app = typer.Typer(
+    help="Regime-switching regression: fit a model, test it, or ask which kind of switching the data support.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (fit, compare, test):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"jaxswitch: {message}\n"  # ty: ignore[invalid-assignment]
+    try:
+        app()
+    except InputError as error:
+        print(f"jaxswitch: {error}", file=sys.stderr)
+        sys.exit(2)

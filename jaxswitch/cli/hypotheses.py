@@ -1,0 +1,134 @@
+"""The command test."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import jaxswitch as js
+from jaxswitch.cli import options as shared
+from jaxswitch.errors import InputError, one_of
+
+# Each test, and the options that only some tests take.
+_TESTS = {
+    "lr": "null",
+    "wald": "null cov restriction",
+    "lm": "null cov",
+    "cox": "null level",
+    "embedding": "null level",
+    "hansen": "over form robust",
+    "chan": "null_k",
+    "f": "",
+    "tsay": "",
+    "lst": "order",
+    "chp": "over rho",
+    "davies": "",
+    "specification": "lags",
+}
+_MARKOV_BY_DEFAULT = ("lr", "wald", "lm", "cox", "embedding", "chp", "specification")
+
+
+def _content(result: Any) -> dict[str, Any]:
+    if isinstance(result, js.Choice):
+        return shared.fields_of(result, "verdict explanation levels") | _content(result.tests)
+    if isinstance(result, js.Tests):
+        return {"tests": {name: _content(test) for name, test in result.items()}}
+    figures = "statistic pvalue mc_error chi2_pvalue f_pvalue df df2 reps failed"
+    return shared.fields_of(result, f"name null alternative {figures} method notes")
+
+
+def _samples(file: str, *reading: Any) -> tuple[Any, list[str]]:
+    """The data, and for a folder the names of the files that make up the batch."""
+    if not Path(file).is_dir():
+        return shared.read(file, *reading), []
+    paths = sorted(path for path in Path(file).iterdir() if path.is_file() and not path.name.startswith("."))
+    return [shared.read(str(path), *reading) for path in paths], [path.name for path in paths]
+
+
+def test(
+    file: Annotated[str, Argument(help="A data file, a bundled dataset, or a folder with a file for each sample.")],
+    formula: shared.Formula,
+    test: Annotated[str, Option(help=f"{', '.join(_TESTS)}.")] = "lr",
+    model: Annotated[
+        str | None, Option(help="The alternative.  [default: markov, or threshold if the test needs one]")
+    ] = None,
+    null: Annotated[
+        str | None, Option(help="The null. It is like the alternative, but for --null-*.  [default: none, or its kind]")
+    ] = None,
+    restriction: Annotated[list[str] | None, Option(help='For wald, a null such as "x[0] = x[1]". Repeatable.')] = None,
+    k: shared.K = 2,
+    z: shared.Z = None,
+    at: shared.At = None,
+    switching: shared.Switching = None,
+    variance: shared.Variance = "common",
+    error_ar: shared.ErrorAr = 0,
+    link: shared.Link = "logit",
+    trim: shared.Trim = 0.15,
+    null_k: int | None = None,
+    null_formula: str | None = None,
+    null_z: list[str] | None = None,
+    null_at: list[float] | None = None,
+    null_switching: list[str] | None = None,
+    null_variance: str | None = None,
+    null_error_ar: int | None = None,
+    cov: Annotated[str | None, Option(help="For wald and lm: sandwich, hessian, opg or hac.")] = None,
+    over: Annotated[str | None, Option(help="For hansen and chp: sup, ave or exp.")] = None,
+    form: Annotated[str | None, Option(help="For hansen: lm or wald.")] = None,
+    robust: Annotated[bool | None, Option(help="For hansen: allow heteroskedasticity.")] = None,
+    order: Annotated[int | None, Option(help="For lst: the highest power of z.")] = None,
+    rho: Annotated[float | None, Option(help="For chp: the largest autocorrelation of the parameters.")] = None,
+    lags: Annotated[int | None, Option(help="For specification: the lags of the residual checks.")] = None,
+    level: Annotated[list[float] | None, Option(help="For cox and embedding. Twice: the null's, the model's.")] = None,
+    reps: shared.Reps = 999,
+    draws: Annotated[str | None, Option(help="resampled, gaussian or wild.  [default: by test]")] = None,
+    starts: shared.Starts = None,
+    seed: shared.Seed = 0,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+    dates: shared.Dates = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Run one test, with a simulated p-value."""
+    arguments, test = dict(locals()), one_of("--test", test, tuple(_TESTS))
+    special = {name for names in _TESTS.values() for name in names.split()}
+    given = {name: v for name, v in arguments.items() if v is not None and (name in special or name.startswith("null"))}
+    takes = _TESTS[test].split()
+    for name in given:
+        if name not in takes and not (name.startswith("null") and "null" in takes):
+            raise InputError(f"--test {test} does not take --{name.replace('_', '-')}.")
+    model = model or ("markov" if test in _MARKOV_BY_DEFAULT or not z else "threshold")
+
+    def stated(kind: str, prefix: str) -> Any:
+        def option(name: str) -> Any:
+            return given.get(prefix + name, arguments[name]) if prefix else arguments[name]
+
+        # Plain "markov" or "independent" takes --z only if the other model's name does not claim it.
+        kind, other = kind.lower(), (model if prefix else null or "none").lower()
+        reads = [name == "threshold" or name.endswith("(z)") for name in (kind, other)]
+        uses_z = (
+            reads[0] or prefix + "z" in given or (kind != "none" and not reads[1] and (kind == other or not prefix))
+        )
+        known = option("at") if uses_z and not kind.startswith("markov") else None
+        rule = shared.mechanism(kind, option("k"), option("z") if uses_z else None, known, link, trim)
+        choices: dict[str, Any] = (
+            {"switching": option("switching") or "all", "variance": option("variance")} if rule else {}
+        )
+        return js.Model(option("formula"), rule, error_ar=option("error_ar"), **choices)
+
+    models = [stated(model, "")]
+    if restriction and any(name.startswith("null") for name in given):
+        raise InputError("Give the null as --restriction or as --null, not both.")
+    if "null" in takes:
+        differs = any(name.startswith("null_") for name in given)
+        models.insert(0, restriction or stated(null or (model if differs else "none"), "null_"))
+    keywords = {name: value for name, value in given.items() if name in takes and name not in ("null", "restriction")}
+    keywords |= {"level": level[0]} if level and len(level) == 1 else {}
+    keywords |= {} if test == "davies" else {"reps": reps, "draws": draws, "starts": starts, "seed": seed}
+    data, names = _samples(file, sheet, decimal, dates)
+    result = getattr(js, f"{test}_test" + "s" * (test == "specification"))(*models, data, **keywords)
+    if as_json:
+        return shared.print_json(_content(result) | ({"samples": names} if names else {}))
+    print(result)
+    if names:
+        frame = (result.tests if isinstance(result, js.Choice) else result).to_frame()
+        print(frame.rename(dict(enumerate(names)), level="sample").to_string(na_rep="-"))
