@@ -9,10 +9,10 @@ import optax
 import pytest
 import scipy.special
 import scipy.stats
-from jaxswitch.estimation.derivatives import derivatives
 from numpy.testing import assert_allclose
 
 from jaxswitch import core
+from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.expectation import expect
 from jaxswitch.estimation.scaling import standardise
 

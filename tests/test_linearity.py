@@ -104,6 +104,7 @@ def test_chp_equals_its_table_iii():
     lagged = js.Model("growth ~ lags(growth, 4)", js.Markov(), switching="Intercept")
     for model in (lagged, js.Model("growth ~ 1", js.Markov(), error_ar=4)):
         assert js.chp_test(model, gnp, reps=0).statistic == pytest.approx(0.08, abs=0.005)
+    # The published value rests on a cut-off that depends on the units of y; ours is in standard units.
     assert js.chp_test(lagged, gnp, over="exp", reps=0).statistic == pytest.approx(0.66, abs=0.015)
     both = js.Model(lagged.formula, js.Markov(), switching="Intercept", variance="switching")
     assert js.chp_test(both, gnp, reps=0).statistic == pytest.approx(1.93, abs=0.01)

@@ -35,7 +35,10 @@ def test_at_a_known_threshold_they_are_the_regression_formulas(cov, lags):
     total = added.T @ y
     for test, errors in ((js.lm_test, residuals(y, x)), (js.wald_test, residuals(residuals(y, x), added))):
         found = test(LINEAR, KNOWN, data, cov=cov, reps=0)
-        assert found.statistic == pytest.approx(total @ np.linalg.solve(long_run(added * errors[:, None], lags), total))
+        scores = added * errors[:, None]
+        if test is js.lm_test:  # away from the optimum, the exact Hessian ties the coefficients to the variance
+            scores -= np.outer(errors**2 / np.mean(errors**2) - 1, total / 150)
+        assert found.statistic == pytest.approx(total @ np.linalg.solve(long_run(scores, lags), total))
         assert found.df == 2
 
 

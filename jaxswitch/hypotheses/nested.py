@@ -128,7 +128,10 @@ def run_nested(
 ) -> list[TestResult]:
     """Statistics of the arrow between a problem's two models, from one set of draws."""
     measures, questions = zip(*statistics)
-    tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)))
+    null, alternative = problem.models
+    # A regime that is not there has chance peaks without end once z may steer it, and starts never agree.
+    effort = "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
+    tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), effort)
     return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
 
 

@@ -42,8 +42,9 @@ def restriction_test(
             values = values - quantities.at(lanes.origin.natural)[0]
         found = derivatives(fit.model, sample, np.asarray(float(model.variance_ratio)))
         slopes = quantities.slopes(gradients, found.natural)
-        sizes = np.linalg.norm(slopes, axis=2) + 1e-300
-        form = uncertainty(found, kind).wald(np.nan_to_num(values / sizes), slopes / sizes[..., None])
+        known = uncertainty(found, kind)
+        sizes = np.where(known.informed(slopes), np.linalg.norm(slopes, axis=2), np.inf)
+        form = known.wald(np.nan_to_num(values) / sizes, slopes / sizes[..., None])
         return [Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)]
 
     null = ", ".join(label if "=" in label else f"{label} = 0" for label in quantities.labels)

@@ -150,7 +150,7 @@ def random_parameters(
     scores = jnp.concatenate([x * residuals[:, None], (sample.mask * (residuals**2 - 1))[:, None]], axis=1)
     weights = inverse(time_sum(lambda row: outer(row, row), scores))[:, :, None, None]
     left = squares - add(cross * apply(weights, cross))
-    informative = left > 1e-8 * (nobs := sample.mask.sum(0))
+    informative = left > 1e-5 * (nobs := sample.mask.sum(0))
     ratio = total * lax.rsqrt(jnp.where(informative, left * (1 + lags / nobs), jnp.inf))
     exponent = jnp.where(informative, 0.5 * (np.log(2 * np.pi) + (ratio - 1) ** 2) + log_ndtr(ratio - 1), 0)
     return 0.5 * jax.nn.relu(ratio.max((0, 1))) ** 2, jax.nn.logsumexp(exponent, (0, 1)) - np.log(zero[..., 0].size)

@@ -67,11 +67,14 @@ class Uncertainty(NamedTuple):
     covariance: np.ndarray
     flat: np.ndarray  # the projection on the flat directions
 
-    def of(self, jacobian: np.ndarray) -> np.ndarray:
-        """The covariance of functions with these gradients as rows. NaN where one moves along a flat direction."""
+    def informed(self, jacobian: np.ndarray) -> np.ndarray:
+        """Which functions, with these gradients as rows, do not move along a flat direction."""
         with np.errstate(invalid="ignore", over="ignore"):
-            informed = ((jacobian @ self.flat) ** 2).sum(2) < _TOUCHES * (jacobian**2).sum(2)
-        jacobian = np.where(informed[..., None], jacobian, np.nan)
+            return ((jacobian @ self.flat) ** 2).sum(2) < _TOUCHES * (jacobian**2).sum(2)
+
+    def of(self, jacobian: np.ndarray) -> np.ndarray:
+        """The covariance of those functions, NaN for the others."""
+        jacobian = np.where(self.informed(jacobian)[..., None], jacobian, np.nan)
         return jacobian @ self.covariance @ jacobian.mT
 
     def wald(self, values: np.ndarray, jacobian: np.ndarray) -> Form:
