@@ -5,10 +5,11 @@ import dataclasses
 from typing import Literal
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import log_ndtr
+from jax.scipy.special import erfc, log_ndtr
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import diagonal_matrix, outer
@@ -17,6 +18,25 @@ from jaxswitch.numerics.loops import add, leading, time_sum
 Link = Literal["logit", "probit"]
 
 _RULED_OUT = -1e30  # finite, so that gradients through a ruled-out regime are zero and not NaN
+_FAR_TAIL = 25.0  # standard deviations; beyond, a probability under 1e-137 keeps only its leading term
+
+
+def _normal_tail(index: Array) -> Array:
+    return 0.5 * erfc(jnp.minimum(jnp.abs(index), _FAR_TAIL) / np.sqrt(2))
+
+
+@jax.custom_jvp
+def _probit_odds(index: Array) -> Array:
+    """log(Phi / (1 - Phi)), at a fraction of the cost of two calls of log_ndtr."""
+    tail = _normal_tail(index)
+    return jnp.sign(index) * (jnp.log((1 - tail) / tail) + 0.5 * jax.nn.relu(index**2 - _FAR_TAIL**2))
+
+
+@_probit_odds.defjvp
+def _probit_odds_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (index,), tail = primals, _normal_tail(*primals)
+    near = jnp.exp(-0.5 * index**2) / (np.sqrt(2 * np.pi) * tail * (1 - tail))
+    return _probit_odds(index), jnp.where(jnp.abs(index) < _FAR_TAIL, near, jnp.abs(index)) * tangents[0]
 
 
 class Cuts(eqx.Module):
@@ -104,7 +124,9 @@ class Latent(eqx.Module):
         index = self._indices(z)
         if self.link == "logit":
             return index
-        # Each regime must beat every other. With two regimes this is the ordinary probit.
+        if self.k == 2:
+            return jnp.concatenate([index[:, :1], _probit_odds(index[:, 1:])], axis=1)
+        # Each regime must beat every other, which with two regimes is the ordinary probit.
         rivals = [jnp.roll(index, shift, axis=1) for shift in range(1, self.k)]
         return add(log_ndtr(jnp.stack([index - rival for rival in rivals])))
 
