@@ -20,14 +20,14 @@ from jaxswitch.report.progress import progress_bar
 from jaxswitch.report.text import Text
 from jaxswitch.results import Fit
 
-# For each set of draws: the null, how it is drawn, and its alternatives besides the largest model.
+# For each set of draws: the null, how it is drawn, and its alternatives.
 _ARROWS = (
     ("none", "gaussian", ("independent",)),
-    ("none", "resampled", ("threshold",)),
-    ("threshold", "resampled", ("independent(z)",)),
-    ("independent", "resampled", ("markov", "independent(z)")),
-    ("markov", "resampled", ()),
-    ("independent(z)", "resampled", ()),
+    ("none", "resampled", ("threshold", "largest")),
+    ("threshold", "resampled", ("independent(z)", "largest")),
+    ("independent", "resampled", ("markov", "independent(z)", "largest")),
+    ("markov", "resampled", ("largest",)),
+    ("independent(z)", "resampled", ("largest",)),
 )
 _FEWEST_EXCEEDING = 20
 
@@ -43,6 +43,7 @@ class Comparison:
     results: dict[tuple[str, str, str], TestResult]  # by null, alternative and kind of draws
     checks: list[Check]
     level: float
+    reps: int
     notes: list[str]
 
     @property
@@ -73,6 +74,17 @@ class Comparison:
         return self.summary()
 
 
+def lattice(
+    formula: str, z: str | Sequence[str] | None, k: int = 2, link: Any = "logit", trim: float = 0.15, **choices: Any
+) -> list[Model]:
+    """Every kind of switching, each after those that it contains."""
+    mechanisms: list[Mechanism] = [Independent(k), Markov(k)]
+    if z is not None:
+        mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
+    models = [Model(formula, mechanism, **choices) for mechanism in mechanisms]
+    return [models[0].without_switching(), *models]
+
+
 def compare(
     formula: str,
     data: Any,
@@ -99,11 +111,7 @@ def compare(
     """
     level, simulation = fraction("level", level), Simulation(reps, seed, None, starts, dates, progress)
     simulation.require_level(level)
-    mechanisms: list[Mechanism] = [Independent(k), Markov(k)]
-    if z is not None:
-        mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
-    models = [Model(formula, m, switching=switching, variance=variance, error_ar=error_ar) for m in mechanisms]
-    models.insert(0, models[0].without_switching())
+    models = lattice(formula, z, k, link, trim, switching=switching, variance=variance, error_ar=error_ar)
     problem, kinds = simulation.problem(models, data), [model.kind for model in models]
     if problem.design.table.is_batch:
         raise InputError("compare takes one sample; for a batch use lr_test or embedding_test.")
@@ -114,16 +122,15 @@ def compare(
     results = {}
     with progress_bar(reps * len(streams), "draw", progress) as bar:
         tester = Tester(problem, simulation, effort="test")
-        for null, draws, neighbours in streams:
-            larger = [kind for kind in dict.fromkeys((*neighbours, top)) if kind in kinds]
+        for null, draws, alternatives in streams:
+            larger = [kind for kind in kinds if kind in alternatives or (kind == top and "largest" in alternatives)]
             arrows = [Arrow(problem, kinds.index(null), kinds.index(kind)).lr() for kind in larger]
             found = tester.run(kinds.index(null), *zip(*arrows), draws, enough, bar.update)
             results |= {(null, kind, draws): test for kind, test in zip(larger, found)}
     thorough = tester.bootstrap.fit_observed(options_of(models, "single", starts))
     fits = {kind: Fit(problem, position, lane(thorough[position], 0)) for position, kind in enumerate(kinds)}
 
-    against_top = {kind: results[kind, top, "resampled"].pvalue for kind in kinds[:-1]}
-    tested = decide(top, results["none", top, "gaussian"].pvalue, against_top.pop("none"), against_top, level)
+    tested = decide(kinds, lambda *arrow: results[arrow].pvalue, level, reps)
     checks = run_checks(fits)
     final = Decision("none", ("none",)) if any(check.overrules for check in checks) else tested
-    return Comparison(*final, tested, fits, results, checks, level, notes)
+    return Comparison(*final, tested, fits, results, checks, level, reps, notes)

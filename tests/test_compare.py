@@ -60,6 +60,7 @@ def test_units_change_no_statistic_or_verdict(change):
     ("gaussian", "resampled", "standing", "verdict"),
     [
         (0.5, 0.5, [], "none"),
+        (0.04, 0.5, [], "none"),
         (0.01, 0.5, [], "independent"),
         (0.01, 0.01, [], "markov(z)"),
         (0.01, 0.01, ["threshold", "independent(z)"], "threshold"),
@@ -68,8 +69,12 @@ def test_units_change_no_statistic_or_verdict(change):
     ],
 )
 def test_decision_rule(gaussian, resampled, standing, verdict):
-    pvalues = {kind: np.where(kind in standing, 0.3, 0.05) for kind in KINDS[1:-1]}
-    assert decide("markov(z)", gaussian, resampled, pvalues, 0.05).verdict == verdict
+    def pvalue(null, _, draws):
+        return (
+            {"gaussian": gaussian, "resampled": resampled}[draws] if null == "none" else 0.05 + (null in standing) / 4
+        )
+
+    assert decide(KINDS, pvalue, 0.05, 999).verdict == verdict
 
 
 def test_fat_tails_are_named_and_do_not_pass_for_switching():

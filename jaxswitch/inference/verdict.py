@@ -1,6 +1,6 @@
 """From the tests' p-values to one kind of switching."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxswitch.estimation.lattice import CONTAINS
@@ -11,11 +11,18 @@ class Decision(NamedTuple):
     candidates: tuple[str, ...]  # the smallest models that were not rejected
 
 
-def decide(top: str, gaussian: float, resampled: float, against_top: Mapping[str, float], level: float) -> Decision:
-    """`gaussian` and `resampled` test no switching against `top`; `against_top` tests each other model."""
-    if resampled > level:
-        verdict = "none" if gaussian > level else "independent"
+def mixture_level(level: float, reps: int) -> float:
+    """The test against a mixture is a second chance to find switching, so it gets half the level if the draws allow."""
+    return max(level / 2, 1 / (reps + 1))
+
+
+def decide(kinds: Sequence[str], pvalue: Callable[[str, str, str], float], level: float, reps: int) -> Decision:
+    """`kinds` run from "none" to the largest. `pvalue(null, alternative, draws)` is asked only what matters."""
+    top, standing = kinds[-1], []
+    if pvalue("none", top, "resampled") > level:
+        verdict = "none" if pvalue("none", "independent", "gaussian") > mixture_level(level, reps) else "independent"
         return Decision(verdict, (verdict,))
-    standing = [kind for kind, pvalue in against_top.items() if pvalue > level]
-    smallest = tuple(kind for kind in standing if not set(CONTAINS[kind]) & set(standing)) or (top,)
-    return Decision(smallest[0] if len(smallest) == 1 else "undecided", smallest)
+    for kind in kinds[1:-1]:
+        if not set(CONTAINS[kind]) & set(standing) and pvalue(kind, top, "resampled") > level:
+            standing.append(kind)
+    return Decision("undecided" if len(standing) > 1 else [*standing, top][0], tuple(standing or [top]))

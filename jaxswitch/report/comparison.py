@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from jaxswitch.inference.verdict import mixture_level
 from jaxswitch.report.notes import doubts
 from jaxswitch.report.text import NAMES, Text, label, listed, paragraph, table
 
@@ -19,22 +20,25 @@ _MEANINGS = {
 
 def explanation(result: "Comparison") -> str:
     top, tested = list(result.fits)[-1], result.tested
-    gaussian, resampled = (result.results["none", top, draws].pvalue for draws in ("gaussian", "resampled"))
-    pvalues = f"p = {gaussian:.3f} with Gaussian draws, {resampled:.3f} with resampled ones"
+    mixture, general = result.results["none", "independent", "gaussian"], result.results["none", top, "resampled"]
+    against_top = f"against {NAMES[top]} (p = {general.pvalue:.3f})"
+    against_mixture = (
+        f"against a mixture (p = {mixture.pvalue:.3f}, judged at {mixture_level(result.level, result.reps):.3g})"
+    )
     standing = listed([NAMES[kind] for kind in tested.candidates])
     if tested.verdict == "none":
-        return f"No evidence of switching: the linear model is not rejected against {NAMES[top]} ({pvalues})."
+        return f"No evidence of switching: the linear model is not rejected {against_top}, nor {against_mixture}."
     if result.verdict == "none":
         findings = " ".join(check.finding for check in result.checks if check.overrules)
         return (
             f"The tests reject the linear model and point to {standing}, but that does not show switching. {findings}"
         )
-    if resampled > result.level:
+    if general.pvalue > result.level:
         return (
-            f"Independent switching, or just non-normal errors, which look the same: the linear model is rejected "
-            f"only if its errors are taken as normal ({pvalues})."
+            "Independent switching, or just non-normal errors, which look the same: the linear model is rejected "
+            f"{against_mixture} if its errors are taken as normal, but not {against_top} with its own residuals."
         )
-    opening = f"The linear model is rejected against {NAMES[top]} ({pvalues})"
+    opening = f"The linear model is rejected {against_top}"
     if tested.verdict == "undecided":
         return f"{opening}, so something switches, but this sample cannot tell {standing} apart."
     z = listed([column.name for column in result.fits[top].problem.design.covariates])
