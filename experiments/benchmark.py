@@ -9,6 +9,7 @@ import argparse
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,7 @@ from jaxswitch.numerics.runtime import compiled
 BATCH, PEER_SHARE = 2000, 100
 SIGMAS = (0.7, 1.5)
 REGRESSION = js.Model("y ~ x", js.Markov(), variance="switching")
+HAMILTON = js.Model("growth ~ 1", js.Markov(), error_ar=4)
 
 
 def timed(work, repeats=1):
@@ -153,7 +155,7 @@ def em_step(_):
 def hamilton(_):
     gnp = js.datasets.load("hamilton_gnp")
     y, ones = gnp.growth.to_numpy(), np.ones(len(gnp))
-    ours, seconds = warm(lambda: js.Model("growth ~ 1", js.Markov(), error_ar=4).fit(gnp), 15)
+    ours, seconds = warm(lambda: HAMILTON.fit(gnp), 15)
     fit, peer = warm(lambda: sm.tsa.MarkovAutoregression(y, 2, 4, switching_ar=False).fit(cov_type="none"))
     model = chain(fit.regime_transition[:, :, 0].T, fit.params[2:4, None], fit.params[4], fit.params[5:])
     yield "Hamilton's AR(4)", "statsmodels", peer, seconds, optima(ours.loglike, score(model, y, ones))
@@ -175,6 +177,44 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
     peak = int(subprocess.check_output([sys.executable, "-c", alone], cwd=Path(__file__).parent)) / 1e6
     gap = optima(ours.loglike, score(fit, data["y"], with_intercept(data["x"])))
     yield f"T = 100,000 (peak {peak:.2f} GB)", "statsmodels", peer, seconds, gap
+
+
+def hansen(options):
+    model = js.Model("y ~ lags(y, 2)", js.Threshold(z="lag(y, 1)"))
+    for length, share in ((200, 50), (2000, 5)):
+        y = draw("none", 1, length, 4, slopes=(0, 0), ar=0.5)["y"][0]
+        _, seconds = warm(lambda y=y: js.hansen_test(model, {"y": y}), 31)
+        found, peer = warm(lambda y=y: tsecon.setar_test(y, 2, n_boot=999), 15)
+        same = js.hansen_test(model, {"y": y}, form="wald", robust=False, reps=0).statistic
+        job = f"Hansen's test, T = {length:,}"
+        yield job, "tsecon", peer, seconds, f"sup-F {same - found['stat']:+.4f}"
+        if options.rscript:
+            timing = f"system.time(tsDyn::setarTest(y, 2, trim = 0.15, nboot = {share}))[[3]]"
+            code = f"y <- scan('stdin'); invisible(tsDyn::setarTest(y[1:99], 2, nboot = 1)); cat({timing})"
+            done = subprocess.run(
+                [options.rscript, "-e", code], input=" ".join(map(str, y)), capture_output=True, text=True, check=True
+            )
+            yield job, "tsDyn", float(done.stdout.split()[-1]) * 999 / (share + 1), seconds, ""
+
+
+def standard_errors(_):
+    data, gnp = row(draw("markov", 1, 200, 1, sigmas=SIGMAS), 0), js.datasets.load("hamilton_gnp")
+    for job, fit, peer_model in (
+        (
+            "one regression",
+            REGRESSION.fit(data),
+            sm.tsa.MarkovRegression(data["y"], 2, exog=data["x"], switching_variance=True),
+        ),
+        (
+            "Hamilton's AR(4)",
+            HAMILTON.fit(gnp),
+            sm.tsa.MarkovAutoregression(gnp.growth.to_numpy(), 2, 4, switching_ar=False),
+        ),
+    ):
+        _, seconds = warm(lambda fit=fit: js.Fit(fit.problem, 0, fit.estimate).se, 31)
+        params = peer_model.fit(cov_type="none").params
+        _, peer = warm(lambda model=peer_model, params=params: model.smooth(params, cov_type="approx").bse)
+        yield f"standard errors, {job}", "statsmodels", peer, seconds, ""
 
 
 def comparison(options):
@@ -214,10 +254,14 @@ def comparison(options):
 
 
 def main():
-    jobs = {job.__name__: job for job in (regressions, means, em_step, hamilton, long_sample, comparison)}
+    jobs = {
+        job.__name__: job
+        for job in (regressions, means, em_step, hamilton, long_sample, standard_errors, hansen, comparison)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(jobs))
     parser.add_argument("--potter", help="Potter's (1995) GNP series, with a growth column; else Hamilton's is used")
+    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="an Rscript that has tsDyn")
     options = parser.parse_args()
     os.environ["JAXSWITCH_CACHE"] = ""
     warnings.simplefilter("ignore")
@@ -228,7 +272,7 @@ def main():
         for job, peer, theirs, ours, gap in jobs[name](options)
     ]
     print(f"JAX {jax.__version__} on {jax.default_backend()}, Python {sys.version.split()[0]}, {os.cpu_count()} cores")
-    print(tabulate(rows, ["job", "peer", "peer (s)", "ours (s)", "ratio", "our log-likelihood"], "github"))
+    print(tabulate(rows, ["job", "peer", "peer (s)", "ours (s)", "ratio", "our result"], "github"))
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ def main():
         print(*rows[-1], sep=" | ", file=sys.stderr)
     print(tabulate(rows, ["truth", *outcomes, "right, by kind of z", "cause named"], "github"))
     print(
-        f"{(np.array(draws) >= CERTAIN).sum()} of {len(draws):,} draws reached {CERTAIN:g}; the largest was {max(draws):.1f}."
+        f"{(np.array(draws) >= CERTAIN).sum()} of {len(draws):,} draws reached {CERTAIN:g}; largest {max(draws):.1f}."
     )
 
 
