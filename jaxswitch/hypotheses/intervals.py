@@ -9,7 +9,6 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
-from jaxswitch.estimation.derivatives import height
 from jaxswitch.estimation.settings import settings_for
 from jaxswitch.hypotheses.quantities import Quantities, Written
 from jaxswitch.hypotheses.restrictions import refuse_thresholds
@@ -18,6 +17,7 @@ from jaxswitch.inference import intervals, threshold_sets
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.covariance import Covariance, uncertainty
 from jaxswitch.inference.labels import matched
+from jaxswitch.inference.surface import height
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.regimes import Cuts
 from jaxswitch.problem import checked_covariance, options_of

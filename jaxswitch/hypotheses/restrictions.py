@@ -9,9 +9,11 @@ from jaxswitch.hypotheses.quantities import Quantities, Written
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
-from jaxswitch.inference.covariance import uncertainty
+from jaxswitch.inference.covariance import Covariance, Uncertainty, uncertainty
 from jaxswitch.inference.labels import matched
+from jaxswitch.inference.surface import height, nearest_restricted
 from jaxswitch.numerics.vectors import lane
+from jaxswitch.parts.sample import Sample
 from jaxswitch.problem import Problem, checked_covariance
 from jaxswitch.report import parameters
 from jaxswitch.report.text import covariance_in_words, describe
@@ -28,9 +30,16 @@ def refuse_thresholds(problem: Problem, position: int, quantities: Quantities, g
 def restriction_test(
     problem: Problem, position: int, fitted: Estimate | None, written: Written, cov: str, simulation: Simulation
 ) -> TestResult:
-    """Draws come from the unrestricted fit, and each tests the values that are true of that fit."""
+    """Draws come from the nearest model that meets the restrictions, and each tests the values true of that model."""
     model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
     quantities = Quantities(written, parameters.nameable(problem.design, node))
+
+    ratio = np.asarray(float(model.variance_ratio))
+
+    def scaled(values: np.ndarray, slopes: np.ndarray, known: Uncertainty) -> tuple[np.ndarray, np.ndarray]:
+        """With gradients of length 1, or as zeros where the data say nothing."""
+        sizes = np.where(known.informed(slopes), np.linalg.norm(slopes, axis=2), np.inf)
+        return np.nan_to_num(values) / sizes, slopes / sizes[..., None]
 
     def compute(lanes: Lanes) -> list[Reading]:
         sample, (fit,) = node.own(lanes.sample), lanes.fits
@@ -40,12 +49,21 @@ def restriction_test(
             refuse_thresholds(problem, position, quantities, gradients)
         else:
             values = values - quantities.at(lanes.origin.natural)[0]
-        found = derivatives(fit.model, sample, np.asarray(float(model.variance_ratio)))
-        slopes = quantities.slopes(gradients, found.natural)
-        known = uncertainty(found, kind)
-        sizes = np.where(known.informed(slopes), np.linalg.norm(slopes, axis=2), np.inf)
-        form = known.wald(np.nan_to_num(values) / sizes, slopes / sizes[..., None])
+        known = uncertainty(found := derivatives(fit.model, sample, ratio), kind)
+        form = known.wald(*scaled(values, quantities.slopes(gradients, found.natural), known))
         return [Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)]
+
+    def impose(fit: Estimate, shared: Sample) -> Estimate:
+        sample = node.own(shared)
+        known = uncertainty(found := derivatives(fit.model, sample, ratio), Covariance("hessian"))
+
+        def restrictions(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            there = height(fit.model, sample, ratio, point)
+            values, gradients = quantities.at(there.natural)
+            return scaled(values, quantities.slopes(gradients, there.slopes), known)
+
+        there = height(fit.model, sample, ratio, nearest_restricted(found.point, known.covariance, restrictions))
+        return fit._replace(model=there.model, natural=there.natural)
 
     null = ", ".join(label if "=" in label else f"{label} = 0" for label in quantities.labels)
     question = Question(f"Wald test ({covariance_in_words(kind)})", null, describe(model), len(quantities.labels))
@@ -53,4 +71,4 @@ def restriction_test(
         (reading,) = compute(Lanes(problem.block, [lane(fitted, None)], None))
         return result_of(problem, question, reading, None, "", [])
     tester = Tester(problem, simulation, [position]).reach_best_optima(None if fitted is None else float(fitted.loglik))
-    return tester.run(position, [Measure((node,), compute)], [question], simulation.kind("resampled"))[0]
+    return tester.run(position, [Measure((node,), compute, impose)], [question], simulation.kind("resampled"))[0]

@@ -37,6 +37,7 @@ class Lanes(NamedTuple):
 class Measure(NamedTuple):
     reads: tuple[Node, ...]
     compute: Callable[[Lanes], list[Reading]]
+    impose: Callable[[Estimate, Sample], Estimate] | None = None  # moves the fit that is drawn from into the null
 
 
 def likelihood_ratio(null: Estimate, alternative: Estimate) -> np.ndarray:
@@ -101,6 +102,8 @@ class Bootstrap:
         """One set of draws from the fit of `source`, for every reading of every measure."""
         fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
         (errors,) = self._each_block(lambda own, _: [residuals(*lane((fitted.model, source.own(self.samples)), own))])
+        for impose in [measure.impose for measure in measures if measure.impose]:
+            (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
         stream = len(DRAWS) * self.place(source) + kind
 

@@ -3,8 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax import lax
 
+from jaxswitch.estimation.decoding import residuals
 from jaxswitch.estimation.derivatives import Derivatives
 from jaxswitch.inference.covariance import by_sample, unexplained
 from jaxswitch.numerics.arrays import Array
@@ -13,12 +15,26 @@ from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+_EDGES = np.concatenate([[0], scipy.special.ndtr(np.linspace(-3, 3, 19)), [1]])
+_WEIGHTS = np.diff(_EDGES)
+
+
+def _typical_shocks(shocks: Array, weights: Array) -> Array:
+    """One sample's residuals in bins of the probabilities `_WEIGHTS`, with their mean and variance kept."""
+    shocks, weights = lax.sort((shocks.ravel(), weights.ravel() / weights.sum()), num_keys=1)
+    totals = (jnp.cumulative_sum(terms, include_initial=True) for terms in (weights, weights * shocks))
+    mean = weights @ shocks
+    bins = jnp.diff(jnp.interp(_EDGES, *totals)) / _WEIGHTS - mean
+    return mean + bins * jnp.sqrt(weights @ (shocks - mean) ** 2 / (_WEIGHTS @ bins**2))
 
 
 @compiled
 def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_sample: Sample) -> Array:
-    """Each period's log-likelihood ratio for the rival, less what the null expects it to be, given the past."""
+    """Each period's log-likelihood ratio for the rival, less what the null expects it to be, given the past.
+
+    The expectation is over the null's own residuals, so that non-normal errors are no surprise.
+    """
+    shocks = jax.vmap(_typical_shocks, -1, -1)(*residuals(null, null_sample)[:2])
 
     def predictive(model: Switching, sample: Sample) -> tuple[Array, Array]:
         return model.filter(sample)[1].predicted, jax.vmap(model.mean.location)(model.mean.windows(sample))
@@ -34,8 +50,8 @@ def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_samp
             return other - own
 
         weights, locations = laws[0]
-        possible = locations + leading(_NODES, 2) / null.family.root_information(null.states)
-        expected = jax.vmap(jax.vmap(ratio))(possible) * weights * leading(_WEIGHTS / _WEIGHTS.sum(), 2)
+        possible = locations + shocks[:, None] / null.family.root_information(null.states)
+        expected = jax.vmap(jax.vmap(ratio))(possible) * weights * leading(_WEIGHTS, 2)
         return ratio(y) - expected.sum((0, 1))
 
     terms = lax.map(period, (null_sample.y, predictive(null, null_sample), predictive(rival, rival_sample)))
