@@ -2,8 +2,9 @@
 
     uv run python experiments/size_audit.py [family ...] [--samples N]
 
-Each sample gets one bootstrap draw, and a cell's draws together give its critical value. Where 199
-draws cost no more, each sample gets its own p-value.
+Each sample gets one bootstrap draw, and a cell's draws together give its critical value. That is too
+strict where the null's law differs much between samples, so some tests get their own p-values, from 19
+draws, in the short Gaussian cell. Hansen's LM tests always do, from 199.
 """
 
 import argparse
@@ -37,10 +38,11 @@ RULES = {
 
 class Case(NamedTuple):
     family: str
-    tests: object  # data -> {row: TestResult}
+    tests: object  # (data, reps) -> {row: TestResult}
     null: dict
     alternative: dict
     times: int = 1  # cheap tests get this many times the samples
+    own_pvalues: bool = False
 
 
 def model(kind, formula="y ~ x", k=2):
@@ -50,67 +52,67 @@ def model(kind, formula="y ~ x", k=2):
 def nested(label, null, alternative, statistics=("LR", "Wald", "LM")):
     """What lr_test, wald_test and lm_test give, from shared fits."""
 
-    def tests(data):
-        problem = nested_problem(null, alternative, data, simulation := Simulation(reps=1))
+    def tests(data, reps):
+        problem = nested_problem(null, alternative, data, simulation := Simulation(reps=reps))
         found = run_nested(problem, simulation, [getattr(Arrow(problem), name.lower())() for name in statistics])
         return {f"{name}, {label}": test for name, test in zip(statistics, found)}
 
     return tests
 
 
-def threshold_tests(data):
+def threshold_tests(data, reps):
     setar, known = (js.Model(AR, js.Threshold(z=LAG, at=at)) for at in (None, 0.0))
     return {
-        "F, known threshold": js.f_test(known, data, reps=1),
-        **nested("known threshold", js.Model(AR), known, ("Wald", "LM"))(data),
-        "Chan, and LR for a threshold": js.chan_test(setar, data, reps=1),
-        "Tsay": js.tsay_test(setar, data, reps=1),
-        "Luukkonen-Saikkonen-Teräsvirta": js.lst_test(setar, data, reps=1),
+        "F, known threshold": js.f_test(known, data, reps=reps),
+        **nested("known threshold", js.Model(AR), known, ("Wald", "LM"))(data, reps),
+        "Chan, and LR for a threshold": js.chan_test(setar, data, reps=reps),
+        "Tsay": js.tsay_test(setar, data, reps=reps),
+        "Luukkonen-Saikkonen-Teräsvirta": js.lst_test(setar, data, reps=reps),
     }
 
 
-def hansen_tests(data):
+def hansen_tests(data, reps):
     setar = js.Model(AR, js.Threshold(z=LAG))
     tests = {f"Hansen {over}-LM": js.hansen_test(setar, data, over=over, reps=199) for over in ("sup", "ave", "exp")}
-    tests["Hansen sup-Wald"] = js.hansen_test(setar, data, form="wald", reps=1)
+    tests["Hansen sup-Wald"] = js.hansen_test(setar, data, form="wald", reps=reps)
     return tests | {"Davies' bound, threshold": js.davies_test(setar, data)}
 
 
-def chp_tests(data):
+def chp_tests(data, reps):
     markov = js.Model(AR, js.Markov(), switching="Intercept")
-    return {f"CHP {over}TS": js.chp_test(markov, data, over=over, reps=1) for over in ("sup", "exp")}
+    return {f"CHP {over}TS": js.chp_test(markov, data, over=over, reps=reps) for over in ("sup", "exp")}
 
 
 def cox_tests(null, other):
-    def tests(data):
-        found = js.cox_test(model(null, "y ~ 1"), model(other, "y ~ 1"), data, reps=1, level=0.5)
+    def tests(data, reps):
+        found = js.cox_test(model(null, "y ~ 1"), model(other, "y ~ 1"), data, reps=reps, level=0.5)
         return {f"Cox, {null} against {other}": found.tests["first"]}
 
     return tests
 
 
 def specification(kind, *names):
-    def tests(data):
-        found = js.specification_tests(model(kind), data, reps=1)
+    def tests(data, reps):
+        found = js.specification_tests(model(kind), data, reps=reps)
         return {f"Specification, {name}": found[name] for name in names}
 
     return tests
 
 
 def restriction(text):
-    return lambda data: {f"Wald, {text}": js.wald_test(text, model("markov"), data, reps=1)}
+    return lambda data, reps: {f"Wald, {text}": js.wald_test(text, model("markov"), data, reps=reps)}
 
 
 def cases():
     markov_ar = {"kind": "markov", "ar": 0.2, **MEANS, "gap": 2.5}
-    yield Case("linearity", threshold_tests, LINEAR, SETAR, 5)
+    yield Case("linearity", threshold_tests, LINEAR, SETAR, 2)
     yield Case("hansen", hansen_tests, LINEAR, SETAR)
-    yield Case("linearity", chp_tests, LINEAR, markov_ar, 5)
+    yield Case("linearity", chp_tests, LINEAR, markov_ar, 2)
     for kind in list(RULES)[1:]:
         tests = nested(f"none in {kind}", js.Model("y ~ x"), model(kind), ["LR"])
         yield Case(f"none-{kind}", tests, {"kind": "none"}, {"kind": kind, "gap": 1.0, "slopes": (0.5, -0.5)})
     bound = js.Model("y ~ x", js.Markov())
-    davies = lambda data: {"Davies' bound, markov": js.davies_test(bound, data)}  # noqa: E731
+    davies = lambda data, reps: {"Davies' bound, markov": js.davies_test(bound, data)}  # noqa: E731
     yield Case("davies", davies, {"kind": "none"}, {"kind": "markov", "gap": 1.0, "slopes": (0.5, -0.5)})
     for null, larger in [
         ("independent", "markov"),
@@ -120,11 +122,11 @@ def cases():
     ]:
         tests = nested(f"{null} in {larger}", model(null), model(larger))
         weak = {"kind": larger, "stay": 0.9 if null == "markov" else 0.7, "sigma_z": 0.5 if "(z)" in null else 1.0}
-        yield Case(f"{null}-{larger}", tests, {"kind": null}, weak)
+        yield Case(f"{null}-{larger}", tests, {"kind": null}, weak, own_pvalues=null == "markov")
     known = [js.Model("y ~ 1", m) for m in (js.Threshold(z="z", at=0.0), js.Independent(z="z", link="probit", at=0.0))]
     sharp, blurred = {"kind": "threshold", **MEANS}, {"sigma_z": 0.15, **MEANS}
     yield Case(
-        "limit", nested("known threshold in independent(z)", *known), sharp, {"kind": "independent(z)", **blurred}
+        "limit", nested("known threshold in independent(z)", *known), sharp, {"kind": "independent(z)", **blurred}, 2
     )
     for larger in ("independent(z)", "markov(z)"):
         tests = nested(f"threshold in {larger}", model("threshold", "y ~ 1"), model(larger, "y ~ 1"))
@@ -135,10 +137,12 @@ def cases():
         yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0})
     for pair in (("markov", "threshold"), ("threshold", "markov")):
         null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
-        yield Case("cox", cox_tests(*pair), null, other)
+        yield Case("cox", cox_tests(*pair), null, other, own_pvalues=True)
     markov = {"kind": "markov"}
-    yield Case("restriction", restriction("x[0] = x[1]"), markov | {"slopes": (1, 1)}, markov | {"slopes": (1, 0.5)}, 2)
-    yield Case("restriction", restriction("duration[0] = duration[1]"), markov, markov | {"share": 0.35}, 2)
+    yield Case(
+        "restriction", restriction("x[0] = x[1]"), markov | {"slopes": (1, 1)}, markov | {"slopes": (1, 0.5)}, 2, True
+    )
+    yield Case("restriction", restriction("duration[0] = duration[1]"), markov, markov | {"share": 0.35}, 2, True)
     checks = specification("markov", "serial correlation", "markov", "residual correlation")
     yield Case("specification", checks, markov, markov | {"ar": 0.3}, 2)
     yield Case(
@@ -165,10 +169,13 @@ def rejected(test):
 def audit(case, samples):
     count = samples * case.times
     sizes = [
-        case.tests(draw(samples=count, length=length, seed=seed, errors=errors, **case.null))
+        case.tests(
+            draw(samples=count, length=length, seed=seed, errors=errors, **case.null),
+            19 if case.own_pvalues and not seed else 1,
+        )
         for seed, (errors, length) in enumerate(CELLS)
     ]
-    power = case.tests(draw(samples=count // 4, length=100, seed=len(CELLS), **case.alternative))
+    power = case.tests(draw(samples=count // 4, length=100, seed=len(CELLS), **case.alternative), 1)
     for name in power:
         failed = max(cell[name].failed.sum() / max(cell[name].reps.sum(), 1) for cell in sizes)
         yield [name, count, *(f"{100 * rejected(cell[name]):.1f}" for cell in [*sizes, power]), f"{100 * failed:.1f}"]
