@@ -104,7 +104,7 @@ def restriction(text):
 
 
 def cases():
-    markov_ar = {"kind": "markov", "ar": 0.2, **MEANS, "gap": 2.5}
+    markov_ar = {"kind": "markov", "ar": 0.1, **MEANS}
     yield Case("linearity", threshold_tests, LINEAR, SETAR, 2)
     yield Case("hansen", hansen_tests, LINEAR, SETAR)
     yield Case("linearity", chp_tests, LINEAR, markov_ar, 2)

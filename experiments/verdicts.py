@@ -40,12 +40,17 @@ def verdicts(data, z):
     models, simulation = lattice("y ~ 1", z), Simulation(REPS)
     problem, kinds = simulation.problem(models, data), [model.kind for model in models]
     tester, samples = Tester(problem, simulation, effort="test"), range(len(data["y"]))
+    checks = []
+    for i in samples:
+        own = simulation.problem(models, row(data, i))
+        checks.append(run_checks({kind: js.Fit(own, j, lane(tester.observed(j), i)) for j, kind in enumerate(kinds)}))
+    open_cases = [i for i in samples if not any(check.overrules for check in checks[i])]
     pvalues, made = collections.defaultdict(dict), [0.0]
     while True:
         asked, decisions = collections.defaultdict(list), {}
-        for i in samples:
+        for i in open_cases:
             try:
-                decisions[i] = decide(kinds, lambda *arrow, i=i: pvalues[i][arrow], LEVEL, REPS)
+                decisions[i] = decide(kinds, lambda *arrow, i=i: pvalues[i][arrow], LEVEL, REPS).verdict
             except KeyError as missing:
                 asked[missing.args[0]].append(i)
         if not asked:
@@ -59,13 +64,7 @@ def verdicts(data, z):
             made.extend(drawn.draws[np.isfinite(drawn.draws)])
             for i in wanted:
                 pvalues[i][arrow] = drawn.pvalue[i] if doubtful[i] else 0.0
-    found = []
-    for i in samples:
-        own = simulation.problem(models, row(data, i))
-        checks = run_checks({kind: js.Fit(own, j, lane(tester.observed(j), i)) for j, kind in enumerate(kinds)})
-        verdict = "none" if any(check.overrules for check in checks) else decisions[i].verdict
-        found.append((verdict, {check.name for check in checks if check.flagged}))
-    return found, made
+    return [(decisions.get(i, "none"), {c.name for c in checks[i] if c.flagged}) for i in samples], made
 
 
 def main():

@@ -23,7 +23,7 @@ from jaxswitch.results import Fit
 # For each set of draws: the null, how it is drawn, and its alternatives.
 _ARROWS = (
     ("none", "gaussian", ("independent",)),
-    ("none", "resampled", ("threshold", "largest")),
+    ("none", "permuted", ("threshold", "largest")),
     ("threshold", "resampled", ("independent(z)", "largest")),
     ("independent", "resampled", ("markov", "independent(z)", "largest")),
     ("markov", "resampled", ("largest",)),

@@ -70,9 +70,7 @@ def test_units_change_no_statistic_or_verdict(change):
 )
 def test_decision_rule(gaussian, resampled, standing, verdict):
     def pvalue(null, _, draws):
-        return (
-            {"gaussian": gaussian, "resampled": resampled}[draws] if null == "none" else 0.05 + (null in standing) / 4
-        )
+        return {"gaussian": gaussian, "permuted": resampled}[draws] if null == "none" else 0.05 + (null in standing) / 4
 
     assert decide(KINDS, pvalue, 0.05, 999).verdict == verdict
 

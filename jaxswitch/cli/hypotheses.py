@@ -80,7 +80,7 @@ def test(
     lags: Annotated[int | None, Option(help="For specification: the lags of the residual checks.")] = None,
     level: Annotated[list[float] | None, Option(help="For cox and embedding. Twice: the null's, the model's.")] = None,
     reps: shared.Reps = 999,
-    draws: Annotated[str | None, Option(help="resampled, gaussian or wild.  [default: by test]")] = None,
+    draws: Annotated[str | None, Option(help="resampled, permuted, wild or gaussian.  [default: by test]")] = None,
     starts: shared.Starts = None,
     seed: shared.Seed = 0,
     sheet: shared.Sheet = None,

@@ -78,7 +78,7 @@ def hansen_test(
     `draws="gaussian"` uses normal multipliers, as Hansen does.
     """
     problem = threshold_problem("hansen_test", model, data, simulation := Simulation(**options))
-    if (draws := simulation.kind("wild")) == "resampled":
+    if (draws := simulation.kind("wild")) not in ("wild", "gaussian"):
         raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test can resample residuals.')
     over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))
     scan = _Scanner(problem, simulation, splits.Variant(form, bool(robust), draws == "gaussian", over))

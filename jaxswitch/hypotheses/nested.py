@@ -119,8 +119,10 @@ def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simul
 def default_draws(null: Model, alternative: Model) -> str:
     if alternative.kind == "independent" and null.k < alternative.k:
         return "gaussian"  # residuals of a mixture are themselves a mixture, so resampling them would leave no power
-    # A threshold on lagged y picks up volatility clusters, which only wild draws have too.
-    return "wild" if alternative.kind == "threshold" and alternative.variance == "common" else "resampled"
+    if alternative.kind == "threshold" and alternative.variance == "common":
+        return "wild"  # a threshold on lagged y picks up volatility clusters, which only wild draws have too
+    # A further regime also fits the residuals' histogram. Drawing with replacement would add noise to that twice.
+    return "permuted" if null.k < alternative.k and alternative.kind != "threshold" else "resampled"
 
 
 def run_nested(

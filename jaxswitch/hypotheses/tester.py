@@ -23,9 +23,14 @@ from jaxswitch.report.text import listed
 
 MOST_REPS = 1_000_000
 MOST_DRAWS = 50_000_000  # over all the samples of a batch
-ERRORS = {"resampled": "resampled residuals", "gaussian": "Gaussian errors", "wild": "residuals of random sign"}
+ERRORS = {
+    "resampled": "resampled residuals",
+    "gaussian": "Gaussian errors",
+    "wild": "residuals of random sign",
+    "permuted": "permuted residuals",
+}
 
-Draws = Literal["resampled", "gaussian", "wild"]
+Draws = Literal["resampled", "gaussian", "wild", "permuted"]
 
 
 class Simulating(TypedDict, total=False):

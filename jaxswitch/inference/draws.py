@@ -11,7 +11,7 @@ from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.simulate import Feedback, Path, simulate
 from jaxswitch.parts.switching import Switching
 
-DRAWS = ("resampled", "gaussian", "wild")
+DRAWS = ("resampled", "gaussian", "wild", "permuted")
 _EXPLOSIVE = 1e4  # times the observed range
 
 
@@ -39,16 +39,29 @@ def _shocks(key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array
     """A period has a residual in each state, as likely as that state is given the data.
 
     Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
-    the likeliest regime alone would have their tails cut off. Wild draws keep each period's own.
+    the likeliest regime alone would have their tails cut off. Wild and permuted draws use each period
+    once.
     """
     weights, values = residuals.weights.ravel() / residuals.weights.sum(), residuals.shocks.ravel()
     values = values - (weights * values).sum()
     values = values / jnp.sqrt((weights * values**2).sum())
     uniforms = jax.random.uniform(key, mask.shape, minval=1e-17)
-    wild = kind == DRAWS.index("wild")
-    places = jnp.where(wild, (jnp.cumsum(mask) - 1 + jnp.clip(2 * uniforms % 1, 1e-6, 1 - 1e-6)) / mask.sum(), uniforms)
-    picked = values[jnp.searchsorted(jnp.cumsum(weights), places)] * jnp.where(wild & (uniforms < 0.5), -1, 1)
-    return jnp.where(kind == DRAWS.index("gaussian"), jax.scipy.special.ndtri(uniforms), picked)
+    ranks = jnp.cumsum(mask).astype(int) - 1
+
+    def picked(places: Array) -> Array:
+        return values[jnp.searchsorted(jnp.cumsum(weights), places)]
+
+    def of_period(rank: Array) -> Array:
+        # The low digits of a uniform are another uniform, which picks the state.
+        return picked((rank + jnp.clip(2**20 * uniforms % 1, 1e-6, 1 - 1e-6)) / mask.sum())
+
+    by_kind = {
+        "resampled": lambda: picked(uniforms),
+        "gaussian": lambda: jax.scipy.special.ndtri(uniforms),
+        "wild": lambda: of_period(ranks) * jnp.sign(uniforms - 0.5),
+        "permuted": lambda: of_period(ranks[jnp.argsort(uniforms - mask)[ranks]]),
+    }
+    return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 
 
 @compiled

@@ -19,7 +19,7 @@ def mixture_level(level: float, reps: int) -> float:
 def decide(kinds: Sequence[str], pvalue: Callable[[str, str, str], float], level: float, reps: int) -> Decision:
     """`kinds` run from "none" to the largest. `pvalue(null, alternative, draws)` is asked only what matters."""
     top, standing = kinds[-1], []
-    if pvalue("none", top, "resampled") > level:
+    if pvalue("none", top, "permuted") > level:
         verdict = "none" if pvalue("none", "independent", "gaussian") > mixture_level(level, reps) else "independent"
         return Decision(verdict, (verdict,))
     for kind in kinds[1:-1]:

@@ -20,7 +20,7 @@ _MEANINGS = {
 
 def explanation(result: "Comparison") -> str:
     top, tested = list(result.fits)[-1], result.tested
-    mixture, general = result.results["none", "independent", "gaussian"], result.results["none", top, "resampled"]
+    mixture, general = result.results["none", "independent", "gaussian"], result.results["none", top, "permuted"]
     against_top = f"against {NAMES[top]} (p = {general.pvalue:.3f})"
     against_mixture = (
         f"against a mixture (p = {mixture.pvalue:.3f}, judged at {mixture_level(result.level, result.reps):.3g})"
