@@ -130,7 +130,7 @@ def cases():
     )
     for larger in ("independent(z)", "markov(z)"):
         tests = nested(f"threshold in {larger}", model("threshold", "y ~ 1"), model(larger, "y ~ 1"))
-        yield Case(f"limit-{larger}", tests, sharp, {"kind": larger, **blurred})
+        yield Case(f"limit-{larger}", tests, sharp, {"kind": larger, **blurred}, 1 if "markov" in larger else 2)
     for kind in RULES:
         tests = nested(f"2 in 3 regimes, {kind}", model(kind, "y ~ 1"), model(kind, "y ~ 1", 3), ["LR"])
         two = {"kind": kind, "gap": 3.0, **MEANS}
