@@ -166,6 +166,13 @@ def rejected(test):
     return np.mean((pvalues <= LEVEL) & ~np.isnan(test.statistic))
 
 
+def allowed_errors(test):
+    """The error laws inside a test's null."""
+    if "random sign" in test.method or "robust" in test.name:
+        return ("gaussian", "t5", "garch")
+    return ("gaussian", "t5") if "residuals" in test.method else ("gaussian",)
+
+
 def audit(case, samples):
     count = samples * case.times
     sizes = [
@@ -178,7 +185,9 @@ def audit(case, samples):
     power = case.tests(draw(samples=count // 4, length=100, seed=len(CELLS), **case.alternative), 1)
     for name in power:
         failed = max(cell[name].failed.sum() / max(cell[name].reps.sum(), 1) for cell in sizes)
-        yield [name, count, *(f"{100 * rejected(cell[name]):.1f}" for cell in [*sizes, power]), f"{100 * failed:.1f}"]
+        rates = [f"{100 * rejected(cell[name]):.1f}" for cell in [*sizes, power]]
+        outside = [errors not in allowed_errors(power[name]) for errors, _ in CELLS] + [False]
+        yield [name, count, *(f"({rate})" if out else rate for rate, out in zip(rates, outside)), f"{100 * failed:.1f}"]
 
 
 def main():

@@ -121,6 +121,8 @@ def test(
     if "null" in takes:
         differs = any(name.startswith("null_") for name in given)
         models.insert(0, restriction or stated(null or (model if differs else "none"), "null_"))
+    if at and all(getattr(getattr(each, "mechanism", None), "at", None) is None for each in models):
+        raise InputError("--at needs a threshold model, or an independent one with --z.")
     keywords = {name: value for name, value in given.items() if name in takes and name not in ("null", "restriction")}
     keywords |= {"level": level[0]} if level and len(level) == 1 else {}
     keywords |= {} if test == "davies" else {"reps": reps, "draws": draws, "starts": starts, "seed": seed}

@@ -9,6 +9,8 @@ import jaxswitch as js
 from jaxswitch.cli import options as shared
 from jaxswitch.errors import FitWarning, one_of
 
+_INTERVALS = ("delta", "profile", "bootstrap")
+
 
 def fit(
     file: shared.File,
@@ -39,13 +41,9 @@ def fit(
     search: dict[str, Any] = {"seed": seed, "starts": starts, "method": method}
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
         result = stated.fit(shared.read(file, sheet, decimal, dates), **search)
-    intervals = (
-        None
-        if interval is None
-        else result.conf_int(
-            method=one_of("--interval", interval, ("delta", "profile", "bootstrap")), cov=cov, seed=seed
-        )
-    )
+    intervals = None
+    if interval is not None:
+        intervals = result.conf_int(method=one_of("--interval", interval, _INTERVALS), cov=cov, seed=seed)
     if not as_json:
         return print(result.summary(cov), *[] if intervals is None else [intervals.to_string(na_rep="-")], sep="\n\n")
     more = dict(

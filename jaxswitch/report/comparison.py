@@ -59,10 +59,11 @@ def _models(result: "Comparison") -> str:
 
 
 def _tests(result: "Comparison") -> str:
+    levels = {"gaussian": mixture_level(result.level, result.reps)}
     rows = (
         [
             *(NAMES[null], NAMES[alternative], draws, f"{test.statistic:.3f}"),
-            f"{test.pvalue:.3f}{'*' if test.pvalue <= result.level else ' '} ±{test.mc_error:.3f}",
+            f"{test.pvalue:.3f}{'*' if test.pvalue <= levels.get(draws, result.level) else ' '} ±{test.mc_error:.3f}",
             *("" if test.df is None else f"{test.chi2_pvalue:.3f}", str(test.reps), str(test.failed)),
         ]
         for (null, alternative, draws), test in result.results.items()
@@ -74,7 +75,8 @@ def comparison_summary(result: "Comparison") -> Text:
     top = list(result.fits.values())[-1]
     index, mechanism = top.problem.index, top.model.mechanism
     z = f", z = {', '.join(term.name for term in mechanism.covariates)}" if mechanism and mechanism.z else ""
-    notes = [f"* rejected at level {result.level:g}; ± is the Monte Carlo error.", *result.notes]
+    levels = f"{result.level:g} ({mixture_level(result.level, result.reps):.3g} in the first row)"
+    notes = [f"* rejected at level {levels}; ± is the Monte Carlo error.", *result.notes]
     gaps = (
         2 * (result.fits[b].loglike - result.fits[a].loglike) - t.statistic for (a, b, _), t in result.results.items()
     )
