@@ -38,7 +38,7 @@ def thresholds(length, samples):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=400)
+    parser.add_argument("--samples", type=int, default=200)
     samples = parser.parse_args().samples
     warnings.simplefilter("ignore")
     short, long = (dict([*markov(length, samples), *thresholds(length, samples)]) for length in (100, 400))

@@ -43,6 +43,7 @@ class Case(NamedTuple):
     alternative: dict
     times: int = 1  # cheap tests get this many times the samples
     own_pvalues: bool = False
+    garch: bool = True  # the costliest tests skip these cells, which lie outside their null
 
 
 def model(kind, formula="y ~ x", k=2):
@@ -130,11 +131,11 @@ def cases():
     )
     for larger in ("independent(z)", "markov(z)"):
         tests = nested(f"threshold in {larger}", model("threshold", "y ~ 1"), model(larger, "y ~ 1"))
-        yield Case(f"limit-{larger}", tests, sharp, {"kind": larger, **blurred}, 1 if "markov" in larger else 2)
+        yield Case(f"limit-{larger}", tests, sharp, {"kind": larger, **blurred})
     for kind in RULES:
         tests = nested(f"2 in 3 regimes, {kind}", model(kind, "y ~ 1"), model(kind, "y ~ 1", 3), ["LR"])
         two = {"kind": kind, "gap": 3.0, **MEANS}
-        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0})
+        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind in ("threshold", "independent"))
     for pair in (("markov", "threshold"), ("threshold", "markov")):
         null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
         yield Case("cox", cox_tests(*pair), null, other, own_pvalues=True)
@@ -181,11 +182,13 @@ def audit(case, samples):
             19 if case.own_pvalues and not seed else 1,
         )
         for seed, (errors, length) in enumerate(CELLS)
+        if case.garch or errors != "garch"
     ]
     power = case.tests(draw(samples=count // 4, length=100, seed=len(CELLS), **case.alternative), 1)
     for name in power:
         failed = max(cell[name].failed.sum() / max(cell[name].reps.sum(), 1) for cell in sizes)
         rates = [f"{100 * rejected(cell[name]):.1f}" for cell in [*sizes, power]]
+        rates[-1:-1] = ["not run"] * (len(CELLS) - len(sizes))
         outside = [errors not in allowed_errors(power[name]) for errors, _ in CELLS] + [False]
         yield [name, count, *(f"({rate})" if out else rate for rate, out in zip(rates, outside)), f"{100 * failed:.1f}"]
 

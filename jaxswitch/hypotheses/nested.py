@@ -121,8 +121,9 @@ def default_draws(null: Model, alternative: Model) -> str:
         return "gaussian"  # residuals of a mixture are themselves a mixture, so resampling them would leave no power
     if alternative.kind == "threshold" and alternative.variance == "common":
         return "wild"  # a threshold on lagged y picks up volatility clusters, which only wild draws have too
-    # A further regime also fits the residuals' histogram. Drawing with replacement would add noise to that twice.
-    return "permuted" if null.k < alternative.k and alternative.kind != "threshold" else "resampled"
+    # Latent regimes also fit the residuals' histogram, and drawing with replacement would add noise to that twice.
+    # A latent null's residuals have thinner tails than its errors, though, which that noise offsets.
+    return "permuted" if null.k == 1 and alternative.kind != "threshold" else "resampled"
 
 
 def run_nested(

@@ -12,8 +12,8 @@ class Decision(NamedTuple):
 
 
 def mixture_level(level: float, reps: int) -> float:
-    """The test against a mixture is a second chance to find switching, so it gets half the level if the draws allow."""
-    return max(level / 2, 1 / (reps + 1))
+    """The test against a mixture is a second chance to find switching, so it gets a lower level if the draws allow."""
+    return max(0.6 * level + 1e-12, 1 / (reps + 1))
 
 
 def decide(kinds: Sequence[str], pvalue: Callable[[str, str, str], float], level: float, reps: int) -> Decision:
