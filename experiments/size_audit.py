@@ -188,7 +188,7 @@ def audit(case, samples):
     for name in power:
         failed = max(cell[name].failed.sum() / max(cell[name].reps.sum(), 1) for cell in sizes)
         rates = [f"{100 * rejected(cell[name]):.1f}" for cell in [*sizes, power]]
-        rates[-1:-1] = ["not run"] * (len(CELLS) - len(sizes))
+        rates[-1:-1] = ["-"] * (len(CELLS) - len(sizes))
         outside = [errors not in allowed_errors(power[name]) for errors, _ in CELLS] + [False]
         yield [name, count, *(f"({rate})" if out else rate for rate, out in zip(rates, outside)), f"{100 * failed:.1f}"]
 

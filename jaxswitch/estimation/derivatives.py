@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.estimation.expectation import expect_within_bounds, within_bounds
+from jaxswitch.estimation.expectation import expect_within_bounds
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import largest
@@ -63,24 +63,3 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
         (standard.sample.x * sample.mask[:, None]).sum(0) / standard.nobs,
         standard.nobs,
     )
-
-
-class Height(NamedTuple):
-    """The log-likelihood and the natural parameters at one point, with their slopes."""
-
-    loglik: Array
-    gradient: Array
-    natural: Natural
-    slopes: Natural
-
-
-@compiled
-def height(model: Switching, sample: Sample, ratio: Array, point: Array) -> Height:
-    """At a `point` in the coordinates of `derivatives`, up to a constant in the log-likelihood."""
-    standard = standardise(model, sample)
-    evaluation = expect_within_bounds(model, ratio, standard.sample, point)[0]
-
-    def named(at: Array) -> Natural:
-        return natural(standard.outward.convert(within_bounds(model.with_vector(at), ratio)))
-
-    return Height(evaluation.value, evaluation.gradient, named(point), jacobian(named, point))
