@@ -21,7 +21,7 @@ _WEIGHTS = np.diff(_EDGES)
 
 def _typical_shocks(shocks: Array, weights: Array) -> Array:
     """One sample's residuals in bins of the probabilities `_WEIGHTS`, with their mean and variance kept."""
-    shocks, weights = lax.sort((shocks.ravel(), weights.ravel() / weights.sum()), num_keys=1)
+    shocks, weights = lax.sort_key_val(jnp.ravel(shocks), jnp.ravel(weights) / jnp.sum(weights))
     totals = (jnp.cumulative_sum(terms, include_initial=True) for terms in (weights, weights * shocks))
     mean = weights @ shocks
     bins = jnp.diff(jnp.interp(_EDGES, *totals)) / _WEIGHTS - mean
