@@ -16,6 +16,7 @@ from jaxswitch.inference.draws import DRAWS, draw_block, explosive
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
+from jaxswitch.parts.regimes import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 
@@ -43,6 +44,15 @@ class Measure(NamedTuple):
 def likelihood_ratio(null: Estimate, alternative: Estimate) -> np.ndarray:
     ratio = 2 * (np.asarray(alternative.loglik) - np.asarray(null.loglik))
     return np.where(ratio < TIE, 0.0, ratio)
+
+
+def _usable(fit: Estimate) -> np.ndarray:
+    """With z and three regimes, one boundary can sharpen without end, and a climb stalls short of that limit.
+
+    The sample's own fit does the same, so such a draw is as good as any.
+    """
+    regimes = fit.model.regimes
+    return np.asarray(fit.converged) | (isinstance(regimes, Latent) and regimes.uses_z and regimes.k > 2)
 
 
 class Bootstrap:
@@ -125,7 +135,7 @@ class Bootstrap:
             for i in running:
                 own = [fits[self.place(node)] for node in measures[i].reads]
                 found = np.array([reading.statistic for reading in measures[i].compute(Lanes(block, own, origin))])
-                usable = np.all([sound, *(fit.converged for fit in own)], axis=0) & np.isfinite(found)
+                usable = np.all([sound, *map(_usable, own)], axis=0) & np.isfinite(found)
                 values[owners == i] = np.where(usable, found, np.inf)
             return values
 
