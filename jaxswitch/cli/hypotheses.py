@@ -29,12 +29,13 @@ _MARKOV_BY_DEFAULT = ("lr", "wald", "lm", "cox", "embedding", "chp", "specificat
 
 
 def _content(result: Any) -> dict[str, Any]:
+    from jaxswitch.hypotheses.results import FIELDS  # only now, so that --help does not load pandas
+
     if isinstance(result, js.Choice):
         return shared.fields_of(result, "verdict explanation levels") | _content(result.tests)
     if isinstance(result, js.Tests):
         return {"tests": {name: _content(test) for name, test in result.items()}}
-    figures = "statistic pvalue mc_error chi2_pvalue f_pvalue df df2 reps failed"
-    return shared.fields_of(result, f"name null alternative {figures} method notes")
+    return shared.fields_of(result, f"name null alternative {' '.join(FIELDS)} method notes")
 
 
 def _samples(file: str, *reading: Any) -> tuple[Any, list[str]]:

@@ -114,7 +114,7 @@ def davies_test(model: Model, data: Any, *, dates: str | None = None) -> TestRes
     problem = against_linear(model, data, simulation)
     if problem.nodes[1].kind == "threshold" and model.k == 2 and model.variance == "common":
         statistics, paths = _Scanner(problem, simulation, splits.Variant("lm", True, False, "sup")).observed()
-        roots = np.sqrt(np.maximum([np.pad(p.path, ((0, 0), (0, 1)), constant_values=np.nan) for p in paths], 0))
+        roots = np.sqrt(np.maximum([p.path for p in paths], 0))
         variations = np.nansum(np.abs(np.diff(roots, axis=2)), axis=2)
         bound = _davies_bound(statistics[:, None], paths[0].df, variations).sum(1)
         question = question_of(problem, "Davies' bound for the robust sup-LM statistic")

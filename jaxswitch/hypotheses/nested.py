@@ -9,13 +9,14 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.lattice import nests, placement
 from jaxswitch.estimation.settings import Tier
-from jaxswitch.hypotheses.restrictions import Restriction, restriction_test
+from jaxswitch.hypotheses.quantities import Written
+from jaxswitch.hypotheses.restrictions import restriction_test
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference import nested
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
 from jaxswitch.model import Model
-from jaxswitch.problem import Problem, checked_covariance, parameter_count
+from jaxswitch.problem import Problem, checked_covariance, options_of, parameter_count
 from jaxswitch.report.text import covariance_in_words, describe
 
 
@@ -25,7 +26,7 @@ class Arrow:
     def __init__(self, problem: Problem, null: int = 0, alternative: int = 1) -> None:
         self.smaller, self.larger = problem.nodes[null], problem.nodes[alternative]
         self.words = describe(problem.models[null]), describe(problem.models[alternative])
-        self.ratio = np.asarray(min(float(model.variance_ratio) for model in problem.models))
+        self.ratio = np.asarray(float(options_of(problem.models, "batch").variance_ratio))
         self.df = parameter_count(self.larger) - parameter_count(self.smaller)
 
     @property
@@ -149,7 +150,7 @@ def lr_test(null: Model, alternative: Model, data: Any, **options: Unpack[Simula
 
 
 def wald_test(
-    null: Model | Restriction, alternative: Model, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
+    null: Model | Written, alternative: Model, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
 ) -> TestResult:
     """Test a submodel, or a restriction on the parameters such as "x[0] = x[1]", from the fit of `alternative`."""
     simulation = Simulation(**options)

@@ -79,7 +79,7 @@ class Quantities:
         else:
             texts = [written] if isinstance(written, str) else written
             if not (isinstance(texts, Sequence) and texts) or not all(isinstance(text, str) for text in texts):
-                raise InputError(f'Expected a Model, text such as "x[0] = x[1]", or as a function; got {written!r}.')
+                raise InputError(f'Expected a Model, text such as "x[0] = x[1]", or a function; got {written!r}.')
             labels, parts = zip(*(part for text in texts for part in _parsed(text, names)))
 
             def function(parameters: Mapping[str, Any]) -> Any:

@@ -18,8 +18,6 @@ from jaxswitch.problem import Problem, checked_covariance
 from jaxswitch.report import parameters
 from jaxswitch.report.text import covariance_in_words, describe
 
-Restriction = Written
-
 
 def refuse_thresholds(problem: Problem, position: int, quantities: Quantities, gradients: np.ndarray) -> None:
     for entry, used in zip(quantities.entries, np.any(gradients != 0, axis=(0, 1))):

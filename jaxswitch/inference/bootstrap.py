@@ -111,7 +111,9 @@ class Bootstrap:
     ) -> list[Simulated]:
         """One set of draws from the fit of `source`, for every reading of every measure."""
         fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
-        (errors,) = self._each_block(lambda own, _: [residuals(*lane((fitted.model, source.own(self.samples)), own))])
+        (errors,) = self._each_block(
+            lambda own, _: [residuals(lane(fitted.model, own), source.own(lane(self.samples, own)))]
+        )
         for impose in [measure.impose for measure in measures if measure.impose]:
             (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
