@@ -138,7 +138,7 @@ def cases():
         yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind in ("threshold", "independent"))
     for pair in (("markov", "threshold"), ("threshold", "markov")):
         null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
-        yield Case("cox", cox_tests(*pair), null, other, own_pvalues=True)
+        yield Case("cox", cox_tests(*pair), null, other, 2, own_pvalues=True)
     markov = {"kind": "markov"}
     yield Case(
         "restriction", restriction("x[0] = x[1]"), markov | {"slopes": (1, 1)}, markov | {"slopes": (1, 0.5)}, 2, True

@@ -114,8 +114,7 @@ def davies_test(model: Model, data: Any, *, dates: str | None = None) -> TestRes
     problem = against_linear(model, data, simulation)
     if problem.nodes[1].kind == "threshold" and model.k == 2 and model.variance == "common":
         statistics, paths = _Scanner(problem, simulation, splits.Variant("lm", True, False, "sup")).observed()
-        roots = np.sqrt(np.maximum([p.path for p in paths], 0))
-        variations = np.nansum(np.abs(np.diff(roots, axis=2)), axis=2)
+        variations = np.array([np.nansum(np.abs(np.diff(np.sqrt(np.maximum(p.path, 0)))), axis=1) for p in paths])
         bound = _davies_bound(statistics[:, None], paths[0].df, variations).sum(1)
         question = question_of(problem, "Davies' bound for the robust sup-LM statistic")
         result = result_of(problem, question, Reading(statistics), None, "", [])

@@ -16,6 +16,8 @@ from jaxswitch.report.parameters import Entry
 
 Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
 
+_DURATION = re.compile(r"duration\[\d+\]|[1-9][\d.]*")
+
 
 class _Parameters(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
@@ -32,7 +34,7 @@ def _evaluated(expression: Any, values: Mapping[str, Any]) -> Any:
     return float(expression)
 
 
-def _parsed(text: str, names: Sequence[str]) -> list[tuple[str, Callable]]:
+def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Callable]]:
     """Each comma-separated part, where "a = b = c" stands for a - b and b - c."""
     loosely = (r"\s*".join(map(re.escape, name.replace(" ", ""))) for name in sorted(names, key=len, reverse=True))
     known = {name.replace(" ", ""): name for name in names}
@@ -61,7 +63,9 @@ def _parsed(text: str, names: Sequence[str]) -> list[tuple[str, Callable]]:
         for name in re.findall(r"\b[^\W\d_]\w*\b(?![(\[.])", part):
             _Parameters.fromkeys(names)[name]
         sides = re.split("(?<![<>!])==?", part)
-        codes = [f"({a}) - ({b})" for a, b in pairwise(sides)] or sides
+        # A duration's estimate is so skewed that its Wald test hardly ever rejects. The chance of leaving is not.
+        leaving = tested and "duration" in restored(part) and all(_DURATION.fullmatch(restored(s)) for s in sides)
+        codes = [f"1 / ({b}) - 1 / ({a})" if leaving else f"({a}) - ({b})" for a, b in pairwise(sides)] or sides
         labels = [f"{restored(a)} = {restored(b)}" for a, b in pairwise(sides)] or [restored(part)]
         for side in sides:
             function_of(side)
@@ -72,7 +76,7 @@ def _parsed(text: str, names: Sequence[str]) -> list[tuple[str, Callable]]:
 class Quantities:
     """A vector function of `entries`. Its values and gradients have samples first."""
 
-    def __init__(self, written: Written, entries: Sequence[Entry]) -> None:
+    def __init__(self, written: Written, entries: Sequence[Entry], tested: bool = False) -> None:
         self.entries, names = entries, [entry.name for entry in entries]
         if callable(written):
             function, labels = written, None
@@ -80,7 +84,7 @@ class Quantities:
             texts = [written] if isinstance(written, str) else written
             if not (isinstance(texts, Sequence) and texts) or not all(isinstance(text, str) for text in texts):
                 raise InputError(f'Expected a Model, text such as "x[0] = x[1]", or a function; got {written!r}.')
-            labels, parts = zip(*(part for text in texts for part in _parsed(text, names)))
+            labels, parts = zip(*(part for text in texts for part in _parsed(text, names, tested)))
 
             def function(parameters: Mapping[str, Any]) -> Any:
                 return [part(parameters) for part in parts]

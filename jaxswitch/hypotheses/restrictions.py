@@ -30,7 +30,7 @@ def restriction_test(
 ) -> TestResult:
     """Draws come from the nearest model that meets the restrictions, and each tests the values true of that model."""
     model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
-    quantities = Quantities(written, parameters.nameable(problem.design, node))
+    quantities = Quantities(written, parameters.nameable(problem.design, node), tested=True)
 
     ratio = np.asarray(float(model.variance_ratio))
 

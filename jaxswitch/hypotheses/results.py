@@ -94,7 +94,10 @@ class Tests(dict[str, TestResult]):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Choice:
-    """Two rival models, each tested as the null. `verdict` is "first", "second", "undecided" or "neither"."""
+    """Two rival models, each tested as the null. `verdict` is "first", "second", "undecided" or "neither".
+
+    Without both p-values it is "untested".
+    """
 
     tests: Tests  # by the null: "first" and "second"
     levels: tuple[float, float]
@@ -104,6 +107,7 @@ class Choice:
     def verdict(self) -> Any:
         first, second = (test.pvalue <= level for test, level in zip(self.tests.values(), self.levels))
         verdicts = np.array(["undecided", "second", "first", "neither"])[first + 2 * second]
+        verdicts = np.where(np.isnan(sum(test.pvalue for test in self.tests.values())), "untested", verdicts)
         return verdicts if verdicts.ndim else str(verdicts)
 
     @property
@@ -112,6 +116,8 @@ class Choice:
             return ", ".join(f"{name} {count}" for name, count in pd.Series(verdict).value_counts().items()) + "."
         if verdict in self.tests:
             return f"The {verdict} model stands ({self.tests[verdict].null}), and the other is rejected."
+        if verdict == "untested":
+            return "There are no p-values to decide by."
         if verdict == "undecided":
             return "Neither model is rejected: this sample cannot tell them apart."
         return "Both models are rejected" + (f": take {self.tests['first'].alternative}." if self.embedding else ".")
