@@ -18,7 +18,7 @@ from tabulate import tabulate
 import jaxswitch as js
 from jaxswitch.checks import run_checks
 from jaxswitch.comparison import lattice
-from jaxswitch.estimation.lattice import KINDS
+from jaxswitch.estimation.nodes import KINDS
 from jaxswitch.hypotheses.nested import Arrow
 from jaxswitch.hypotheses.tester import Simulation, Tester
 from jaxswitch.inference.verdict import decide

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxswitch import core, datasets
+    from jaxswitch.batches import Fits
     from jaxswitch.comparison import Comparison, compare
     from jaxswitch.errors import InputError
     from jaxswitch.frames.files import read
@@ -15,19 +16,23 @@ if TYPE_CHECKING:
     from jaxswitch.hypotheses.results import Choice, TestResult, Tests
     from jaxswitch.hypotheses.rivals import cox_test, embedding_test
     from jaxswitch.hypotheses.specification import specification_tests
-    from jaxswitch.mechanisms import Independent, Markov, Threshold
+    from jaxswitch.hypotheses.transitions import TransitionChoice, constancy_test, transition_test
+    from jaxswitch.mechanisms import Custom, Independent, Markov, Smooth, Threshold
     from jaxswitch.model import Model
-    from jaxswitch.results import Fit, Fits
+    from jaxswitch.results import Fit
+    from jaxswitch.selection import Ranking, choose
 
 __version__ = "0.1.0"
 __all__ = [
-    "Choice", "Comparison", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "TestResult", "Tests",
-    "Threshold", "ThresholdSet", "chan_test", "chp_test", "compare", "core", "cox_test", "datasets", "davies_test",
-    "embedding_test", "f_test", "hansen_test", "lm_test", "lr_test", "lst_test", "read", "specification_tests",
-    "tsay_test", "wald_test",
+    "Choice", "Comparison", "Custom", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "Ranking",
+    "Smooth", "TestResult", "Tests", "Threshold", "ThresholdSet", "TransitionChoice", "chan_test", "choose",
+    "chp_test", "compare", "constancy_test", "core", "cox_test", "datasets", "davies_test", "embedding_test", "f_test",
+    "hansen_test", "lm_test", "lr_test", "lst_test", "read", "specification_tests", "transition_test", "tsay_test",
+    "wald_test",
 ]  # fmt: skip
 
 _HOMES = {
+    "batches": ("Fits",),
     "comparison": ("Comparison", "compare"),
     "errors": ("InputError",),
     "frames.files": ("read",),
@@ -38,9 +43,11 @@ _HOMES = {
     "hypotheses.results": ("Choice", "TestResult", "Tests"),
     "hypotheses.rivals": ("cox_test", "embedding_test"),
     "hypotheses.specification": ("specification_tests",),
-    "mechanisms": ("Independent", "Markov", "Threshold"),
+    "hypotheses.transitions": ("TransitionChoice", "constancy_test", "transition_test"),
+    "mechanisms": ("Custom", "Independent", "Markov", "Smooth", "Threshold"),
     "model": ("Model",),
-    "results": ("Fit", "Fits"),
+    "results": ("Fit",),
+    "selection": ("Ranking", "choose"),
 }
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxswitch.estimation.decoding import residuals
-from jaxswitch.estimation.lattice import Node, fit_node
+from jaxswitch.estimation.lattice import fit_node
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.inference import mimics
 from jaxswitch.parts.blank import threshold
-from jaxswitch.parts.switching import Switching
-from jaxswitch.problem import options_of, parameter_count
-from jaxswitch.report.text import label
+from jaxswitch.problem import options_of
+from jaxswitch.report.text import label, listed
 from jaxswitch.results import Fit
 
 
@@ -30,10 +30,10 @@ def _bic(loglik: float, parameters: int, rows: int) -> float:
 def _against(rival: mimics.Rival, fits: Mapping[str, Fit]) -> tuple[bool, str]:
     """Whether a rival beats the linear model and every switching one, and the figures in words."""
     linear = fits["none"]
-    dropped = max(rival.first - linear.problem.skip, 0)
-    rows = linear.nobs - dropped
-    own = _bic(rival.loglik, linear.nparams + rival.added, rows)
-    others = {kind: _bic(float(fit.decoded.terms[dropped:].sum()), fit.nparams, rows) for kind, fit in fits.items()}
+    problem = linear.problem
+    rows = rival.rows[problem.used]
+    own = _bic(rival.loglik, linear.nparams + rival.added, rows.sum())
+    others = {kind: _bic(float(fit.decoded.terms[rows].sum()), fit.nparams, rows.sum()) for kind, fit in fits.items()}
     best = min(value for kind, value in others.items() if kind != "none")
     return bool(own <= best and own < others["none"]), f"BIC {own:.1f}, against {best:.1f} for the best switching model"
 
@@ -41,25 +41,28 @@ def _against(rival: mimics.Rival, fits: Mapping[str, Fit]) -> tuple[bool, str]:
 def _lags(fits: Mapping[str, Fit]) -> Check:
     linear = fits["none"]
     problem, sample = linear.problem, linear.sample
-    present = int(np.flatnonzero(np.append(True, problem.feedback.x.any(0))).max())
-    if (rival := mimics.more_lags(np.asarray(sample.y), np.asarray(sample.x), present, problem.skip)) is None:
+    used = problem.feedback.x.any(axis=(0, *range(2, problem.feedback.x.ndim)))
+    present = int(np.flatnonzero(np.append(True, used)).max())
+    y = np.where(problem.arrays.observed, np.reshape(sample.y, (problem.length, -1)), np.nan)
+    if (rival := mimics.more_lags(y, np.asarray(sample.x), present, problem.skip)) is None:
         return Check("lags", False, "Too few rows to try more lags.")
     wins, figures = _against(rival, fits)
-    response = problem.design.response.name
+    response = listed([column.name for column in problem.design.responses])
     if wins:
         finding = f"A linear model with more lags of {response} explains the data as well ({figures}): add lags."
     else:
-        finding = f"More lags of {response} are no better an explanation ({figures}; F test p = {rival.pvalue:.3f})."
+        finding = f"More lags of {response} are no better an explanation ({figures}; their p = {rival.pvalue:.3f})."
     return Check("lags", wins, finding, overrules=wins)
 
 
-def _shocks(linear: Fit) -> np.ndarray:
-    return np.asarray(residuals(linear.core, linear.node.own(linear.problem.sample)).shocks)[:, 0]
+def _shocks(linear: Fit) -> tuple[np.ndarray, np.ndarray, float]:
+    """The (time, response) shocks, the mask and the log-likelihood."""
+    sample = linear.node.own(linear.problem.sample)
+    return np.reshape(residuals(linear.core, sample).shocks, (len(sample.y), -1)), sample.mask, linear.loglike
 
 
 def _tails(fits: Mapping[str, Fit]) -> Check:
-    linear = fits["none"]
-    rival, df = mimics.fat_tails(_shocks(linear)[linear.problem.used], linear.loglike)
+    rival, df = mimics.fat_tails(*_shocks(fits["none"]))
     wins, figures = _against(rival, fits)
     lead = f"with {df:.1f} degrees of freedom explain the data as well" if wins else "are no better an explanation"
     return Check("tails", wins, f"Fat-tailed (Student t) errors {lead} ({figures}).", wins and _mean_only(fits))
@@ -71,9 +74,7 @@ def _mean_only(fits: Mapping[str, Fit]) -> bool:
 
 
 def _arch(fits: Mapping[str, Fit]) -> Check:
-    linear = fits["none"]
-    mask = np.asarray(linear.problem.sample.mask)
-    rival = mimics.arch(_shocks(linear), mask, linear.loglike)
+    rival = mimics.arch(*_shocks(fits["none"]))
     wins, figures = _against(rival, fits)
     lead = "explain the data as well" if wins else "are no better an explanation"
     finding = f"GARCH errors in a linear model {lead} ({figures}; ARCH test p = {rival.pvalue:.3f})."
@@ -83,14 +84,14 @@ def _arch(fits: Mapping[str, Fit]) -> Check:
 def _break(fits: Mapping[str, Fit]) -> Check:
     markov, linear = fits["markov"], fits["none"]
     problem, like = markov.problem, markov.node.like
-    node = Node(Switching(threshold(like.k), like.mean, like.family), (0,), markov.node.regressors)
+    node = Node(like.replace(regimes=threshold(like.k)), (0,), markov.node.regressors)
     block = problem.block._replace(z=np.arange(float(len(problem.block.y)))[:, None, None])
     options = options_of([markov.model], "single")._replace(trim=min(0.15, 0.5 / like.k))
     found = fit_node(node, block, np.ones(1, bool), np.zeros(1, np.uint32), problem.length, options)
     assert found.natural is not None and found.natural.thresholds is not None
     if not found.converged[0]:
         return Check("break", False, "Too few rows to try a break.")
-    rival = mimics.Rival(0, float(found.loglik[0]), parameter_count(node) - linear.nparams, np.nan)
+    rival = mimics.Rival(problem.sample.mask > 0, float(found.loglik[0]), node.like.free - linear.nparams, np.nan)
     wins, figures = _against(rival, fits)
     rows = problem.index[np.asarray(found.natural.thresholds[:, 0], int) - problem.skip]
     after = " and ".join(map(label, rows))
@@ -99,9 +100,8 @@ def _break(fits: Mapping[str, Fit]) -> Check:
 
 
 def _unit_root(fits: Mapping[str, Fit]) -> Check:
-    linear = fits["none"]
-    statistic, stands = mimics.near_unit_root(np.asarray(linear.sample.y))
-    name = linear.problem.design.response.name
+    responses = fits["none"].responses.dropna()
+    (statistic, stands), name = max((mimics.near_unit_root(y.to_numpy()), name) for name, y in responses.items())
     finding = f"A unit root in {name} is {'not ' * stands}rejected (Dickey-Fuller {statistic:.2f})"
     return Check(
         "unit root", stands, finding + (f": slow drift can pass for regimes, so try diff({name})." if stands else ".")

@@ -1,7 +1,7 @@
 """A model as the user states it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,13 +9,15 @@ from jaxswitch.errors import InputError, fraction, one_of, whole_number
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.formula import INTERCEPT, Formula, parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, batch_table
-from jaxswitch.mechanisms import Independent, Mechanism, Threshold
+from jaxswitch.mechanisms import Mechanism, Smooth
 
 if TYPE_CHECKING:
-    from jaxswitch.results import Fit, Fits
+    from jaxswitch.batches import Fits
+    from jaxswitch.results import Fit
 
 MOST_STATES = 1024
-Method = Literal["auto", "em", "bfgs"]
+FAMILIES = {"gaussian": "gaussian", "normal": "gaussian", "t": "t", "student-t": "t", "poisson": "poisson"}
+Method = Any  # "auto", "em", "bfgs", or an optax optimiser
 
 
 @dataclass(frozen=True)
@@ -25,49 +27,114 @@ class Model:
     `switching` is "all" or lists the terms that switch. `error_ar=p` gives the errors an
     autoregression (Hamilton's form), which switches only if "error_ar" is listed. No variance may
     fall below `variance_ratio` times the largest.
+
+    `formula` may list one formula for each regime. `family` is "gaussian", "t", "poisson" or your own
+    Equinox module. `fixed` holds parameters, named as in a fit's `params`, at given values.
     """
 
-    formula: str
+    formula: str | Sequence[str]
     mechanism: Mechanism | None = None
     _: KW_ONLY
     switching: str | Sequence[str] = "all"
     variance: Literal["common", "switching"] = "common"
     error_ar: int = 0
     variance_ratio: float = 1e-3
+    family: Any = "gaussian"
+    fixed: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.mechanism, Mechanism | None):
             raise InputError(
-                f"The mechanism must be Threshold(...), Independent() or Markov(); got {self.mechanism!r}."
+                "The mechanism must be Threshold(...), Smooth(...), Independent(), Markov() or Custom(...); "
+                f"got {self.mechanism!r}."
             )
         object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching")))
+        if isinstance(self.family, type) or not hasattr(self.family, "log_density"):
+            if not isinstance(self.family, str):
+                raise InputError("Your own family must be an instance of a module with log_density(y, location).")
+            object.__setattr__(self, "family", FAMILIES[one_of("family", self.family, tuple(FAMILIES))])
+        if not isinstance(self.fixed, Mapping | None):
+            raise InputError(f'fixed maps names to values, as in {{"x[0]": 0}}; got {self.fixed!r}.')
         whole_number("error_ar", self.error_ar, 0, 100)
         fraction("variance_ratio", self.variance_ratio)
-        if (states := self.k ** (self.error_ar + 1)) > MOST_STATES:
+        self._refuse_formulas()
+        self._refuse_combinations()
+        ages = getattr(self.mechanism, "duration", None) or 1
+        if (states := self.k ** (self.error_ar + 1) + self.k * max(ages - self.error_ar - 1, 0)) > MOST_STATES:
+            advice = "lower duration" if ages > 1 else "put lags(...) of the response in the formula instead"
             raise InputError(
-                f"k={self.k} with error_ar={self.error_ar} needs {states:,} states and the limit is "
-                f"{MOST_STATES:,}: put lags(...) of the response in the formula instead."
+                f"k={self.k} with error_ar={self.error_ar}{f' and duration={ages}' * (ages > 1)} needs {states:,} "
+                f"states and the limit is {MOST_STATES:,}: {advice}."
             )
         if not self.switching_terms and self.variance == "common" and self.k > 1:
             raise InputError('Nothing switches: list a term in switching, or set variance to "switching".')
+
+    def _refuse_formulas(self) -> None:
+        formulas = self.formulas
+        if len(formulas) not in (1, self.k) or len({formula.responses for formula in formulas}) > 1:
+            raise InputError(f"Give one formula, or one for each of the {self.k} regimes with the same responses.")
+        for term in self.terms.regressors:
+            if term.name not in self.switching_terms and not all(term in own.regressors for own in formulas):
+                raise InputError(f"{term.name} is not in every regime's formula, so it must be listed in switching.")
+
+    def _refuse_combinations(self) -> None:
+        several, shocked = len(self.terms.responses) > 1, self.family_name in ("Gaussian", "Student-t")
+        lags_instead = "put lags(...) in the formula instead"
+        faults = {
+            f"The {self.family_name} family takes one response.": several and not shocked,
+            f"The {self.family_name} family has no errors for error_ar: {lags_instead}.": self.error_ar and not shocked,
+            f"error_ar takes one response: {lags_instead}.": self.error_ar and several,
+            f"Smooth does not take error_ar: {lags_instead}.": self.error_ar and isinstance(self.mechanism, Smooth),
+            "A Poisson variance is its mean, so it cannot switch by itself.": (
+                self.family_name == "Poisson" and self.variance == "switching"
+            ),
+            "Endogenous switching takes one Gaussian response.": (
+                getattr(self.mechanism, "endogenous", False) and (several or self.family_name != "Gaussian")
+            ),
+        }
+        for fault in filter(faults.get, faults):
+            raise InputError(fault)
 
     @property
     def k(self) -> int:
         return 1 if self.mechanism is None else self.mechanism.k
 
     @property
+    def _texts(self) -> Sequence[str]:
+        return self.formula if isinstance(self.formula, list | tuple) and self.formula else [self.formula]  # ty: ignore
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """One, or one for each regime."""
+        return [parse_formula(text) for text in self._texts]
+
+    @property
+    def title(self) -> str:
+        return "; ".join(self._texts)
+
+    @property
     def terms(self) -> Formula:
-        return parse_formula(self.formula)
+        """Those of any regime."""
+        formulas = self.formulas
+        return Formula(formulas[0].responses, tuple(dict.fromkeys(t for own in formulas for t in own.regressors)))
 
     @property
     def kind(self) -> str:
-        """The model's place in the lattice, as `compare` names it."""
-        if self.mechanism is None:
-            return "none"
-        if isinstance(self.mechanism, Threshold):
-            return "threshold"
-        name = "independent" if isinstance(self.mechanism, Independent) else "markov"
-        return name + "(z)" * (self.mechanism.z is not None)
+        """The model's place in the lattice, as `compare` names it; or "smooth" or "custom"."""
+        return "none" if self.mechanism is None else self.mechanism.kind
+
+    @property
+    def family_name(self) -> str:
+        if not isinstance(self.family, str):
+            return f"own {type(self.family).__name__}"
+        return "Student-t" if self.family == "t" else self.family.title()
+
+    def family_has(self, method: str) -> bool:
+        return isinstance(self.family, str) or hasattr(self.family, method)
+
+    def require(self, signature: str, purpose: str) -> None:
+        if not self.family_has(signature.partition("(")[0]):
+            raise InputError(f"{purpose} needs a method {signature} on {type(self.family).__name__}.")
 
     @property
     def switching_terms(self) -> set[str]:
@@ -88,29 +155,50 @@ class Model:
         return chosen
 
     def without_switching(self) -> "Model":
-        return dataclasses.replace(self, mechanism=None, switching="all", variance="common")
+        """With the terms that every regime has, and nothing fixed."""
+        formula, terms = self.formula, self.terms
+        if not isinstance(formula, str):
+            shared = tuple(term for term in terms.regressors if all(term in own.regressors for own in self.formulas))
+            formula = str(Formula(terms.responses, shared))
+        return dataclasses.replace(
+            self, formula=formula, mechanism=None, switching="all", variance="common", fixed=None
+        )
 
     def _design(self, table: Any) -> Design:
-        return Design(self.terms, () if self.mechanism is None else self.mechanism.covariates, table)
+        return Design(self.terms, () if self.mechanism is None else self.mechanism.covariates, table, not self.error_ar)
 
     def fit(
-        self, data: Any, *, seed: int = 0, starts: int | None = None, method: Method = "auto", dates: str | None = None
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        starts: int | None = None,
+        method: Method = "auto",
+        steps: int | None = None,
+        dates: str | None = None,
     ) -> "Fit":
         """Maximum likelihood on one sample: a data frame, or a dict of columns.
 
         Starts are added while they disagree, unless `starts` fixes their number. The method "auto"
-        takes a few EM steps and then BFGS steps.
+        takes a few EM steps and then BFGS steps, at most `steps` from each start.
         """
         design = self._design(FrameTable(data, dates))
         from jaxswitch.fitting import fit_one  # only now, so that a mistyped name is told before JAX loads
 
-        return fit_one(self, design, seed, starts, method)
+        return fit_one(self, design, seed, starts, method, steps)
 
     def fit_many(
-        self, data: Any, *, seed: int = 0, starts: int | None = None, method: Method = "auto", progress: bool = True
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        starts: int | None = None,
+        method: Method = "auto",
+        steps: int | None = None,
+        progress: bool = True,
     ) -> "Fits":
         """Fit every sample of a batch: a dict of (samples, time) arrays, or a list of frames."""
         design = self._design(batch_table(data))
-        from jaxswitch.fitting import fit_batch
+        from jaxswitch.batches import fit_batch
 
-        return fit_batch(self, design, seed, starts, method, progress)
+        return fit_batch(self, design, seed, progress, starts, method, steps)

@@ -5,73 +5,42 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
+from jaxswitch.assembly import node_of, shared_trim
 from jaxswitch.errors import InputError, one_of, whole_number
-from jaxswitch.estimation.lattice import Node
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
 from jaxswitch.frames.design import Arrays, Design
 from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.recursion import Recursion, recursion_of
-from jaxswitch.frames.table import FrameTable, table_of
+from jaxswitch.frames.table import FrameTable, Table
 from jaxswitch.frames.terms import Category
 from jaxswitch.inference.covariance import Covariance
-from jaxswitch.mechanisms import Independent, Latent, Threshold
+from jaxswitch.mechanisms import Threshold
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.vectors import lane
-from jaxswitch.parts import blank
-from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.poisson import Poisson
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 
 MOST_VALUES = 2**25  # rows times states, and rows times squared columns
 
 
-def node_of(model: Model, design: Design, link: Any = None) -> Node:
-    """`link` replaces the model's own where, for want of covariates, it makes no difference."""
-    mechanism, regimes, covariates = model.mechanism, None, ()
-    if mechanism is not None:
-        names = [term.name for term in mechanism.covariates]
-        covariates = tuple(i for i, column in enumerate(design.covariates) if column.term in names)
-        if isinstance(mechanism, Latent):
-            link = mechanism.link if covariates else link or "logit"
-            if isinstance(mechanism, Independent):
-                regimes = blank.independent(model.k, len(covariates), link, mechanism.at)
-            else:
-                regimes = blank.markov(model.k, len(covariates), link)
-        else:
-            regimes = blank.threshold(model.k, len(covariates), mechanism.known)
-    switching, own = model.switching_terms, [term.name for term in model.terms.regressors]
-    regressors = tuple(i for i, column in enumerate(design.regressors) if column.term in own)
-    like = blank.blank_model(
-        regimes,
-        [design.regressors[i].term in switching or model.k == 1 for i in regressors],
-        switching_variance=model.variance == "switching",
-        error_ar=model.error_ar,
-        switching_ar="error_ar" in switching,
-    )
-    return Node(like, covariates, regressors)
-
-
-def parameter_count(node: Node) -> int:
-    """Estimated thresholds count; the choice among z does not."""
-    regimes = node.like.regimes
-    own = (0 if regimes.known else regimes.k - 1) if isinstance(regimes, Cuts) else regimes.index.size
-    return own + sum(leaf.size for leaf in jax.tree.leaves((node.like.mean, node.like.family)))
-
-
-def options_of(models: Sequence[Model], effort: Effort, starts: int | None = None, method: str = "auto") -> Options:
+def options_of(
+    models: Sequence[Model], effort: Effort, starts: int | None = None, method: Any = "auto", steps: int | None = None
+) -> Options:
     """Models that are compared share the loosest of their bounds, so that they stay nested."""
-    trims = [model.mechanism.trim for model in models if model.mechanism and model.mechanism.z is not None]
+    optax_like = hasattr(method, "init") and hasattr(method, "update")
     return Options(
         effort,
         None if starts is None else whole_number("starts", starts, 1, 100_000),
-        one_of("method", method, tuple(EM_STEPS)),
-        min(trims, default=0.15),
+        method if optax_like else one_of("method", method, tuple(EM_STEPS)),
+        shared_trim(models),
         min(model.variance_ratio for model in models),
+        None if steps is None else whole_number("steps", steps, 1, 10_000_000),
     )
 
 
@@ -85,20 +54,30 @@ def checked_covariance(cov: str) -> Covariance:
     return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hac")))
 
 
-def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray) -> Arrays:
-    arrays, skip = design.arrays(samples), max(node.like.mean.memory for node in nodes)
-    shortest = int(arrays.rows.argmin())
+def _refuse_other_than_counts(design: Design, arrays: Arrays, samples: np.ndarray) -> None:
+    for row, sample in np.argwhere((arrays.y < 0) | (arrays.y != np.round(arrays.y)))[:1]:
+        place = design.table.place(arrays.first[sample] + row, samples[sample])
+        raise InputError(
+            f"The Poisson family needs counts, but {design.responses[0].name} is {arrays.y[row, sample]:g} at {place}."
+        )
+
+
+def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray, skip: int = 0) -> Arrays:
+    arrays, skip = design.arrays(samples), max(skip, *(node.like.mean.memory for node in nodes))
+    observed, responses = arrays.observed.sum(0), len(design.responses)
+    shortest = int(observed.argmin())
     for node in nodes:
-        like, usable = node.like, max(int(arrays.rows[shortest]) - skip, 0)
-        if usable < (needed := parameter_count(node) + 2 * like.k):
+        like, usable = node.like, max(int(observed[shortest]) - skip, 0)
+        if usable < (needed := max(-(-like.free // responses) + 2 * like.k, like.k * like.fewest)):
             raise InputError(
                 f"Too few rows{design.table.mention(samples[shortest])}: {usable} are left after lags and missing "
                 f"values, and this model needs at least {needed}."
             )
-        if len(arrays.y) > (
-            most := MOST_VALUES // max(like.states, like.k**2, (len(like.mean.switches) + 1) ** 2 // 4)
-        ):
+        width = max(like.chain.count, like.k**2 * like.regimes.ages, (len(like.mean.switches) + responses) ** 2 // 4)
+        if len(arrays.y) > (most := MOST_VALUES // width):
             raise InputError(f"The sample has {len(arrays.y):,} rows, and the limit for this model is {most:,}.")
+    if any(isinstance(node.like.family, Poisson) for node in nodes):
+        _refuse_other_than_counts(design, arrays, samples)
     joint_z = {node.covariates for node in nodes if node.kind.endswith("(z)")}
     design.check_variation(arrays, skip, {node.regressors for node in nodes}, joint_z, samples)
     return arrays
@@ -111,7 +90,7 @@ def padded(arrays: Arrays, skip: int, length: int) -> Sample:
     def lengthened(values: np.ndarray) -> np.ndarray:
         return np.concatenate([values, np.zeros((len(time) - len(values), *values.shape[1:]))])
 
-    return Sample(*map(lengthened, arrays[:3]), ((time >= skip) & (time < arrays.rows)).astype(float))
+    return Sample(*map(lengthened, arrays[:3]), lengthened(arrays.observed) * (time >= skip))
 
 
 def no_threshold(model: Model) -> InputError:
@@ -130,19 +109,22 @@ def refuse_failed(model: Model, estimate: Estimate) -> None:
     if isinstance(model.mechanism, Threshold) and estimate.tier == Tier.COLLAPSED:
         raise no_threshold(model)
     if not np.isfinite(estimate.loglik):
-        raise InputError("The likelihood cannot be computed on these data: look for extreme values.")
+        advice = "look for extreme values" if isinstance(model.family, str) else "check log_density at its first values"
+        raise InputError(f"The likelihood cannot be computed on these data: {advice}.")
 
 
 class Problem:
     """Several models on the same rows of one sample, or of each sample of a batch."""
 
-    def __init__(self, models: Sequence[Model], design: Design) -> None:
-        links = [m.mechanism.link for m in models if isinstance(m.mechanism, Latent) and m.mechanism.z is not None]
-        self.design, self.models, self.skip = design, list(models), max(model.error_ar for model in models)
-        self.nodes = [node_of(model, design, links[-1] if links else None) for model in models]
-        self.arrays = checked_arrays(design, self.nodes, np.arange(design.table.samples))
+    def __init__(self, models: Sequence[Model], design: Design, skip: int = 0, widen: bool = False) -> None:
+        """At least `skip` rows only supply lags. With `widen`, a model has the others' regressors too, held at zero."""
+        self.design, self.models = design, list(models)
+        self.skip = max(skip, *(model.error_ar for model in models))
+        self.nodes = [node_of(model, design, models, widen) for model in models]
+        self.arrays = checked_arrays(design, self.nodes, np.arange(design.table.samples), self.skip)
         self.length = len(self.arrays.y)
-        self.nobs = self.length - self.skip
+        self.counts = self.arrays.observed[self.skip :].sum(0)  # of each sample's observations
+        self.nobs = int(self.counts.max())
         self.block = padded(self.arrays, self.skip, self.length)
 
     @property
@@ -151,7 +133,7 @@ class Problem:
 
     @property
     def used(self) -> slice:
-        """The rows of `sample` that enter the likelihood."""
+        """The rows of `sample` that enter the likelihood, or would if they had y."""
         return slice(self.skip, self.length)
 
     @property
@@ -176,13 +158,19 @@ class Problem:
         return list(dict.fromkeys(c.name for c, own in zip(columns, rebuilt) if not own and c.name != "Intercept"))
 
 
-def shared_problem(models: Sequence[Model], data: Any, dates: str | None) -> Problem:
+def shared_design(models: Sequence[Model], table: Table) -> Design:
     """The rows that every model can use."""
-    responses = list(dict.fromkeys(model.terms.response for model in models))
+    responses = list(dict.fromkeys(model.terms.responses for model in models))
     if len(responses) > 1:
+        first, second = (" + ".join(term.name for term in own) for own in responses[:2])
         raise InputError(
-            f"The models explain {responses[0].name} and {responses[1].name}, so they are not on one sample and no "
+            f"The models explain {first} and {second}, so they are not on one sample and no "
             "test compares them: give both one response, then use lr_test if they are nested and cox_test if not."
+        )
+    families = {model.family_name for model in models}
+    if "Poisson" in families and families & {"Gaussian", "Student-t"}:
+        raise InputError(
+            "A Poisson probability and a density are not on one scale, so these models cannot be compared."
         )
     read = [(*m.terms.regressors, *(m.mechanism.covariates if m.mechanism else ())) for m in models]
     regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.terms.regressors))
@@ -192,4 +180,4 @@ def shared_problem(models: Sequence[Model], data: Any, dates: str | None) -> Pro
         raise InputError("Models with different formulas and C(...) terms each need an intercept.")
     longest = max(model.error_ar for model in models)
     spare = {t.name: longest - max(m.error_ar for m, own in zip(models, read) if t in own) for own in read for t in own}
-    return Problem(models, Design(Formula(responses[0], regressors), covariates, table_of(data, dates), spare))
+    return Design(Formula(responses[0], regressors), covariates, table, not longest, spare)

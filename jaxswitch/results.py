@@ -1,4 +1,4 @@
-"""Fitted models, with names and dates attached."""
+"""A fitted model, with names and dates attached."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -7,10 +7,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxswitch.estimation.decoding import Decoded, decode, residuals
+from jaxswitch.assembly import absent_entries
+from jaxswitch.errors import InputError
+from jaxswitch.estimation.decoding import Decoded, decode, quantile_residuals, staying
 from jaxswitch.estimation.derivatives import Derivatives, derivatives
-from jaxswitch.estimation.lattice import Node
-from jaxswitch.estimation.settings import Estimate, Tier
+from jaxswitch.estimation.nodes import Node
+from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
 from jaxswitch.hypotheses import intervals
 from jaxswitch.hypotheses.quantities import Written
@@ -19,20 +21,40 @@ from jaxswitch.hypotheses.results import TestResult, Tests
 from jaxswitch.hypotheses.specification import check_fit
 from jaxswitch.hypotheses.tester import Simulating, Simulation
 from jaxswitch.inference.covariance import Covariance, uncertainty
-from jaxswitch.model import Model
 from jaxswitch.numerics.vectors import lane
+from jaxswitch.parts.cuts import Cuts
+from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.natural import Natural
-from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
-from jaxswitch.problem import Problem, checked_covariance, parameter_count
+from jaxswitch.problem import Problem, checked_covariance
 from jaxswitch.report import parameters
 from jaxswitch.report.notes import notes
 from jaxswitch.report.text import Text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+def criteria(loglike: Any, nparams: int, nobs: Any) -> tuple[Any, Any, Any]:
+    """Akaike's, the Bayesian, and Hannan and Quinn's."""
+    return tuple(penalty * nparams - 2 * loglike for penalty in (2, np.log(nobs), 2 * np.log(np.log(nobs))))
+
+
+def threshold_variable_of(design: Design, node: Node, estimate: Estimate) -> Any:
+    if node.kind not in ("threshold", "smooth"):
+        return None
+    return np.array([design.covariates[i].name for i in node.covariates])[estimate.model.regimes.variable.argmax(0)]  # ty: ignore
+
+
+def small_sample_factor(node: Node, cov: Covariance, nobs: Any) -> Any:
+    """Least squares has an exact correction of its covariance, which other programs apply too."""
+    like = node.like
+    if cov.kind != "hessian" or not isinstance(like.regimes, Cuts) or type(like.family) is not Gaussian:
+        return np.ones_like(nobs)
+    coefficients = like.mean.free - sum(hasattr(like.mean, field) for field, _ in like.held)
+    return nobs / (nobs - coefficients / max(like.mean.responses, default=1))
 
 
 class Fit:
@@ -43,12 +65,11 @@ class Fit:
         self.model, self.node = problem.models[position], problem.nodes[position]
         self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
         self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
-        self.nobs, self.nparams = problem.nobs, parameter_count(self.node)
-        self.aic = 2 * self.nparams - 2 * self.loglike
-        self.bic = float(np.log(self.nobs)) * self.nparams - 2 * self.loglike
+        self.nobs, self.nparams = problem.nobs, self.node.like.free
+        self.aic, self.bic, self.hq = map(float, criteria(self.loglike, self.nparams, self.nobs))
 
     def __repr__(self) -> str:
-        return f"<Fit of {self.model.formula!r}, {self.model.kind}: loglike {self.loglike:.4f}, nobs {self.nobs}>"
+        return f"<Fit of {self.model.title!r}, {self.model.kind}: loglike {self.loglike:.4f}, nobs {self.nobs}>"
 
     @property
     def core(self) -> Switching:
@@ -64,7 +85,7 @@ class Fit:
     def feedback(self) -> Feedback:
         """How `core.simulate` rebuilds the lags of the response in `sample`."""
         feedback = self.problem.feedback
-        return self.node.own(feedback._replace(past=feedback.past[:, 0]))
+        return self.node.own(feedback._replace(past=feedback.past[..., 0]))
 
     @property
     def natural(self) -> Natural:
@@ -73,9 +94,9 @@ class Fit:
 
     @cached_property
     def entries(self) -> list[parameters.Entry]:
-        return parameters.of_fit(
-            self.problem.design, self.node, self.estimate, np.asarray(self.sample.z)[self.problem.used]
-        )
+        design, z = self.problem.design, self.problem.arrays.z[self.problem.used, self.node.covariates, 0]
+        absent = absent_entries(self.model, design, self.node)
+        return [entry for entry in parameters.of_fit(design, self.node, self.estimate, z) if entry not in absent]
 
     def values_of(self, entries: list[parameters.Entry]) -> pd.Series:
         return pd.Series({entry.name: float(entry.read(self.estimate.natural)) for entry in entries}, dtype=float)
@@ -91,24 +112,22 @@ class Fit:
 
     def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
         """For functions with (1, function, parameter) `slopes` in the coordinates of `derivatives`."""
-        matrix = uncertainty(self.derivatives, cov).of(slopes)[0]
-        if cov.kind == "hessian" and isinstance(self.core.regimes, Cuts):
-            # Least squares has an exact small-sample correction, which other programs apply too.
-            matrix *= self.nobs / (self.nobs - sum(leaf.size for leaf in jax.tree.leaves(self.core.mean)))
-        return matrix
+        return uncertainty(self.derivatives, cov).of(slopes)[0] * small_sample_factor(self.node, cov, self.nobs)
+
+    def _covariance(self, cov: str, entries: list[parameters.Entry] | None) -> tuple[np.ndarray, pd.Index]:
+        entries, kind, jacobian = entries or self.entries, checked_covariance(cov), self.derivatives.natural
+        slopes = np.array([entry.slopes(jacobian)[:, 0] for entry in entries])
+        return self.covariance_of(slopes[None], kind), parameters.index_of(tuple(entry.name for entry in entries))
 
     def covariance(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
         """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", or "hac"."""
-        entries, cov_kind = self.entries if entries is None else entries, checked_covariance(cov)
-        slopes = np.array([entry.slopes(self.derivatives.natural)[:, 0] for entry in entries])
-        matrix = self.covariance_of(slopes[None], cov_kind)
-        names = [entry.name for entry in entries]
+        matrix, names = self._covariance(cov, entries)
         return pd.DataFrame(matrix, names, names)
 
     def standard_errors(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.Series:
-        """NaN for a threshold, and for a parameter that is on a bound or not identified."""
-        matrix = self.covariance(cov, entries)
-        return pd.Series(np.sqrt(np.diag(matrix)), matrix.index)
+        """NaN for a threshold, and for a parameter that is fixed, on a bound or not identified."""
+        matrix, names = self._covariance(cov, entries)
+        return pd.Series(np.sqrt(matrix.diagonal()), names, copy=False)
 
     @cached_property
     def se(self) -> pd.Series:
@@ -138,11 +157,25 @@ class Fit:
         """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
         return check_fit(self.problem, self.position, self.loglike, lags, Simulation(**options))
 
+    def _by_response(self, values: Any) -> pd.DataFrame:
+        problem = self.problem
+        values = np.where(problem.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
+        return pd.DataFrame(values[problem.used], problem.index, [column.name for column in problem.design.responses])
+
+    @property
+    def responses(self) -> pd.DataFrame:
+        """The values that the model explains."""
+        return self._by_response(self.problem.sample.y)
+
     @cached_property
-    def quantile_residuals(self) -> pd.Series:
-        """Each response's place in its one-step prediction: independent standard normals, if the model is right."""
-        values = residuals(self.core, self.node.own(self.problem.sample)).quantile
-        return pd.Series(values[self.problem.used], self.problem.index, name="quantile residual")
+    def quantile_residuals(self) -> Any:
+        """Each response's place in its one-step prediction: independent standard normals, if the model is right.
+
+        A Series, or a frame with a column for each of several responses.
+        """
+        self.model.require("cdf(y, location)", "A quantile residual")
+        values = self._by_response(quantile_residuals(self.core, self.node.own(self.problem.sample)))
+        return values if values.shape[1] > 1 else values.iloc[:, 0].rename("quantile residual")
 
     @cached_property
     def decoded(self) -> Decoded:
@@ -176,7 +209,7 @@ class Fit:
     def transitions(self) -> pd.DataFrame:
         """The probability of each move into each date, with columns (from, to)."""
         columns = pd.MultiIndex.from_product([range(self.model.k)] * 2, names=["from", "to"])
-        return pd.DataFrame(self.decoded.transitions.reshape(self.nobs, -1), self.problem.index, columns)
+        return pd.DataFrame(self.decoded.transitions.reshape(-1, len(columns)), self.problem.index, columns)
 
     @property
     def transition_matrix(self) -> pd.DataFrame:
@@ -195,11 +228,28 @@ class Fit:
         return (1 / (1 - pd.Series(np.diag(self.transition_matrix)))).rename_axis("regime")
 
     @property
+    def staying(self) -> pd.DataFrame:
+        """The probability of one more period in each regime, by the periods spent in it, at the mean of any z."""
+        if (ages := self.core.regimes.ages) == 1:
+            raise InputError("staying is for a model with duration, such as Markov(duration=9).")
+        values = staying(self.core, np.mean(self.sample.z[self.problem.used], axis=0))
+        return pd.DataFrame(
+            values.T, pd.RangeIndex(1, ages + 1, name="age"), pd.RangeIndex(self.model.k, name="regime")
+        )
+
+    @property
     def threshold_variable(self) -> str | None:
-        """The z that a threshold model uses, which the fit chooses when given several."""
-        if not isinstance(self.core.regimes, Cuts) or self.model.k == 1:
-            return None
-        return self.problem.design.covariates[self.node.covariates[self.core.regimes.variable.argmax()]].name
+        """The z that a threshold or smooth model uses, which the fit chooses when given several."""
+        chosen = threshold_variable_of(self.problem.design, self.node, self.estimate)
+        return None if chosen is None else str(chosen)
+
+    @property
+    def breaks(self) -> pd.Index:
+        """Under z="time", the last date before each break, or before the middle of each gradual change."""
+        if self.threshold_variable != "time":
+            raise InputError('breaks are for a Threshold or Smooth model with z="time".')
+        time = np.asarray(self.sample.z[self.problem.used] @ self.core.regimes.variable)  # ty: ignore
+        return self.problem.index[np.maximum(np.searchsorted(time, self.natural.thresholds, "right") - 1, 0)]  # ty: ignore
 
     @cached_property
     def notes(self) -> list[str]:
@@ -225,27 +275,3 @@ class Fit:
         from jaxswitch.simulation import simulate_fit
 
         return simulate_fit(self, periods, seed, data)
-
-
-class Fits:
-    """One model fitted to each sample of a batch. Every attribute has one entry, or row, a sample."""
-
-    def __init__(self, model: Model, design: Design, node: Node, estimate: Estimate, nobs: np.ndarray) -> None:
-        self.model, self.nobs, self.nparams = model, nobs, parameter_count(node)
-        self.loglike, self.converged = np.asarray(estimate.loglik), np.asarray(estimate.converged)
-        self.starts, self.starts_agreed = np.asarray(estimate.starts), np.asarray(estimate.agreed)
-        self.aic = 2 * self.nparams - 2 * self.loglike
-        self.bic = np.log(nobs) * self.nparams - 2 * self.loglike
-        self.status = np.array([tier.name.lower().replace("_", " ") for tier in Tier])[estimate.tier]
-        self.params = pd.DataFrame(parameters.of_batch(design, node, estimate)).rename_axis("sample")
-        self.threshold_variable = None
-        if node.kind == "threshold":
-            assert isinstance(estimate.model.regimes, Cuts)
-            names = np.array([column.name for column in design.covariates])
-            self.threshold_variable = names[estimate.model.regimes.variable.argmax(0)]
-
-    def __len__(self) -> int:
-        return len(self.loglike)
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} fits of {self.model.formula!r}, {self.model.kind}: {self.converged.sum()} converged>"

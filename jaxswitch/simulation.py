@@ -10,7 +10,7 @@ from jaxswitch.errors import FitWarning, InputError, whole_number
 from jaxswitch.frames.design import Arrays
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.frames.terms import Variable, evaluate, reach
-from jaxswitch.inference.draws import explosive, gaussian_path
+from jaxswitch.inference.draws import explosive, parametric_path
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import checked_seed, padded
 from jaxswitch.results import Fit
@@ -40,32 +40,36 @@ def _outside_series(
 
 def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.DataFrame:
     problem, design = fit.problem, fit.problem.design
+    fit.model.require("draw(key, location)", "Simulation")
     given = None if data is None else FrameTable(data)
-    default = fit.nobs if given is None else given.length
+    default = len(problem.index) if given is None else given.length
     periods = whole_number("periods", default if periods is None else periods, 1, MOST_PERIODS)
     first, length, skip = int(problem.arrays.first[0]), problem.skip + periods, problem.skip
-    columns = [*design.regressors, *(design.covariates[i] for i in fit.node.covariates)]
+    regressors = [design.regressors[i] for i in fit.node.regressors]
+    columns = [*regressors, *(design.covariates[i] for i in fit.node.covariates)]
     rebuilt = fit.feedback.rebuilt
     names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in reach(column.expression)}
     series = _outside_series(fit, names, first + skip, periods, given)
 
-    values = np.zeros((length, 1 + len(columns), 1))
-    values[:skip, 0] = problem.arrays.y[:skip]
+    y, values = np.zeros((length, *problem.arrays.y.shape[1:])), np.zeros((length, len(columns), 1))
+    y[:skip] = problem.arrays.y[:skip]
     for position in np.flatnonzero(~rebuilt):
         full = np.broadcast_to(evaluate(columns[position].expression, series.__getitem__), first + length)
-        values[:, 1 + position, 0] = full[first:]
-    split = 1 + len(design.regressors)
-    arrays = Arrays(values[:, 0], values[:, 1:split], values[:, split:], np.zeros(1, int), np.full(1, length))
-    path = gaussian_path(
-        fit.core, np.asarray(checked_seed(seed), np.uint32), lane(padded(arrays, skip, length), 0), fit.feedback
-    )
+        values[:, position, 0] = full[first:]
+    x, z = np.split(values, [len(regressors)], axis=1)
+    arrays = Arrays(y, x, z, np.zeros(1, int), np.full(1, length), np.ones((length, 1), bool))
+    like = lane(padded(arrays, skip, length), 0)
+    path = parametric_path(fit.core, np.asarray(checked_seed(seed), np.uint32), like, fit.feedback)
 
     kept = slice(skip, length)
-    if explosive(path.sample.y[kept], fit.sample.y):
-        warnings.warn("The simulated path diverges: the fitted model is explosive.", FitWarning, stacklevel=3)
-    frame = {design.response.name: path.sample.y[kept]}
-    if isinstance(problem.recursion.series, Variable) and not isinstance(design.response.expression, Variable):
-        frame[problem.recursion.series.name] = path.series[kept] / problem.recursion.scale
+    with np.errstate(invalid="ignore"):
+        if explosive(path.sample.y[kept, ..., None], problem.block.y, problem.block.mask).any():
+            warnings.warn("The simulated path diverges: the fitted model is explosive.", FitWarning, stacklevel=3)
+    drawn, levels = (np.reshape(values[kept], (periods, -1)).T for values in (path.sample.y, path.series))
+    frame = {response.name: values for response, values in zip(design.responses, drawn)}
+    for response, own, scale, values in zip(design.responses, *problem.recursion[:2], levels):
+        if isinstance(own, Variable) and not isinstance(response.expression, Variable):
+            frame[own.name] = values / scale
     frame |= {name: values[first + skip :] for name, values in series.items()}
     frame["regime" + "_" * ("regime" in frame)] = path.regimes[kept]
     return pd.DataFrame(frame)

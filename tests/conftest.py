@@ -14,6 +14,8 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # Tests neither read nor fill the user's own cache of compiled programs.
 os.environ.setdefault("JAXSWITCH_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"))
 os.environ.setdefault("MPLBACKEND", "agg")
+# The tests' own small programs take far longer to optimise than to run. The package sets its own level.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 def reference(name):

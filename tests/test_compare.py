@@ -5,7 +5,7 @@ from conftest import switching_data
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
-from jaxswitch.estimation.lattice import CONTAINS, KINDS
+from jaxswitch.estimation.nodes import CONTAINS, KINDS
 from jaxswitch.inference.verdict import decide
 
 

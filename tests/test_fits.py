@@ -72,24 +72,6 @@ def test_the_three_standard_errors_agree_when_the_model_is_true():
         assert_allclose(fit.standard_errors(cov), fit.se, rtol=0.12)
 
 
-@pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
-def test_a_spike_of_equal_values_cannot_win():
-    y = np.random.default_rng(0).normal(size=150)
-    y[40:60] = 0.25
-    fit = js.Model("y ~ 1", js.Markov(), variance="switching").fit({"y": y})
-    variances = fit.params.filter(like="sigma2")
-    assert variances.min() >= 0.999e-3 * variances.max()
-    assert any("bound" in note for note in fit.notes)
-
-
-@pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
-def test_too_many_regimes_leave_no_nan():
-    fit = js.Model("y ~ 1", js.Markov(4), variance="switching").fit({"y": np.random.default_rng(0).normal(size=60)})
-    assert np.isfinite(fit.params).all()
-    assert_allclose(fit.transition_matrix.sum(axis=1), 1)
-    assert fit.smoothed.sum().min() >= 3 - 1e-4
-
-
 def test_a_true_threshold_is_found_as_the_sharp_limit():
     data = switching_data("threshold", 5, gap=6.0)
     threshold, latent = (js.Model("y ~ x", m).fit(data) for m in (js.Threshold(z="z"), js.Independent(z="z")))

@@ -12,6 +12,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 from jaxswitch import core
+from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.expectation import expect
 from jaxswitch.estimation.scaling import standardise
@@ -31,52 +32,116 @@ SHAPES = {
     "hamilton": core.blank_model(
         core.markov(2, 1), [True, False], error_ar=2, switching_ar=True, switching_variance=True
     ),
+    "smooth t": core.blank_model(core.smooth(3), [True, False], switching_variance=True, family="t"),
+    "exponential poisson": core.blank_model(core.smooth(transition="exponential"), [True, True], family="poisson"),
+    "duration, AR errors": core.blank_model(core.markov(duration=4), [True, False], error_ar=1),
+    "duration(z)": core.blank_model(core.markov(3, 1, duration=2, pinned=((0, 2, 0.0),)), [True, True]),
+    "endogenous": core.blank_model(core.markov(2, 1, endogenous=True), [True, False], switching_variance=True),
+    "three responses": core.blank_model(
+        core.markov(initial="estimated"), [True, False], switching_variance=True, responses=3
+    ),
+    "pinned t, with gaps": core.blank_model(
+        core.markov(3, initial=(0.3, 0.7, 0.0), pinned=((1, 0, 0.0), (2, 2, 0.6))),
+        [True, True],
+        family="t",
+        responses=2,
+    ),
 }
 each_shape = pytest.mark.parametrize("name", SHAPES)
 
 
 def random_case(name, length=6):
     like, rng = SHAPES[name], np.random.default_rng(len(name))
-    model = like.with_vector(jnp.asarray(0.6 * rng.normal(size=len(like.vector))))
-    if isinstance(like.regimes, core.Cuts):
-        regimes, covariates = like.regimes, len(like.regimes.variable)
-    else:
-        regimes, covariates = (
-            core.Latent(model.regimes.index, like.regimes.centre, like.regimes.link),
-            like.regimes.slopes.shape[2],
-        )
+    given = ("thresholds", "variable", "centre")
+    model = like.by_field(lambda field, a: jnp.asarray(a if field in given else a + 0.6 * rng.normal(size=a.shape)))
+    rule = like.regimes
+    covariates = rule.slopes.shape[2] if isinstance(rule, core.Latent) else len(rule.variable)
     x = np.column_stack([np.ones(length), rng.normal(size=length)])
-    sample = core.make_sample(rng.normal(size=length), x, rng.normal(size=(length, covariates)), skip=like.mean.memory)
-    return core.Switching(regimes, model.mean, model.family), sample
+    y = 1.0 * rng.poisson(2, length) if "poisson" in name else rng.normal(size=(length, *like.mean.responses))
+    y[2:4] *= np.nan if "gaps" in name else 1
+    return model, core.make_sample(y, x, rng.normal(size=(length, covariates)), skip=like.mean.memory)
 
 
-def transition(regimes, z):
-    k = regimes.k
-    if isinstance(regimes, core.Cuts):
-        return np.tile(np.eye(k)[(z[:1] > regimes.thresholds).sum() if k > 1 else 0], (k, 1))
-    index = np.asarray(regimes.index) @ (np.append(1, z) if regimes.centre is None else z - regimes.centre)
-    if regimes.link == "probit":
-        rows = scipy.special.ndtr(np.hstack([-index, index]))
+def latent_index(rule, z):
+    return np.asarray(rule.index) @ (np.append(1, z) if rule.centre is None else z - rule.centre)
+
+
+def transition(rule, z):
+    """(regime left, age, regime entered); for a smooth transition, the weights."""
+    k = rule.k
+    if isinstance(rule, core.Cuts):
+        rows = np.eye(k)[(z[:1] > rule.thresholds).sum() if k > 1 else 0]
+    elif isinstance(rule, core.Transition):
+        steps = np.exp(rule.log_gamma) * (z - rule.centres) ** (1 if rule.shape == "logistic" else 2)
+        inner = np.exp(-steps[0])
+        rows = scipy.special.softmax(np.append(0, steps).cumsum()) if rule.shape == "logistic" else [inner, 1 - inner]
+    elif rule.link == "probit":
+        rows = scipy.special.ndtr(latent_index(rule, z) * [-1, 1])[:, None]
     else:
-        rows = scipy.special.softmax(np.pad(index, ((0, 0), (1, 0))), axis=1)
-    return np.broadcast_to(rows, (k, k))
+        rows = np.exp(np.pad(latent_index(rule, z), ((0, 0), (1, 0))))[:, None]
+        if isinstance(rule, core.Duration):
+            rows = rows * np.exp(np.diag(rule.ageing)[:, None] * np.arange(1, rule.ages + 1)[:, None])
+        given = rule.given[:, None]
+        rows = np.where(np.isnan(given), rows, 0)
+        rows = rows / rows.sum(2, keepdims=True) * (1 - np.nansum(given, 2, keepdims=True)) + np.nan_to_num(given)
+    return np.broadcast_to(rows, (k, rule.ages, k))
+
+
+def long_run_law(moves):
+    """Of (regime, age)."""
+    k, ages, _ = moves.shape
+    matrix = np.zeros((k, ages, k, ages))
+    for left, age, entered in np.ndindex(moves.shape):
+        matrix[left, age, entered, min(age + 1, ages - 1) * (left == entered)] = moves[left, age, entered]
+    return np.linalg.matrix_power(matrix.reshape(k * ages, -1), 2**20)[0].reshape(k, ages)
+
+
+def density(model, y, location, weights):
+    """(path,) densities, and shocks, for (path, regime) weights on the family's parameters."""
+    family = model.family
+    if isinstance(family, core.Poisson):
+        return scipy.stats.poisson.pmf(y, np.exp(location)), None
+    df = np.exp(family.log_df[0]) if isinstance(family, core.StudentT) else np.inf
+    if not model.mean.responses:
+        sigma = np.exp(weights @ np.broadcast_to(family.log_sigma, model.k))
+        return scipy.stats.t.pdf(y, df, location, sigma), (y - location) / sigma
+    values = []
+    for log_sigma, lower in zip(family.log_sigma, family.lower):
+        triangle = np.eye(len(y))
+        triangle[np.tril_indices(len(y), -1)] = lower
+        root = np.linalg.inv(triangle) * np.exp(log_sigma)
+        values.append(scipy.stats.multivariate_t(0 * y, root @ root.T, df).pdf(y - location))
+    return (weights.T * values).sum(0), None
 
 
 def enumerate_paths(model, sample):
     """Every path, and its joint probability with the responses up to each row and before each row."""
     y, x, z, mask = map(np.asarray, sample)
-    k, time = model.k, np.arange(len(y))
-    paths = np.array(list(itertools.product(range(k), repeat=len(y))))
-    matrices = np.array([transition(model.regimes, row) for row in z])
-    first = np.linalg.matrix_power(matrices[0], 4096)[0]
-    prior = first[paths[:, 0]] * matrices[time[1:], paths[:, :-1], paths[:, 1:]].prod(1)
-    errors = y - (np.asarray(model.mean.coefficients)[paths] * x).sum(2)
+    k, rule, length = model.k, model.regimes, len(y)
+    paths = np.array(list(itertools.product(range(k), repeat=length)))
+    matrices = np.array([transition(rule, row) for row in z])
+    weights = np.eye(k)[paths] if rule.kind != "smooth" else np.broadcast_to(matrices[:, 0, 0], (*paths.shape, k))
+    errors = y - np.einsum("ptj,jc...,tc->pt...", weights, model.mean.coefficients, x)
     ar = np.broadcast_to(model.mean.ar, (k, model.mean.memory))
-    shocks = errors - sum(ar[paths, lag] * np.roll(errors, lag + 1, 1) for lag in range(model.mean.memory))
-    sigma = np.broadcast_to(np.exp(model.family.log_sigma), k)[paths]
-    densities = scipy.stats.norm.pdf(shocks, scale=sigma) ** mask
-    joint = prior[:, None] * densities.cumprod(1)
-    return paths, joint, np.column_stack([prior, joint[:, :-1]])
+    means = y - errors + sum(ar[paths, lag] * np.roll(errors, lag + 1, 1) for lag in range(model.mean.memory))
+    laws = [density(model, y[t], means[:, t], weights[:, t]) for t in range(length)]
+    first = getattr(rule, "first_law", None)
+    if getattr(rule, "first_index", None) is not None:
+        first = scipy.special.softmax(np.append(0, rule.first_index))
+
+    joint = np.zeros((len(paths), length + 1))
+    for (left, age), chance in np.ndenumerate(long_run_law(matrices[0])):
+        moves, densities = np.ones((2, len(paths), length + 1))
+        for t, (regime, (values, shocks)) in enumerate(zip(paths.T, laws)):
+            moves[:, t] = matrices[t, left, age, regime] if t or first is None else np.take(first, regime)
+            if not rule.exogenous:
+                rho = np.tanh(rule.dependence)
+                given_y = (latent_index(rule, z[t])[left, 0] + rho * shocks) / np.sqrt(1 - rho**2)
+                values = values * scipy.special.ndtr((2 * regime - 1) * given_y) / moves[:, t]
+            densities[:, t + 1] = values ** mask[t]
+            left, age = regime, np.minimum(age + 1, rule.ages - 1) * (regime == left)
+        joint += chance * moves.prod(1)[:, None] * densities.cumprod(1)
+    return paths, joint[:, 1:], joint[:, :-1]
 
 
 @each_shape
@@ -90,7 +155,8 @@ def test_filter_equals_enumeration(name):
     assert_allclose(np.cumsum(terms), np.log(joint.sum(0)), atol=1e-10)
     for ours, weights in zip(found, (before, joint, joint[:, -1:])):
         assert_allclose(ours, (here * weights[:, :, None]).sum(0) / weights.sum(0)[:, None], atol=1e-10)
-    assert path.tolist() == paths[joint[:, -1].argmax()].tolist()
+    if model.regimes.ages == 1 and model.regimes.exogenous:  # else the best path includes a state before the sample
+        assert path.tolist() == paths[joint[:, -1].argmax()].tolist()
 
 
 def block(tree):
@@ -106,7 +172,7 @@ def test_estimators_gradient_equals_autodiff(name):
     assert_allclose(found[1][:, 0], gradient.vector, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["independent", "markov(z) probit", "hamilton"])
+@pytest.mark.parametrize("name", ["independent", "markov(z) probit", "hamilton", "duration, AR errors"])
 def test_scores_and_hessian_equal_those_of_the_plain_filter(name):
     model, sample = block(random_case(name, 30))
     found = derivatives(model, sample, np.asarray(1e-3))
@@ -132,6 +198,13 @@ def test_filtered_probabilities_do_not_look_ahead():
     assert_allclose(new.filtered[:40], old.filtered[:40], atol=1e-14)
     assert_allclose(new.predicted[:41], old.predicted[:41], atol=1e-14)
     assert not np.allclose(new.smoothed[39], old.smoothed[39])
+
+
+@pytest.mark.parametrize("name", ["smooth t", "endogenous", "three responses"])
+def test_quantile_residuals_of_simulated_samples_are_standard_normal(name):
+    model, like = random_case(name, 4000)
+    values = quantile_residuals(model, jax.jit(lambda: core.simulate(model, jax.random.key(1), like).sample)())
+    assert all(scipy.stats.kstest(column, "norm").pvalue > 0.01 for column in values.reshape(4000, -1).T)
 
 
 @each_shape

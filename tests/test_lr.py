@@ -7,7 +7,7 @@ import scipy.stats
 from conftest import dataset, reference, switching_data
 
 import jaxswitch as js
-from jaxswitch.estimation.lattice import CONTAINS
+from jaxswitch.estimation.nodes import CONTAINS
 from jaxswitch.inference.replicate import Simulated
 
 MODELS = {

@@ -189,7 +189,7 @@ def test_delay_search():
 
 
 @pytest.mark.parametrize("series", ["nile", "real_interest"])
-@pytest.mark.parametrize("breaks", [1, 2, 3])
+@pytest.mark.parametrize("breaks", [1, 2, 3, 5])
 def test_breaks_are_thresholds_in_time(series, breaks):
     case = reference(f"breaks_{series}")
     data, best = dataset(case["dataset"]), case["best"]
@@ -199,3 +199,58 @@ def test_breaks_are_thresholds_in_time(series, breaks):
     assert_allclose(
         [fit.params["sigma2"] * fit.nobs, fit.bic], [best["ssr_by_breaks"][breaks], best["bic_by_breaks"][breaks]], 1e-8
     )
+    if breaks == np.size(best["bic_breaks"]):
+        assert fit.breaks.strftime("%Y-%m-%d").tolist() == np.atleast_1d(best["bic_break_dates"]).tolist()
+        assert f"to {fit.breaks[0].date()})" in fit.summary()
+
+
+@pytest.mark.parametrize("series", ["lynx", "sunspots"])
+def test_lstar(series):
+    case = reference(f"lstar_{series}")
+    y, order, delay, best = (*(case["spec"][key] for key in ("y", "order", "delay")), case["best"])
+    fit = js.Model(f"{y} ~ lags({y}, {order})", js.Smooth(z=f"lag({y}, {delay})")).fit(dataset(case["dataset"]))
+    low, high = by_regime(fit.params, ["Intercept", *(f"lag({y}, {i + 1})" for i in range(order))], 2)
+    assert fit.loglike == pytest.approx(best["loglik"], abs=1e-6)
+    assert_allclose(fit.params[["gamma", "threshold"]], [best["gamma"], best["threshold"]], 1e-3)
+    assert_allclose([low, high - low], [best["phi1"], best["phi2"]], 1e-3, 1e-4)
+    assert_allclose(fit.se[["gamma", "threshold"]], case["peer_restarts"]["restarts_unbounded"]["se"][-2:], 0.02)
+
+
+@pytest.mark.parametrize("thresholds", [1, 2])
+def test_tvar(thresholds):
+    """The reference minimises the sum of squares, and the likelihood the determinant."""
+    case = reference(f"tvar_yields_{thresholds}")
+    data, k = dataset(case["dataset"]), thresholds + 1
+    names = ["Intercept", *(f"lag({y}, {lag})" for lag in (1, 2) for y in ("y12", "y120"))]
+
+    def fit(**options):
+        return js.Model(f"y12 + y120 ~ {' + '.join(names[1:])}", js.Threshold(k, names[1], **options)).fit(data)
+
+    def table(series):
+        return np.stack([by_regime(series, [f"{y}.{name}" for name in names], k) for y in ("y12", "y120")], 1)
+
+    best, peer = fit(at=case["best"]["thresholds"]), fit(at=case["default"]["thresholds"])
+    assert_allclose(table(best.params), case["best"]["coef"], 1e-8, 1e-10)
+    assert best.params.filter(like="sigma2").sum() * best.nobs == pytest.approx(case["best"]["ssr"], 1e-9)
+    assert_allclose(table(peer.se), list(case["default"]["se"].values()), 1e-6)
+    assert peer.params["cov(y12, y120)"] == pytest.approx(case["default"]["residual_cov"][0][1], 1e-9)
+    assert fit(trim=0.1).loglike >= max(best.loglike, peer.loglike) - 1e-9
+
+
+@pytest.mark.parametrize(("k", "initial"), [(2, "stationary"), (2, "estimated"), (3, "stationary"), (3, "estimated")])
+def test_poisson_markov(k, initial):
+    case = reference(f"ms_earthquakes_poisson{k}")
+    best = case["best" if initial == "stationary" else "free_initial"]
+    fit = js.Model("count ~ 1", js.Markov(k, initial=initial), family="poisson").fit(dataset(case["dataset"]))
+    order = np.argsort(best["rates"])
+    assert fit.loglike == pytest.approx(best["loglik"], abs=1e-4)
+    assert_allclose(np.exp(fit.params.filter(like="Intercept")), np.sort(best["rates"]), 1e-3)
+    assert_allclose(fit.transition_matrix, np.array(best["transition"])[order][:, order], atol=1e-3)
+
+
+def test_poisson_mixture():
+    case = reference("mix_earthquakes_poisson")
+    fit, best = js.Model("count ~ 1", js.Independent(), family="poisson").fit(dataset(case["dataset"])), case["best"]
+    assert (fit.loglike, fit.nparams) == pytest.approx((best["loglik"], best["n_params"]), abs=1e-4)
+    assert_allclose(fit.params[:2], np.ravel(best["coef"]), 1e-4)
+    assert_allclose(fit.se[:2], np.ravel(best["se_coef"]), 1e-2)

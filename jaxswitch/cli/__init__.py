@@ -7,6 +7,7 @@ import typer
 
 from jaxswitch.cli.hypotheses import test
 from jaxswitch.cli.models import compare, fit
+from jaxswitch.cli.selection import choose
 from jaxswitch.errors import InputError
 
 app = typer.Typer(
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, compare, test):
+for command in (fit, choose, compare, test):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """The command test."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,8 @@ _TESTS = {
     "f": "",
     "tsay": "",
     "lst": "order",
+    "transition": "level",
+    "constancy": "order",
     "chp": "over rho",
     "davies": "",
     "specification": "lags",
@@ -33,6 +36,12 @@ def _content(result: Any) -> dict[str, Any]:
 
     if isinstance(result, js.Choice):
         return shared.fields_of(result, "verdict explanation levels") | _content(result.tests)
+    if isinstance(result, js.TransitionChoice):
+        steps = result.steps.reset_index().to_dict("records")
+        return shared.fields_of(result, "verdict z") | {
+            "steps": steps,
+            "tests": {"linearity": _content(result.linearity)},
+        }
     if isinstance(result, js.Tests):
         return {"tests": {name: _content(test) for name, test in result.items()}}
     return shared.fields_of(result, f"name null alternative {' '.join(FIELDS)} method notes")
@@ -65,23 +74,31 @@ def test(
     error_ar: shared.ErrorAr = 0,
     link: shared.Link = "logit",
     trim: shared.Trim = 0.15,
+    transition: shared.Transition = None,
+    duration: shared.Duration = None,
+    endogenous: shared.Endogenous = False,
+    initial: shared.Initial = None,
+    family: shared.Family = "gaussian",
+    fixed: shared.Fixed = None,
     null_k: int | None = None,
     null_formula: str | None = None,
     null_z: list[str] | None = None,
-    null_at: list[float] | None = None,
+    null_at: list[str] | None = None,
     null_switching: list[str] | None = None,
     null_variance: str | None = None,
     null_error_ar: int | None = None,
+    null_family: str | None = None,
+    null_fixed: list[str] | None = None,
     cov: Annotated[str | None, Option(help="For wald and lm: sandwich, hessian, opg or hac.")] = None,
     over: Annotated[str | None, Option(help="For hansen and chp: sup, ave or exp.")] = None,
     form: Annotated[str | None, Option(help="For hansen: lm or wald.")] = None,
     robust: Annotated[bool | None, Option(help="For hansen: allow heteroskedasticity.")] = None,
-    order: Annotated[int | None, Option(help="For lst: the highest power of z.")] = None,
+    order: Annotated[int | None, Option(help="For lst and constancy: the highest power of z.")] = None,
     rho: Annotated[float | None, Option(help="For chp: the largest autocorrelation of the parameters.")] = None,
     lags: Annotated[int | None, Option(help="For specification: the lags of the residual checks.")] = None,
     level: Annotated[list[float] | None, Option(help="For cox and embedding. Twice: the null's, the model's.")] = None,
     reps: shared.Reps = 999,
-    draws: Annotated[str | None, Option(help="resampled, permuted, wild or gaussian.  [default: by test]")] = None,
+    draws: Annotated[str | None, Option(help="resampled, permuted, wild or parametric.  [default: by test]")] = None,
     starts: shared.Starts = None,
     seed: shared.Seed = 0,
     sheet: shared.Sheet = None,
@@ -97,33 +114,39 @@ def test(
     for name in given:
         if name not in takes and not (name.startswith("null") and "null" in takes):
             raise InputError(f"--test {test} does not take --{name.replace('_', '-')}.")
-    model = model or ("markov" if test in _MARKOV_BY_DEFAULT or not z else "threshold")
+    model = model or (
+        "none" if test == "constancy" else "markov" if test in _MARKOV_BY_DEFAULT or not z else "threshold"
+    )
 
     def stated(kind: str, prefix: str) -> Any:
-        def option(name: str) -> Any:
-            return given.get(prefix + name, arguments[name]) if prefix else arguments[name]
-
-        # Plain "markov" or "independent" takes --z only if the other model's name does not claim it.
+        # What makes the alternative special is what a null lacks. Only its own kind takes the rest of its options.
         kind, other = kind.lower(), (model if prefix else null or "none").lower()
-        reads = [name == "threshold" or name.endswith("(z)") for name in (kind, other)]
+        options = arguments | {
+            name.removeprefix(prefix): value for name, value in given.items() if prefix and name.startswith(prefix)
+        }
+        if prefix:
+            options |= {"duration": None, "endogenous": False} if null else {}
+            options |= {} if kind == other else {"transition": None, "initial": None, "fixed": given.get("null_fixed")}
+            options |= {"link": "probit"} if endogenous else {}
+        # Plain "markov" or "independent" takes --z only if the other model's name does not claim it.
+        reads = [name in ("threshold", "smooth") or name.endswith("(z)") for name in (kind, other)]
         uses_z = (
             reads[0] or prefix + "z" in given or (kind != "none" and not reads[1] and (kind == other or not prefix))
         )
-        known = option("at") if uses_z and not kind.startswith("markov") else None
-        rule = shared.mechanism(kind, option("k"), option("z") if uses_z else None, known, link, trim)
-        choices: dict[str, Any] = (
-            {"switching": option("switching") or "all", "variance": option("variance")} if rule else {}
-        )
-        return js.Model(option("formula"), rule, error_ar=option("error_ar"), **choices)
+        options |= {} if uses_z else {"z": None}
+        options |= {} if uses_z and not kind.startswith("markov") else {"at": None}
+        return shared.model_of(kind, options)
 
     models = [stated(model, "")]
+    if test == "constancy" and switching:
+        models = [dataclasses.replace(models[0], switching=switching)]
     if restriction and any(name.startswith("null") for name in given):
         raise InputError("Give the null as --restriction or as --null, not both.")
     if "null" in takes:
         differs = any(name.startswith("null_") for name in given)
         models.insert(0, restriction or stated(null or (model if differs else "none"), "null_"))
     if at and all(getattr(getattr(each, "mechanism", None), "at", None) is None for each in models):
-        raise InputError("--at needs a threshold model, or an independent one with --z.")
+        raise InputError("--at needs a threshold or smooth model, or an independent one with --z.")
     keywords = {name: value for name, value in given.items() if name in takes and name not in ("null", "restriction")}
     keywords |= {"level": level[0]} if level and len(level) == 1 else {}
     keywords |= {} if test == "davies" else {"reps": reps, "draws": draws, "starts": starts, "seed": seed}
@@ -133,5 +156,5 @@ def test(
         return shared.print_json(_content(result) | ({"samples": names} if names else {}))
     print(result)
     if names:
-        frame = (result.tests if isinstance(result, js.Choice) else result).to_frame()
+        frame = getattr(result, "tests", getattr(result, "linearity", result)).to_frame()
         print(frame.rename(dict(enumerate(names)), level="sample").to_string(na_rep="-"))

@@ -15,7 +15,7 @@ _INTERVALS = ("delta", "profile", "bootstrap")
 def fit(
     file: shared.File,
     formula: shared.Formula,
-    model: Annotated[str, Option(help="markov, independent, threshold or none.")] = "markov",
+    model: shared.Kind = "markov",
     k: shared.K = 2,
     z: shared.Z = None,
     at: shared.At = None,
@@ -24,6 +24,12 @@ def fit(
     error_ar: shared.ErrorAr = 0,
     link: shared.Link = "logit",
     trim: shared.Trim = 0.15,
+    transition: shared.Transition = None,
+    duration: shared.Duration = None,
+    endogenous: shared.Endogenous = False,
+    initial: shared.Initial = None,
+    family: shared.Family = "gaussian",
+    fixed: shared.Fixed = None,
     variance_ratio: Annotated[float, Option(help="The least ratio of one variance to another.")] = 1e-3,
     cov: Annotated[str, Option(help="Standard errors: hessian, opg, sandwich or hac.")] = "hessian",
     interval: Annotated[str | None, Option(help="Add 95% intervals: delta, profile or bootstrap.")] = None,
@@ -36,8 +42,9 @@ def fit(
     as_json: shared.Json = False,
 ) -> None:
     """Fit one model and print its summary."""
-    choices: dict[str, Any] = {"switching": switching or "all", "variance": variance, "error_ar": error_ar}
-    stated = js.Model(formula, shared.mechanism(model, k, z, at, link, trim), variance_ratio=variance_ratio, **choices)
+    stated = shared.model_of(model, dict(locals()))
+    from jaxswitch.report.text import label  # only now, so that --help does not load pandas
+
     search: dict[str, Any] = {"seed": seed, "starts": starts, "method": method}
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
         result = stated.fit(shared.read(file, sheet, decimal, dates), **search)
@@ -48,6 +55,7 @@ def fit(
         return print(result.summary(cov), *[] if intervals is None else [intervals.to_string(na_rep="-")], sep="\n\n")
     more = dict(
         model=stated.kind,
+        breaks=[label(date) for date in result.breaks] if result.threshold_variable == "time" else None,
         intervals=None if intervals is None else intervals[["lower", "upper"]].to_dict("index"),
         params=result.params.to_dict(),
         se=result.standard_errors(cov).to_dict(),
@@ -55,7 +63,8 @@ def fit(
         expected_durations=result.expected_durations.tolist(),
     )
     shared.print_json(
-        shared.fields_of(result, "loglike nobs converged aic bic starts starts_agreed threshold_variable notes") | more
+        shared.fields_of(result, "loglike nobs converged aic bic hq starts starts_agreed threshold_variable notes")
+        | more
     )
 
 

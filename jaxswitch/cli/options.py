@@ -1,7 +1,10 @@
 """What the commands share: options, reading files, and printing JSON."""
 
+import dataclasses
 import json
 import math
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +14,8 @@ import jaxswitch as js
 from jaxswitch.errors import InputError, one_of
 
 File = Annotated[str, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file, or the name of a bundled dataset.")]
-Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)".')]
+Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)". A ; separates one formula for each regime.')]
+Kind = Annotated[str, Option(help="markov, independent, threshold, smooth or none.")]
 Z = Annotated[list[str] | None, Option(help='What may drive the regime, such as "lag(y, 1)". Repeat for several.')]
 K = Annotated[int, Option(help="The number of regimes.")]
 Switching = Annotated[list[str] | None, Option(help='A term that switches, or "none". Repeatable.  [default: all]')]
@@ -24,11 +28,17 @@ Starts = Annotated[int | None, Option(help="A fixed number of starts.  [default:
 Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark, where the file leaves it open.")]
 Dates = Annotated[str | None, Option(help="dmy, mdy, year.period, excel or none, where the file leaves it open.")]
-At = Annotated[list[float] | None, Option(help="A known threshold. Repeat for several.")]
+At = Annotated[list[str] | None, Option(help="A known threshold, or the last date before a break. Repeatable.")]
+Transition = Annotated[str | None, Option(help="For smooth: logistic or exponential.  [default: logistic]")]
+Duration = Annotated[int | None, Option(help="For markov: the odds of staying change with age, up to this one.")]
+Endogenous = Annotated[bool, Option("--endogenous", help="The regime's shock is correlated with the error.")]
+Initial = Annotated[str | None, Option(help='For markov: stationary, uniform, estimated, or such as "1,0".')]
+Family = Annotated[str, Option(help="gaussian, t or poisson.")]
+Fixed = Annotated[list[str] | None, Option(help='A parameter to hold, such as "p[0->2] = 0". Repeatable.')]
 Reps = Annotated[int, Option(help="Bootstrap draws from each null.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 
-_MODELS = ("markov", "independent", "threshold", "none", "markov(z)", "independent(z)")
+_MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
 
 
 def read(file: str, sheet: str | None, decimal: str | None, dates: str | None) -> Any:
@@ -54,15 +64,48 @@ def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(_finite(content), indent=2))
 
 
-def mechanism(model: str, k: int, z: list[str] | None, at: list[float] | None, link: Any, trim: float) -> Any:
-    model = one_of("--model", model, _MODELS)
-    if model.endswith("(z)") and not z:
-        raise InputError(f"--model {model} needs --z.")
-    if (z and model == "none") or (at and not model.startswith(("threshold", "independent"))):
-        raise InputError(f"--model {model} does not take {'--at' if at else '--z'}.")
-    known: Any = at[0] if at and len(at) == 1 else at
-    if model == "threshold":
-        return js.Threshold(k, z, known, trim=trim)
-    if model.startswith("independent"):
-        return js.Independent(k, z, link, known, trim=trim)
-    return None if model == "none" else js.Markov(k, z, link, trim=trim)
+def _number(option: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"--{option} needs a number; got {text!r}.") from None
+
+
+def _known(texts: list[str], z: list[str] | None) -> Any:
+    dates = z == ["time"] and any(re.match(r"\d{4}[-Qq]", text) for text in texts)
+    values = texts if dates else [_number("at", text) for text in texts]
+    return values[0] if len(values) == 1 else values
+
+
+def _mechanism(kind: str, options: Mapping[str, Any]) -> Any:
+    name = one_of("--model", kind, _MODELS).removesuffix("(z)")
+    if kind.lower().endswith("(z)") and not options["z"]:
+        raise InputError(f"--model {kind} needs --z.")
+    given = {
+        key: options[key] for key in ("z", "at", "transition", "duration", "endogenous", "initial") if options.get(key)
+    }
+    rule = None if name == "none" else getattr(js, name.title())
+    takes = {field.name for field in dataclasses.fields(rule)} if rule else set()
+    for key in given.keys() - takes:
+        raise InputError(f"--model {name} does not take --{key}.")
+    if "at" in given:
+        given["at"] = _known(given["at"], given.get("z"))
+    if "," in given.get("initial", ""):
+        given["initial"] = [_number("initial", text) for text in given["initial"].split(",")]
+    return rule and rule(**given, **{key: options[key] for key in ("k", "link", "trim") if key in takes})
+
+
+def model_of(kind: str, options: Mapping[str, Any]) -> Any:
+    """From a command's options, by name."""
+    formulas = re.findall(r"(?:`[^`]*`|[^;])+", options["formula"])
+    pairs = (text.rpartition("=") for text in options.get("fixed") or [])
+    choices = {key: options[key] for key in ("error_ar", "family", "variance_ratio") if key in options}
+    if mechanism := _mechanism(kind, options):
+        choices |= {"switching": options["switching"] or "all", "variance": options["variance"]}
+    fixed = {name.strip(): _number("fixed", value) for name, _, value in pairs} or None
+    return js.Model(
+        [text.strip() for text in formulas] if len(formulas) > 1 else options["formula"],
+        mechanism,
+        fixed=fixed,
+        **choices,
+    )

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SOURCES = {
+    "discoveries": "Great inventions and discoveries a year, 1860-1959: World Almanac (1975), via R.",
     "ethanol": "Engine runs on ethanol: Brinkman (1981), via R's lattice.",
     "fedfunds": "Federal funds rate, output gap and inflation, 1954-2010: US government series, via statsmodels.",
     "filardo": "US industrial production and leading index, 1948-1991: Filardo (1994), via statsmodels.",

@@ -4,14 +4,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr, ndtri
+import numpy as np
+from jax.scipy.special import ndtri
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.loops import add
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.student import StudentT
 from jaxswitch.parts.switching import Probabilities, Switching
+
+_DEGREES = np.array([3.0, 4.0, 6.0, 10.0, 20.0, 1000.0])
 
 
 class Decoded(NamedTuple):
@@ -26,21 +31,57 @@ class Decoded(NamedTuple):
 @compiled
 def decode(model: Switching, sample: Sample) -> Decoded:
     terms, by_state = model.filter(sample)
-    transitions = jnp.broadcast_to(softmax(model.log_weights(sample), 2), (len(terms), model.k, model.k))
+    by_age = model.regimes.ages > 1
+    transitions = jax.vmap(model.regimes.matrix)(sample.z) if by_age else softmax(model.log_weights(sample), 2)
+    transitions = jnp.broadcast_to(transitions, (len(terms), model.k, model.k))
     return Decoded(terms, by_state.by_regime(model.k), transitions, model.most_likely_path(sample))
 
 
+@compiled
+def staying(model: Switching, z: Array) -> Array:
+    """(regime, age): the probability of one more period in a regime, at these covariates."""
+    moves = softmax(model.regimes.log_weights(z), 1).reshape(model.k, -1, model.k)
+    return jnp.diagonal(moves, axis1=0, axis2=2).T
+
+
 class Residuals(NamedTuple):
-    shocks: Array  # (time, state, ...): the standardised error, were that the state
-    weights: Array  # (time, state, ...): each state's smoothed probability, zero in masked rows
-    quantile: Array  # (time, ...): y's place in its one-step predictive law, as a standard normal
+    shocks: Array  # (time, history, [response], ...): the standardised error, were that the history
+    weights: Array  # (time, history, ...): each history's smoothed probability, zero in masked rows
+
+
+def _with_fat_tails(model: Switching, sample: Sample) -> Array:
+    """The smoothed probabilities under the Student-t law that fits best, with about the model's spread."""
+    family = model.family
+    assert isinstance(family, Gaussian)
+
+    def fitted(df: Array) -> tuple[Array, Array]:
+        log_sigma, log_df = family.log_sigma + 0.4 * jnp.log(1 - 2 / df), jnp.full((1, *model.batch), jnp.log(df))
+        fatter = model.replace(family=StudentT(log_sigma, family.lower, log_df=log_df))
+        found = fatter.posterior(sample, fatter.log_densities(sample))[1]
+        return jnp.nan_to_num(found.loglik, nan=-jnp.inf), found.states
+
+    values, states = jax.lax.map(fitted, _DEGREES)
+    return jnp.take_along_axis(states, values.argmax(0)[None, None, None], axis=0)[0]
 
 
 @compiled
-def residuals(model: Switching, sample: Sample) -> Residuals:
-    by_state = model.filter(sample)[1]
-    shocks = jax.vmap(model.family.shocks)(sample.y, jax.vmap(model.mean.location)(model.mean.windows(sample)))
+def residuals(model: Switching, sample: Sample, keep_tails: bool = False) -> Residuals:
+    """For a model that `resamples`.
+
+    A normal law takes an outlier for a visit to another regime, which thins the residuals' tails.
+    `keep_tails` lets it stay an outlier if the errors look fat-tailed.
+    """
+    shocks = model.by_period(lambda law, *given: law.shocks(*given), sample)
+    fatter = keep_tails and model.regimes.hidden and type(model.family) is Gaussian
+    weights = _with_fat_tails(model, sample) if fatter else model.filter(sample)[1].smoothed
+    return Residuals(shocks, jnp.maximum(weights, 0) * sample.mask[:, None])
+
+
+@compiled
+def quantile_residuals(model: Switching, sample: Sample) -> Array:
+    """(time, [response], ...): each y's place in its one-step predictive law, as a standard normal."""
+    predicted, mask = model.filter(sample)[1].predicted, sample.mask
+    predicted, mask = (predicted[:, :, None], mask[:, None]) if model.mean.responses else (predicted, mask)
+    below, above = (add(predicted * tail, 1) for tail in model.by_period(lambda law, *given: law.tails(*given), sample))
     # The nearer tail keeps its digits.
-    below, above = (add(by_state.predicted * ndtr(side * shocks), 1) for side in (1, -1))
-    quantile = jnp.sign(above - below) * ndtri(jnp.maximum(jnp.minimum(below, above), 1e-300))
-    return Residuals(shocks, jnp.maximum(by_state.smoothed, 0) * sample.mask[:, None], quantile * sample.mask)
+    return jnp.where(mask > 0, jnp.sign(above - below) * ndtri(jnp.maximum(jnp.minimum(below, above), 1e-300)), 0)

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxswitch.estimation.bounds import touching
 from jaxswitch.estimation.expectation import expect_within_bounds
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import largest
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import jacobian
-from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.natural import Natural, natural
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -38,11 +37,9 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
     standard = standardise(model, sample)
     inner = standard.inward.convert(model)
     size, samples = inner.vector.shape
-    # A variance on its bound is pushed beyond it, where it follows the largest and has no derivative.
-    log_sigma = inner.family.log_sigma
-    on_bound = log_sigma <= largest(log_sigma) + 0.5 * jnp.log(ratio) + 1e-6
-    point = Switching(inner.regimes, inner.mean, Gaussian(log_sigma - on_bound)).vector
-    room = min(_MOST_VALUES // (len(sample.y) * model.states * 8), _MOST_LANES)
+    # A parameter on its bound is pushed beyond it, where it has no derivative of its own.
+    point = inner.vector + touching(inner, ratio).vector
+    room = min(_MOST_VALUES // (len(sample.y) * model.chain.count * 8), _MOST_LANES)
     together = int(np.clip(room // samples, 1, size))
     point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, standard.sample))
 
@@ -59,7 +56,7 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
         inner.vector,
         0.5 * (hessian + hessian.swapaxes(0, 1)),
         scores,
-        jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at))), inner.vector),
+        jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at).with_held(inner))), inner.vector),
         (standard.sample.x * sample.mask[:, None]).sum(0) / standard.nobs,
         standard.nobs,
     )

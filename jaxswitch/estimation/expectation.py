@@ -5,14 +5,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxswitch.estimation.least_squares import SMALLEST_VARIANCE
+from jaxswitch.estimation.bounds import within_bounds
+from jaxswitch.estimation.settings import Settings
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Evaluation
-from jaxswitch.numerics.filter import posterior, softmax, stationary
-from jaxswitch.numerics.linalg import block_diagonal
-from jaxswitch.numerics.loops import add, largest, time_sum
+from jaxswitch.numerics.descent import descend
+from jaxswitch.numerics.linalg import block_diagonal, identity, outer
+from jaxswitch.numerics.loops import add, time_sum
+from jaxswitch.numerics.vectors import flatten, folded
 from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Latent, Regimes
+from jaxswitch.parts.part import Family, Rule
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -26,12 +28,15 @@ def blank_tally(model: Switching, lanes: int) -> Tally:
     return Tally(jnp.zeros((model.k, lanes)), jnp.zeros((model.regimes.rows, lanes)))
 
 
-def within_bounds(model: Switching, ratio: Array | float) -> Switching:
-    """Raise any variance that is below `ratio` times the largest."""
-    log_sigma = jnp.maximum(model.family.log_sigma, 0.5 * jnp.log(SMALLEST_VARIANCE))
-    if model.family.switches:
-        log_sigma = jnp.maximum(log_sigma, largest(log_sigma) + 0.5 * jnp.log(ratio))
-    return Switching(model.regimes, model.mean, Gaussian(log_sigma))
+def _opening_gradient(model: Switching, z: Array, moves: Array) -> Array:
+    """Of the part of the expected log-likelihood that says how the chain starts, given the first period's moves."""
+
+    def opening(at: Switching) -> Array:
+        if (first := at.regimes.first_log_weights()) is not None:
+            return (add(moves) * jax.nn.log_softmax(first, 0)).sum()
+        return (add(moves, 1) * jnp.log(at.regimes.opening(z))).sum()
+
+    return jax.grad(opening)(model).vector
 
 
 def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
@@ -40,15 +45,15 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     The gradient is that of the expected complete-data log-likelihood, with the expectation held
     fixed. Its terms for each period are not scores.
     """
-    regimes, windows = model.regimes, model.mean.windows(sample)
-    odds = softmax(model.log_weights(sample), 2)
+    regimes, family, windows = model.regimes, model.family, model.mean.windows(sample)
     # With many states, storing their means beats working them out again for each derivative.
-    stored = jax.vmap(model.mean.location)(windows) if model.mean.memory else None
-    found = posterior(odds, model.log_densities(sample, stored))
-    value, states, moves = found.loglik, found.states, found.moves
-    latent, varies = isinstance(regimes, Latent), len(odds) > 1
+    stored = model.locations(sample) if model.mean.memory else None
+    odds, found = model.posterior(sample, model.log_densities(sample, stored))
+    value, states, moves, varies = found.loglik, found.states, found.moves, len(odds) > 1
+    if regimes.first_log_weights() is not None:
+        moves = moves * (jnp.arange(len(moves)) > 0)[:, None, None, None]
 
-    def contribution(period: tuple) -> tuple[Switching, Tally]:
+    def contribution(period: tuple) -> tuple[tuple, Tally]:
         window, z, mask, states, moves, probabilities, known = period
         probabilities = probabilities if varies else odds[0]
         weights, visits = states * mask, add(moves, 1)
@@ -56,36 +61,42 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
 
         location, through_mean = jax.vjp(lambda mean: mean.location(window), model.mean)
 
-        def complete(regimes: Regimes, family: Gaussian, location: Array) -> Array:
-            total = (weights * family.log_density(window.y[0], location)).sum()
-            return total + (surprise * regimes.log_weights(z)).sum() if latent else total
+        def complete(regimes: Rule, family: Family, location: Array) -> Array:
+            law, location = regimes.law(family, location, z)
+            total = (weights * law.log_density(window.y[0], location)).sum()
+            return total + (surprise * regimes.log_weights(z)).sum() if regimes.hidden else total
 
-        slopes = jax.grad(complete, (0, 1, 2))(regimes, model.family, location if known is None else known)
-        counts = add(weights.reshape(model.k, -1, *mask.shape), 1)
-        doubt = mask * visits * add(probabilities * (1 - probabilities), 1) if varies else None
-        return Switching(slopes[0], *through_mean(slopes[2]), slopes[1]), Tally(counts, doubt)  # ty: ignore[invalid-argument-type]
+        slopes = jax.grad(complete, (0, 1, 2))(regimes, family, location if known is None else known)
+        doubt = folded(mask * visits * add(probabilities * (1 - probabilities), 1), regimes.rows) if varies else None
+        return (slopes[0], *through_mean(slopes[2]), slopes[1]), Tally(folded(weights, model.k), doubt)  # ty: ignore[invalid-argument-type]
 
     periods = (windows, sample.z, sample.mask, states, moves, odds if varies else None, stored)
     gradient, tally = time_sum(contribution, periods)
     tally = tally if varies else tally._replace(doubt=jnp.ones((regimes.rows, len(value))))
-    gradient = gradient.vector
+    gradient = flatten(gradient, 1)
     if regimes.rows > 1:
+        gradient = gradient + _opening_gradient(model, sample.z[0], found.moves[0])
 
-        def opening(at: Switching) -> Array:
-            law = stationary(softmax(at.regimes.log_weights(sample.z[0]), 1))
-            return (add(moves[0], 1) * jnp.log(law)).sum()
+    def from_gradients() -> Array:
+        products = time_sum(lambda period: outer(*[flatten(contribution(period)[0], 1)] * 2), periods)
+        return products + 1e-6 * identity(len(products), 1)
 
-        gradient = gradient + jax.grad(opening)(model).vector
-
-    def information() -> Array:
-        weights = states * sample.mask[:, None] * model.family.root_information(model.states) ** 2
+    def from_parts() -> Array:
+        locations, mask = model.locations(sample), sample.mask[:, None]
+        curvatures = jax.vmap(lambda location: family.curvature(location) * jnp.ones((1, 1)))(locations)
+        weights = folded(states, locations.shape[1], 1) * mask * curvatures
+        precisions = family.precisions if isinstance(family, Gaussian) and family.responses else None
         return block_diagonal(
             [
-                regimes.information(sample.z, add(moves, 2) * sample.mask[:, None], odds),
-                model.mean.information(windows, weights),
-                model.family.information(tally.counts),
+                regimes.information(sample.z, add(moves, 2) * mask, odds),
+                model.mean.information(windows, weights, precisions),
+                family.information(tally.counts),
             ]
         )
+
+    def information() -> Array:
+        matrix = from_parts() if regimes.has_information and family.has_information else from_gradients()
+        return matrix * outer(*[1 - model.holding.vector] * 2)[..., None] if model.held else matrix
 
     return Evaluation(value, gradient, information, tally), found.terms * sample.mask
 
@@ -93,7 +104,7 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
 def expect_within_bounds(
     like: Switching, ratio: Array | float, sample: Sample, point: Array
 ) -> tuple[Evaluation, Array]:
-    """`expect` at a vector of parameters, once its variances are brought within their bounds."""
+    """`expect` at a vector of parameters, once they are brought within their bounds."""
     bounded, pull_back = jax.vjp(lambda at: within_bounds(like.with_vector(at), ratio).vector, point)
     evaluation, terms = expect(like.with_vector(bounded), sample)
     return evaluation._replace(gradient=pull_back(evaluation.gradient)[0]), terms
@@ -102,3 +113,17 @@ def expect_within_bounds(
 def evaluate(like: Switching, ratio: Array | float, sample: Sample, point: Array) -> Evaluation:
     """The objective that the optimiser climbs."""
     return expect_within_bounds(like, ratio, sample, point)[0]
+
+
+def by_own_optimiser(like: Switching, settings: Settings, sample: Sample, point: Array) -> Array:
+    """Where the user's optimiser, if there is one, takes these starts. The climb then only evaluates them."""
+    if settings.optimiser is None:
+        return point
+    return descend(
+        settings.optimiser,
+        settings.optimiser_steps,
+        point,
+        lambda at: evaluate(like, settings.variance_ratio, sample, at),
+        lambda at, own: within_bounds(like.with_vector(at), settings.variance_ratio).loglik(own),
+        sample,
+    )

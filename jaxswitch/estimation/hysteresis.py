@@ -11,19 +11,18 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.cuts import best_cuts
 from jaxswitch.numerics.linalg import outer
 from jaxswitch.numerics.loops import leading, scan, time_sum
-from jaxswitch.parts.regimes import Latent
+from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
 
 def best_hysteresis(like: Switching, sample: Sample, settings: Settings) -> Array:
-    """The vector of the best pair of thresholds, for a block of standardised samples.
+    """The vector of the best pair of thresholds, for a block of rough samples and their anchor.
 
     Pairs are ranked along one path that starts in regime 0, with errors taken as uncorrelated. The
     climb that starts from the winner uses the exact likelihood.
     """
-    regimes, (length, samples) = like.regimes, sample.y.shape
-    assert isinstance(regimes, Latent)
+    length, samples = sample.mask.shape
     nobs, columns = sample.mask.sum(0), regression_columns(like, sample)
     fewest = fewest_rows(like, nobs, settings.trim)
     total = time_sum(lambda row: outer(row, row), columns)[:, :, None, None]
@@ -49,14 +48,18 @@ def best_hysteresis(like: Switching, sample: Sample, settings: Settings) -> Arra
             sums = scan(step, (low, jnp.zeros((products.shape[1], *low.shape))), (z, products))[0][1]
             counts = jnp.stack([nobs - sums[-1], sums[-1]])
             fit = regress(like, jnp.stack([total - sums[unpack], sums[unpack]], 2), counts, settings.variance_ratio)
-            allowed = (counts >= like.mean.switching_count + 2).all(0) & (splits <= nobs - fewest).all(0)
+            allowed = (counts >= like.fewest).all(0) & (splits <= nobs - fewest).all(0)
             slope = sharp_slope((middles - ranking.below(splits)).min(0), 1.0) * jnp.ones_like(thresholds)
             line = jnp.concatenate([(-slope * thresholds)[:, None], slope[:, None] * leading(indicator, 3)], axis=1)
-            return preference(fit.loglik, allowed, fit.on_bound), fit.as_model(like, regimes.with_line(line[:, None]))
+            regimes = fit.model.regimes
+            assert isinstance(regimes, Latent)
+            return preference(fit.loglik, allowed, fit.on_bound), fit.model.replace(
+                regimes=regimes.with_line(line[:, None])
+            )
 
         slack = jnp.maximum(nobs.astype(int) - 2 * fewest, 0)
-        chunk = max(1, 64 // samples)
-        offsets, _ = best_cuts(lambda u: fitted(u)[0].max(0), 2, slack, length, settings.costly_cuts // 2, chunk)
+        chunk, budget = max(1, 64 // samples), jnp.maximum(settings.scanned_rows // nobs, 64) // 2
+        offsets, _ = best_cuts(lambda u: fitted(u)[0].max(0), 2, slack, length, budget, chunk)
         values, models = fitted(offsets[:, None])
         points = models.vector[:, :, 0]
         return values[:, 0].max(0), jnp.where(values[0] >= values[1], points[:, 0], points[:, 1])

@@ -1,126 +1,81 @@
-"""Which models contain which, and fitting several so that each starts from those inside it."""
+"""Fitting several models so that each starts from those inside it."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.core
-import numpy as np
 
 from jaxswitch.estimation.fit import Submodel, fit_block
+from jaxswitch.estimation.nodes import Node, nests, placement
+from jaxswitch.estimation.ordering import names_regimes
 from jaxswitch.estimation.settings import Estimate, Options, settings_for
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import in_parallel
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.parts import blank
-from jaxswitch.parts.regimes import Cuts, Latent, Regimes
-from jaxswitch.parts.sample import Reads, Sample
-from jaxswitch.parts.simulate import Feedback
+from jaxswitch.parts.cuts import Cuts
+from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.latent import Latent
+from jaxswitch.parts.part import Rule
+from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
-
-KINDS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)")
-CONTAINS = {
-    "none": (),
-    "independent": ("none",),
-    "markov": ("none", "independent"),
-    "threshold": ("none",),
-    "independent(z)": ("none", "independent", "threshold"),
-    "markov(z)": KINDS[:-1],
-}
+from jaxswitch.parts.transition import Transition
 
 
-def kind_of(regimes: Regimes) -> str:
-    if isinstance(regimes, Cuts):
-        return "threshold" if regimes.k > 1 else "none"
-    return ("markov" if regimes.rows > 1 else "independent") + "(z)" * regimes.uses_z
-
-
-class Node(NamedTuple):
-    """A model's shape, and the columns of a shared z and x that it reads."""
-
-    like: Switching
-    covariates: tuple[int, ...]
-    regressors: tuple[int, ...]
-
-    @property
-    def kind(self) -> str:
-        return kind_of(self.like.regimes)
-
-    @property
-    def known(self) -> Any:
-        """The thresholds that are given rather than estimated, if any."""
-        regimes = self.like.regimes
-        return (regimes.thresholds if regimes.known else None) if isinstance(regimes, Cuts) else regimes.centre
-
-    @property
-    def reads(self) -> Reads:
-        return Reads(self.regressors, self.covariates)
-
-    def own(self, columns: Sample | Feedback) -> Any:
-        """A sample or feedback with only this model's columns."""
-        return columns._replace(**self.reads.of(columns.x, columns.z, int(isinstance(columns, Sample))))
-
-    def with_regimes(self, regimes: Regimes) -> "Node":
-        like = Switching(regimes, self.like.mean, self.like.family)
-        return Node(like, self.covariates * regimes.uses_z, self.regressors)
-
-    def batched(self, samples: int) -> Switching:
-        return jax.tree.map(lambda a: a[..., None] * np.ones(samples), self.like)
-
-
-def nests(smaller: Node, larger: Node) -> bool:
-    """Whether every distribution of `smaller` is one of `larger`, or a limit of them."""
-    a, b = smaller.like, larger.like
-    if (smaller.regressors, a.mean.memory) != (larger.regressors, b.mean.memory):
+def _needs_linear_fit(like: Switching) -> bool:
+    """To start from, or to fall back on. For one normal response that is least squares, and known."""
+    if like.k == 1 or like.holds(like.mean) or like.holds(like.family):
         return False
-    if smaller.kind == "none":
-        return True
-    same_link = isinstance(a.regimes, Cuts) or a.regimes.link == getattr(b.regimes, "link", None)
-    free = larger.known is None or smaller.known is larger.known
-    return (
-        smaller.kind in (larger.kind, *CONTAINS[larger.kind])
-        and a.k <= b.k
-        and same_link
-        and (free or (smaller.known is not None and bool(np.isin(smaller.known, larger.known).all())))
-        and set(smaller.covariates) <= set(larger.covariates)
-        and all(np.less_equal(a.mean.switches, b.mean.switches))
-        and (len(a.mean.ar) > 1) <= (len(b.mean.ar) > 1)
-        and a.family.switches <= b.family.switches
-    )
+    if isinstance(like.regimes, Cuts):
+        return not like.family.has_information
+    return type(like.family) is not Gaussian or bool(like.mean.responses)
 
 
 def seeds(smaller: Node, larger: Node) -> bool:
-    """Whether the fit of `smaller` is a start for `larger`: as it is, or with a regime split in two."""
-    latent = smaller.kind == larger.kind and isinstance(larger.like.regimes, Latent)
-    return smaller.kind != "none" and larger.like.k - smaller.like.k in (0, latent) and nests(smaller, larger)
+    """Whether the fit of `smaller` is a point of `larger` to start from: as it is, or with a regime split in two."""
+    a, b = smaller.like, larger.like
+    if type(a.family) is not type(b.family) or (isinstance(b.regimes, Transition) and b.holds(b.regimes)):
+        return False
+    if a.k == 1:
+        return _needs_linear_fit(b) and not a.held and nests(smaller, larger)
+    splits = smaller.kind == larger.kind and not (names_regimes(a) or names_regimes(b))
+    splits = splits and b.regimes.first_log_weights() is None
+    return b.k - a.k in (0, splits) and nests(smaller, larger)
+
+
+def _simpler_rules(regimes: Rule, count: int) -> list[Rule]:
+    cuts = blank.threshold(regimes.k, count)
+    if not isinstance(regimes, Latent):
+        return [cuts] * isinstance(regimes, Transition)
+    k, link = regimes.k, regimes.link
+    plain = Latent(**{field.name: getattr(regimes, field.name) for field in dataclasses.fields(Latent)})
+    rules: list[Rule] = []
+    if regimes.centre is not None:
+        rules = [dataclasses.replace(cuts, thresholds=regimes.centre, known=True)]
+    elif regimes.uses_z:
+        rules = [blank.independent(k, 0, link)]
+        without_z = dataclasses.replace(plain, index=blank.markov(k).index)
+        rules += [without_z, cuts, blank.independent(k, count, link)] if regimes.rows > 1 else [cuts]
+    return rules + [plain] * (type(regimes) is not Latent)
 
 
 def foundations(node: Node) -> list[Node]:
-    """The submodels that a model with covariates always starts from, smallest first."""
-    regimes, count = node.like.regimes, len(node.covariates)
-    if not (isinstance(regimes, Latent) and regimes.uses_z):
-        return []
-    k, link, cuts = regimes.k, regimes.link, blank.threshold(regimes.k, count)
-    if regimes.centre is not None:
-        return [node.with_regimes(dataclasses.replace(cuts, thresholds=regimes.centre, known=True))]
-    inside = [blank.independent(k, 0, link), blank.markov(k, 0, link), cuts, blank.independent(k, count, link)]
-    return [node.with_regimes(r) for r in inside if kind_of(r) in CONTAINS[node.kind]]
+    """The submodels that a model always starts from, smallest first."""
+    inside = [node.with_regimes(rule) for rule in _simpler_rules(node.like.regimes, len(node.covariates))]
+    return [extra for extra in (node.linear, *inside) if seeds(extra, node)]
 
 
 def with_foundations(nodes: Sequence[Node]) -> list[Node]:
     """`nodes`, smallest first, with each one's missing foundations put in before it."""
     complete = list(nodes)
     for extra in itertools.chain(*map(foundations, nodes)):
-        if not any(nests(extra, node) and nests(node, extra) for node in complete):
-            complete.insert(next(i for i, node in enumerate(complete) if seeds(extra, node)), extra)
+        first_user = next(i for i, node in enumerate(complete) if seeds(extra, node))
+        if not any(nests(extra, node) and nests(node, extra) for node in complete[: first_user + 1]):
+            complete.insert(first_user, extra)
     return complete
-
-
-def placement(smaller: Node, larger: Node) -> tuple[int, ...]:
-    """Where each covariate of `smaller` is among those of `larger`."""
-    return tuple(map(larger.covariates.index, smaller.covariates))
 
 
 def _better(a: Estimate, b: Estimate) -> Estimate:
@@ -136,21 +91,22 @@ def _better(a: Estimate, b: Estimate) -> Estimate:
 
 
 def _search(
-    like: Switching, sample: Sample, wanted: Array, seed: Array, length: int, options: Options, submodels: tuple
+    like: Switching, sample: Sample, wanted: Array, seed: Array, length: int, options: Options, *inside: Any
 ) -> Estimate:
     """A single fit searches in two independent halves, one to a core. A batch has samples to share out."""
 
     def half(seed: Array, starts: int | None) -> Estimate:
         return fit_block(
-            like, sample, wanted, seed, settings_for(like, length, options._replace(starts=starts)), submodels
+            like, sample, wanted, seed, settings_for(like, length, options._replace(starts=starts)), *inside
         )
 
-    if options.effort != "single" or isinstance(like.regimes, Cuts) or options.starts == 1:
+    single = options.effort == "single"
+    if not (single or options.starts) or isinstance(like.regimes, Cuts) or options.starts == 1:
         return half(seed, options.starts)
     shares = (None, None) if options.starts is None else (options.starts - options.starts // 2, options.starts // 2)
     jobs = zip((seed, ~seed), shares)
-    traced = isinstance(seed, jax.core.Tracer)
-    return _better(*(itertools.starmap(half, jobs) if traced else in_parallel(half, jobs)))
+    at_once = single and not isinstance(seed, jax.core.Tracer)
+    return _better(*(in_parallel(half, jobs) if at_once else itertools.starmap(half, jobs)))
 
 
 def fit_nodes(
@@ -160,10 +116,13 @@ def fit_nodes(
     estimates: list[Estimate] = []
     for position, node in enumerate(nodes):
         inside = [i for i in range(position) if seeds(nodes[i], node)]
-        inside = [i for i in inside if not any(j > i and seeds(nodes[i], nodes[j]) for j in inside)]
+        linear = next((estimates[i] for i in inside if nodes[i].like.k == 1), None)
+        inside = [
+            i for i in inside if nodes[i].like.k > 1 and not any(j > i and seeds(nodes[i], nodes[j]) for j in inside)
+        ]
         submodels = tuple(Submodel(estimates[i], placement(nodes[i], node)) for i in inside)
         like = node.batched(len(wanted))
-        estimates.append(_search(like, node.own(sample), wanted, seed, length, options, submodels))
+        estimates.append(_search(like, node.own(sample), wanted, seed, length, options, submodels, linear))
     return estimates
 
 

@@ -4,43 +4,40 @@ import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import apply, outer, sweep
-from jaxswitch.numerics.loops import add, largest
+from jaxswitch.numerics.linalg import eliminate, identity, product, sweep
+from jaxswitch.numerics.loops import add, largest, leading
 from jaxswitch.numerics.vectors import permuted
-from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI, Gaussian
-from jaxswitch.parts.regimes import Regimes
+from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI, SMALLEST_VARIANCE, Gaussian
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
-SMALLEST_VARIANCE = 1e-12  # of the linear model's; only an exact fit reaches it
-
 
 class Regressed(NamedTuple):
-    switching: Array
-    common: Array
-    variances: Array
+    model: Switching
     loglik: Array
     on_bound: Array
 
-    def as_model(self, like: Switching, regimes: Regimes) -> Switching:
-        ar = jnp.zeros((*like.mean.ar.shape[:2], *self.loglik.shape))
-        mean = dataclasses.replace(like.mean, switching=self.switching, common=self.common, ar=ar)
-        return Switching(regimes, mean, Gaussian(0.5 * jnp.log(self.variances)))
+
+def solves(model: Switching) -> bool:
+    """Whether `regress` gives the maximum of the likelihood, and not only a start."""
+    mean, family = model.mean, model.family
+    if type(family) is not Gaussian or mean.memory or model.holds(family):
+        return False
+    return not (mean.responses and (model.holds(mean) or (family.switches and len(mean.common))))
 
 
 def regression_columns(model: Switching, sample: Sample) -> Array:
     """[switching x, common x, y], zero in masked rows: the order that `regress` expects."""
     x = permuted(sample.x, model.mean.switching_first, 1)
-    return jnp.concatenate([x, sample.y[:, None]], axis=1) * sample.mask[:, None]
+    return jnp.concatenate([x, sample.y if model.mean.responses else sample.y[:, None]], axis=1) * sample.mask[:, None]
 
 
-def _variances(model: Switching, squares: Array, counts: Array, ratio: Array | float) -> tuple[Array, Array]:
-    if not model.family.switches:
-        squares, counts = add(squares)[None], add(counts)[None]
-    variances = jnp.maximum(squares / jnp.maximum(counts, 1e-9), SMALLEST_VARIANCE)
+def _bounded(variances: Array, counts: Array, ratio: Array | float) -> tuple[Array, Array]:
+    """The best (regime, ...) variances that keep the bound, and whether it binds."""
     top = largest(variances)
     low = variances < ratio * top
     # Variances held up by the bound pull the largest one down.
@@ -49,26 +46,65 @@ def _variances(model: Switching, squares: Array, counts: Array, ratio: Array | f
     return jnp.clip(variances, ratio * top, top), low.any(0)
 
 
-def regress(model: Switching, products: Array, counts: Array, ratio: Array | float, rounds: int = 12) -> Regressed:
-    """`products` is (column, column, regime, ...) and `counts` is (regime, ...).
+def _errors(model: Switching, squares: Array, counts: Array, ratio: Array | float) -> tuple[Gaussian, Array, Array]:
+    """From (response, response, regime, ...) products of residuals: the law, its log-likelihood, and if it is bound."""
+    if not model.family.switches:
+        squares, counts = add(squares, 2)[:, :, None], add(counts)[None]
+    lower, squares = (values.swapaxes(0, 1) for values in eliminate(squares))
+    counts = counts[:, None]
+    variances, on_bound = _bounded(jnp.maximum(squares / jnp.maximum(counts, 1e-9), SMALLEST_VARIANCE), counts, ratio)
+    log_sigma = 0.5 * jnp.log(variances)
+    loglik = -add(add(counts * (log_sigma + LOG_ROOT_TWO_PI) + 0.5 * squares / variances))
+    return Gaussian(log_sigma, lower) if model.mean.responses else Gaussian(log_sigma[:, 0]), loglik, on_bound.any(0)
 
-    The answer is exact, except that common coefficients beside switching variances take `rounds`
-    of reweighting.
+
+def _without_held(model: Switching, products: Array) -> Array:
+    """The products of one response less what held coefficients explain, with zeros for their regressors."""
+    flags, first, batch_axes = model.holding.mean, model.mean.switching_first, products.ndim - 3
+    held = np.concatenate([flags.switching, np.tile(flags.common, (model.k, 1))], axis=1).T
+    held, size = leading(held, batch_axes), len(first)
+    values = jnp.where(held, permuted(model.mean.coefficients, first, 1).swapaxes(0, 1), 0)
+    kept = identity(size + 1, batch_axes + 1)[:, :size] * ~held + 0 * values
+    change = jnp.concatenate([kept, jnp.concatenate([-values, jnp.ones((1, *values.shape[1:]))])[:, None]], axis=1)
+    return product(change.swapaxes(0, 1), product(products, change))
+
+
+def regress(anchor: Switching, products: Array, counts: Array, ratio: Array | float, rounds: int = 12) -> Regressed:
+    """Move the coefficients and errors of `anchor` to the fit of a rough sample.
+
+    `products` is (column, column, regime, ...) and `counts` is (regime, ...). Common coefficients
+    beside switching variances take `rounds` of reweighting.
     """
-    switching, common = sum(model.mean.switches), len(model.mean.common)
+    anchor = anchor.broadcast(counts.shape[1:])
+    mean, family = anchor.mean, anchor.family
+    switching, common = sum(mean.switches), len(mean.common)
+    if anchor.holds(mean) and not mean.responses:
+        products = _without_held(anchor, products)
     swept = sweep(products, switching)
     remaining = swept[switching:, switching:]
 
-    def reweighted(variances: Array) -> tuple[Array, Array, Array, Array]:
-        slopes = sweep(add(remaining / variances, 2), common)[:common, -1]
-        residual = jnp.concatenate([-slopes, jnp.ones_like(counts[:1])])[:, None]
-        squares = add(add(remaining * outer(residual, residual)))
-        return *_variances(model, squares, counts, ratio), residual, squares
+    def weighted(weights: Array | float) -> tuple[Array, tuple[Gaussian, Array, Array]]:
+        slopes = sweep(add(remaining * weights, 2), common)[:common, common:]
+        own = jnp.broadcast_to(identity(slopes.shape[1], counts.ndim - 1), (slopes.shape[1], *slopes.shape[1:]))
+        residual = jnp.concatenate([-slopes, own])[:, :, None]
+        return residual, _errors(anchor, product(residual.swapaxes(0, 1), product(remaining, residual)), counts, ratio)
 
-    variances = jnp.ones_like(counts[: len(model.family.log_sigma)])
-    if common and model.family.switches:
-        variances = lax.fori_loop(0, rounds, lambda _, old: reweighted(old)[0], variances)
-    variances, on_bound, residual, squares = reweighted(variances)
-    loglik = -add(counts * (0.5 * jnp.log(variances) + LOG_ROOT_TWO_PI) + 0.5 * squares / variances)
-    own = apply(swept[:switching, switching:], residual).swapaxes(0, 1)
-    return Regressed(own, -residual[:common, 0], variances, loglik, on_bound)
+    weights = 1.0
+    if common and family.switches and not mean.responses:
+        first = jnp.ones_like(counts)
+        weights = lax.fori_loop(0, rounds, lambda _, old: jnp.exp(-2 * weighted(old)[1][0].log_sigma), first)
+    residual, (errors, loglik, on_bound) = weighted(weights)
+    own, shared = jnp.moveaxis(product(swept[:switching, switching:], residual), 2, 0), -residual[:common, :, 0]
+    own, shared = (own, shared) if mean.responses else (own[:, :, 0], shared[:, 0])
+    mean = dataclasses.replace(mean, switching=mean.switching + own, common=mean.common + shared)
+    family = family.with_errors(errors) if isinstance(family, Gaussian) else family
+    return Regressed(anchor.replace(mean=mean, family=family).with_held(anchor), loglik, on_bound)
+
+
+def segment_gain(model: Switching, products: Array, counts: Array) -> Array:
+    """What one regime's (column, column, ...) products add to the objective, where every coefficient switches."""
+    size = len(model.mean.switches)
+    squares = eliminate(sweep(products, size)[size:, size:])[1]
+    if not model.family.switches:
+        return -squares[0]
+    return -counts * add(jnp.log(jnp.maximum(squares / counts, SMALLEST_VARIANCE)))

@@ -1,17 +1,21 @@
 """A fitted submodel as a point of the larger model, with the same likelihood."""
 
 import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.estimation.scaling import mean_and_spread
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, leading
+from jaxswitch.numerics.loops import add, largest, leading
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Cuts, Latent, Regimes
-from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.latent import Latent
+from jaxswitch.parts.part import Rule
+from jaxswitch.parts.sample import Sample, mean_and_spread
 from jaxswitch.parts.switching import Switching
+from jaxswitch.parts.transition import ABRUPT, Transition
 
 SHARP = 1e5  # a standardised index beyond this stands for an infinite one
 
@@ -21,8 +25,18 @@ def sharp_slope(margin: Array, spread: Array | float) -> Array:
     return jnp.maximum(1e3 / margin, 10 * SHARP / spread)
 
 
-def _limit(larger: Latent, cuts: Cuts, sample: Sample, bandwidth: Array | None) -> Latent:
-    """The latent rule whose probabilities are the thresholds' zeros and ones, or are blurred by `bandwidth`."""
+def sharp_rows(model: Switching) -> Array:
+    """(row, ...): where z decides the regime, for a model in standard units."""
+    regimes = model.regimes
+    if isinstance(regimes, Latent) and regimes.uses_z:
+        return largest(largest(jnp.abs(regimes.index), 2), 1) > SHARP
+    if isinstance(regimes, Transition):
+        return largest(regimes.log_gamma)[None] > ABRUPT
+    return jnp.full((regimes.rows, *model.batch), isinstance(regimes, Cuts))
+
+
+def _limit(larger: Rule, cuts: Cuts, sample: Sample, bandwidth: Array | None) -> Rule:
+    """The rule whose probabilities are the thresholds' zeros and ones, or are blurred by `bandwidth`."""
     z, used = add(cuts.variable * sample.z, 1), sample.mask > 0
     spread, thresholds = mean_and_spread(z[:, None], sample.mask)[1][0], cuts.thresholds[:, None]
     below = jnp.where(used & (z <= thresholds), z, -jnp.inf).max(1)
@@ -31,28 +45,42 @@ def _limit(larger: Latent, cuts: Cuts, sample: Sample, bandwidth: Array | None) 
     def slope_for(margin: Array) -> Array:
         return sharp_slope(margin, spread) if bandwidth is None else jnp.ones_like(margin) / (bandwidth * spread)
 
+    if isinstance(larger, Transition):
+        log_gamma = 1.5 * ABRUPT - jnp.log(spread) + 0 * below
+        return dataclasses.replace(larger, log_gamma=log_gamma, centres=0.5 * (above + below), variable=cuts.variable)
+    assert isinstance(larger, Latent)
     if larger.centre is not None:
         # The centre moves a hair up, so that ties fall in the low regime as they do at a threshold.
         margin = jnp.minimum(0.5 * (above - cuts.thresholds), 1e-8 * spread)
-        return Latent(slope_for(margin)[None, None], cuts.thresholds + margin, larger.link)
+        return dataclasses.replace(larger, index=slope_for(margin)[None, None], centre=cuts.thresholds + margin)
     slope = slope_for(0.5 * (above - below))
     steps = jnp.concatenate([(-0.5 * (above + below) * slope)[:, None], slope[:, None] * cuts.variable], axis=1)
     return larger.with_line(jnp.cumsum(steps, axis=0)[None])
 
 
-def _regimes(
-    larger: Regimes, smaller: Regimes, sample: Sample, places: tuple[int, ...], bandwidth: Array | None
-) -> Regimes:
+def _with_arrays_of(larger: Any, smaller: Any, *skipped: str) -> Any:
+    """A part with those of another's arrays that it has too, repeated if they do not switch there."""
+
+    def copied(path: tuple, own: Array) -> Array:
+        given = None if path[-1].name in skipped else getattr(smaller, path[-1].name, None)
+        return own if given is None else jnp.broadcast_to(given, (len(own), *given.shape[1:]))
+
+    return jax.tree.map_with_path(copied, larger)
+
+
+def _regimes(larger: Rule, smaller: Rule, sample: Sample, places: tuple[int, ...], bandwidth: Array | None) -> Rule:
     if smaller.k == 1:
         return larger
     spread_out = np.equal.outer(np.arange(sample.z.shape[1]), places).astype(float)
     if isinstance(smaller, Latent):
-        assert isinstance(larger, Latent)
-        return larger.with_line(jnp.concatenate([smaller.line[:, :, :1], spread_out @ smaller.slopes], axis=2))
-    cuts = dataclasses.replace(smaller, variable=spread_out @ smaller.variable)
-    if isinstance(larger, Cuts):
-        return dataclasses.replace(cuts, known=larger.known)
-    return _limit(larger, cuts, sample, bandwidth)
+        line = smaller.unpinned_line
+        line = jnp.concatenate([line[:, :, :1], spread_out @ line[:, :, 1:]], axis=2)
+        return _with_arrays_of(larger, smaller, "index", "centre").with_line(line)
+    if isinstance(smaller, Cuts | Transition):
+        smaller = dataclasses.replace(smaller, variable=spread_out @ smaller.variable)
+    if isinstance(smaller, Cuts) and not isinstance(larger, Cuts):
+        return _limit(larger, smaller, sample, bandwidth)
+    return _with_arrays_of(larger, smaller)
 
 
 def embed(
@@ -63,20 +91,17 @@ def embed(
     `sample` has the covariates of `larger`, and `places` says which are those of `smaller`.
     `bandwidth`, in standard deviations of z, blurs thresholds that would become sharp limits.
     """
-
-    def widened(values: Array, like: Array) -> Array:
-        return jnp.broadcast_to(values, (len(like), *values.shape[1:]))
-
-    mean = larger.mean.with_coefficients(smaller.mean.coefficients)
-    mean = dataclasses.replace(mean, ar=widened(smaller.mean.ar, larger.mean.ar))
-    family = Gaussian(widened(smaller.family.log_sigma, larger.family.log_sigma))
-    return Switching(_regimes(larger.regimes, smaller.regimes, sample, places, bandwidth), mean, family)
+    mean = _with_arrays_of(
+        larger.mean.with_coefficients(smaller.mean.coefficients), smaller.mean, "switching", "common"
+    )
+    regimes = _regimes(larger.regimes, smaller.regimes, sample, places, bandwidth)
+    return larger.replace(regimes=regimes, mean=mean, family=_with_arrays_of(larger.family, smaller.family))
 
 
 def with_twin(model: Switching, regime: int) -> Switching:
     """One more latent regime, which copies `regime` and takes half of its visits."""
     assert isinstance(model.regimes, Latent)
-    order = np.append(np.arange(model.k), regime)[:, None] * np.ones(model.family.log_sigma.shape[1:], int)
+    order = np.append(np.arange(model.k), regime)[:, None] * np.ones(model.batch, int)
     twinned = model.reordered(order)
     assert isinstance(twinned.regimes, Latent)
     halved = np.log(2) * (order == regime)
@@ -87,8 +112,11 @@ def with_twin(model: Switching, regime: int) -> Switching:
 
 def pulled_apart(model: Switching, regime: int) -> Switching:
     """Move the last regime away from its twin, in standard units, so that a climb can separate them."""
-    sides = leading((np.arange(model.k) == model.k - 1) * 1.0 - (np.arange(model.k) == regime), 1)
-    log_sigma = model.family.log_sigma
-    shift = 0.6 * sides * jnp.exp(log_sigma) / np.sqrt(max(sum(model.mean.switches), 1))
-    mean = dataclasses.replace(model.mean, switching=model.mean.switching + shift[:, None])
-    return Switching(model.regimes, mean, Gaussian(log_sigma + 0.3 * sides if model.family.switches else log_sigma))
+    mean, family = model.mean, model.family
+    sides = (np.arange(model.k) == model.k - 1) * 1.0 - (np.arange(model.k) == regime)
+    sides, scale = leading(sides, mean.switching.ndim - 2), 0.7
+    if isinstance(family, Gaussian):
+        scale = jnp.exp(family.log_sigma)
+        family = dataclasses.replace(family, log_sigma=family.log_sigma + 0.3 * sides) if family.switches else family
+    shift = 0.6 * sides * scale / np.sqrt(max(sum(mean.switches), 1))
+    return model.replace(mean=dataclasses.replace(mean, switching=mean.switching + shift[:, None]), family=family)

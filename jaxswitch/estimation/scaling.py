@@ -1,6 +1,7 @@
-"""Standard units: orthonormal regressors, y as its scaled least-squares residual, z as a z-score.
+"""Standard units: orthonormal regressors, y as its scaled least-squares residual, z as its rule prefers.
 
-The change of units keeps common coefficients common, so it changes no model, only its conditioning.
+The change of units keeps common coefficients common and held ones apart, so it changes no model, only
+its conditioning. A y that is not a location plus a shock, such as a count, stays as it is.
 """
 
 import dataclasses
@@ -14,40 +15,34 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import identity
 from jaxswitch.numerics.loops import add, leading, time_sum
 from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
 
 class Units(NamedTuple):
-    """A linear change of units: new [x, y] = old [x, y] @ columns, new z = (old z - origin) / spread."""
+    """A linear change of units: new coefficients = (mix @ old - shift) / y_scale, new z = (old z - origin) / spread."""
 
-    inverse_columns: Array
+    mix: Array
+    shift: Array
+    y_scale: Array  # one new unit of y, in old units
     origin: Array
     spread: Array
 
-    @property
-    def y_scale(self) -> Array:
-        """One new unit of y, in old units."""
-        return self.inverse_columns[-1, -1]
-
     def convert(self, model: Switching) -> Switching:
         """The model that gives the same probabilities to the data in the new units."""
-        coefficients = model.mean.coefficients
-        residual = jnp.concatenate([-coefficients, jnp.ones_like(coefficients, shape=_one(coefficients))], axis=1)
-        coefficients = -add(self.inverse_columns[:-1] * residual[:, None], 2) / self.y_scale
-        regimes = model.regimes
-        if isinstance(regimes, Latent) and regimes.uses_z:
-            intercept = regimes.line[:, :, :1] + add(regimes.slopes * self.origin, 2)[:, :, None]
-            regimes = regimes.with_line(jnp.concatenate([intercept, regimes.slopes * self.spread], axis=2))
-            if regimes.centre is not None:
-                regimes = dataclasses.replace(regimes, centre=(regimes.centre - self.origin) / self.spread)
-        family = Gaussian(model.family.log_sigma - jnp.log(self.y_scale))
-        return Switching(regimes, model.mean.with_coefficients(coefficients), family)
+        mix, family = self.mix[:, :, None] if model.mean.responses else self.mix, model.family
+        coefficients = (add(mix * model.mean.coefficients[:, None], 2) - self.shift) / self.y_scale
+        return model.replace(
+            regimes=model.regimes.converted(self.origin, self.spread),
+            mean=model.mean.with_coefficients(coefficients),
+            family=family.rescaled(self.y_scale) if isinstance(family, Gaussian) else family,
+        )
 
 
 class Standardised(NamedTuple):
     sample: Sample
+    rough: Sample  # for least squares: y is the scaled residual of its link
+    level: Array  # the coefficients that leave that residual
     nobs: Array
     inward: Units
     outward: Units
@@ -55,32 +50,29 @@ class Standardised(NamedTuple):
     @property
     def loglik_shift(self) -> Array:
         """Add this to a log-likelihood in standard units to get the user's."""
-        return -self.nobs * jnp.log(self.inward.y_scale)
+        return -self.nobs * jnp.log(self.inward.y_scale).reshape(-1, len(self.nobs)).sum(0)
+
+    def anchor(self, like: Switching) -> Switching:
+        """`like` in standard units, as the least-squares fit but for its held parameters."""
+        given = self.inward.convert(like)
+        mean = dataclasses.replace(given.mean.with_coefficients(self.level[None]), ar=0 * given.mean.ar)
+        anchor = given.replace(mean=mean).by_field(lambda field, a: 0 * a if field in ("log_sigma", "lower") else a)
+        return anchor.with_held(given)
 
 
-def _one(array: Array) -> tuple[int, ...]:
-    return (len(array), 1, *array.shape[2:])
+def _orthonormal(columns: Array, mask: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, Array, Array]:
+    """Gram-Schmidt on the data, which keeps the digits that cross-products would lose.
 
-
-def mean_and_spread(z: Array, mask: Array) -> tuple[Array, Array]:
-    """Of each column, over the rows in use."""
-    weights = mask[:, None] / mask.sum(0)
-    mean = (weights * z).sum(0)
-    return mean, jnp.sqrt((weights * (z - mean) ** 2).sum(0))
-
-
-def standardise(model: Switching, sample: Sample) -> Standardised:
-    """For a block of samples. Gram-Schmidt on the data keeps the digits that cross-products would lose."""
-    size, nobs = sample.x.shape[1] + 1, sample.mask.sum(0)
-    order = np.append(model.mean.switching_first, size - 1)
-    place = leading(np.argsort(order), 1)
+    Columns that stay `apart` are not taken out of later ones. Also gives F and B, where new = old F and old = new B.
+    """
+    place, nobs = leading(np.argsort(order), 1), mask.sum(0)
 
     def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         columns, forward, backward = state
         j = jnp.asarray(order)[i]
-        products = time_sum(lambda row: row[0] * row[1], (columns, columns[:, j] * sample.mask)) / nobs
+        products = time_sum(lambda row: row[0] * row[1], (columns, columns[:, j] * mask)) / nobs
         norm = jnp.sqrt(products[j])
-        loadings = jnp.where(place > i, products / norm, jnp.where(place == i, norm, 0))
+        loadings = jnp.where((place > i) & ~jnp.asarray(apart)[j], products / norm, jnp.where(place == i, norm, 0))
 
         def projected(old: Array) -> Array:
             unit = (old[:, j] / norm)[:, None]
@@ -88,18 +80,51 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
 
         return projected(columns), projected(forward), jnp.asarray(backward).at[j].set(loadings)
 
-    eye = identity(size, 1) * jnp.ones_like(nobs)
-    columns = jnp.concatenate([sample.x, sample.y[:, None]], axis=1)
-    columns, forward, backward = lax.fori_loop(0, size, step, (columns, eye, eye))
+    eye = identity(len(order), 1) * jnp.ones_like(nobs)
+    return lax.fori_loop(0, len(order), step, (columns, eye, eye))
 
-    origin, spread = jnp.zeros_like(sample.z[0]), jnp.ones_like(sample.z[0])
-    if isinstance(model.regimes, Latent) and model.regimes.uses_z:
-        origin, spread = mean_and_spread(sample.z, sample.mask)
-        if model.regimes.centre is not None:
-            origin = jnp.broadcast_to(model.regimes.centre, origin.shape)
+
+def _filled(sample: Sample) -> Sample:
+    """With a real row in place of each masked one, where a density might not be defined."""
+    used = sample.mask.argmax(0)
+
+    def filled(values: Array) -> Array:
+        axes = tuple(range(1, values.ndim - 1))
+        real = jnp.take_along_axis(values, jnp.expand_dims(used[None], axes), axis=0)
+        return jnp.where(jnp.expand_dims(sample.mask, axes) > 0, values, real)
+
+    return sample._replace(y=filled(sample.y), x=filled(sample.x))
+
+
+def standardise(model: Switching, sample: Sample) -> Standardised:
+    """For a block of samples."""
+    mean, holding, affine, size = model.mean, model.holding.mean, model.family.affine, sample.x.shape[1]
+    sample = sample if affine else _filled(sample)
+    y = model.family.link(sample.y)
+    columns = jnp.concatenate([sample.x, y if mean.responses else y[:, None]], axis=1)
+    held = [flags.any() for flags in (*holding.switching.swapaxes(0, 1), *holding.common)]
+    apart = np.ones(columns.shape[1], bool)
+    apart[mean.switching_first] = held
+    order = np.append(np.lexsort((apart[:size], np.logical_not(mean.switches))), np.arange(size, len(apart)))
+    columns, forward, backward = _orthonormal(columns, sample.mask, order, apart)
+
+    origin, spread = model.regimes.units(sample.z, sample.mask)
+    if any(field == "index" and position[-1] == 0 for field, position in model.held) and model.regimes.uses_z:
+        origin = origin * (getattr(model.regimes, "centre", None) is not None)  # else the intercept would move
+    ys = slice(size, None) if mean.responses else size
+
+    def units(matrix: Array, origin: Array, spread: Array) -> Units:
+        return Units(matrix[:size, :size], matrix[:size, ys], jnp.diagonal(matrix).T[ys], origin, spread)
+
+    inward, outward = units(backward, origin, spread), units(forward, -origin / spread, 1 / spread)
+    rough = Sample(columns[:, ys], columns[:, :size], (sample.z - origin) / spread, sample.mask)
+    if affine:
+        return Standardised(rough, rough, 0 * inward.shift, sample.mask.sum(0), inward, outward)
+    # The regressors take the residual's scale instead of y, so that coefficients still move by about 1.
+    scale, level = inward.y_scale, inward.shift / inward.y_scale
+    inward, outward = (
+        Units(u.mix / u.y_scale, 0 * level, 1 + 0 * scale, u.origin, u.spread) for u in (inward, outward)
+    )
     return Standardised(
-        Sample(columns[:, -1], columns[:, :-1], (sample.z - origin) / spread, sample.mask),
-        nobs,
-        Units(backward, origin, spread),
-        Units(forward, -origin / spread, 1 / spread),
+        rough._replace(y=sample.y, x=rough.x * scale), rough, level, sample.mask.sum(0), inward, outward
     )

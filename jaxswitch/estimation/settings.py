@@ -1,16 +1,18 @@
 """What an estimator may accept, how hard it looks, and what it returns."""
 
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Stopping
+from jaxswitch.numerics.descent import Optimiser
 from jaxswitch.numerics.multistart import Starts
 from jaxswitch.parts.natural import Natural
 from jaxswitch.parts.switching import Switching
+from jaxswitch.parts.transition import Transition
 
 # One fit that a person will read, one of thousands, or one of the many inside each bootstrap draw.
 Effort = Literal["single", "batch", "test"]
@@ -31,9 +33,12 @@ class Settings(NamedTuple):
     starts: Starts
     stopping: Stopping
     cuts: Array | int  # how many tuples of thresholds may be tried
-    costly_cuts: Array | int  # the same, where each tuple needs a pass over the sample
+    scanned_rows: Array | int  # how many rows may be read in all, where each tuple needs a pass over the sample
+    climbed_rows: Array | int  # the same, where each needs a climb
     trim: Array | float
     variance_ratio: Array | float
+    optimiser_steps: Array | int
+    optimiser: Optimiser | None = None
 
 
 class Estimate(NamedTuple):
@@ -44,24 +49,33 @@ class Estimate(NamedTuple):
     starts: Array
     agreed: Array  # how many starts reached this optimum
     highest: Array  # the best log-likelihood met in any tier
-    sharp: Array  # (row,): whether z decides the next regime with certainty
     exhaustive: Array  # whether every threshold was tried
+    sharp: Any = None  # (row,): whether z decides the next regime with certainty
     natural: Natural | None = None
+    touching: Any = None  # for each entry of the model's vector: -1 on its lower bound, 1 on its upper one, else 0
 
 
 class Options(NamedTuple):
     effort: Effort = "batch"
     starts: int | None = None
-    method: str = "auto"
+    method: Any = "auto"  # a key of EM_STEPS, or an optax optimiser
     trim: float = 0.15
     variance_ratio: float = 1e-3
+    steps: int | None = None
 
 
 def _starts(model: Switching, length: int, options: Options) -> Starts:
     with_z, others = model.regimes.uses_z, model.k - 1
     single = options.effort == "single"
     if options.starts is not None or model.k == 1:
-        return Starts(options.starts or 1, 0, options.starts or 1, single)
+        return Starts(options.starts or 1, 0, options.starts or 1)
+    if not isinstance(options.method, str):
+        return Starts(16, 0, 16)
+    if isinstance(model.regimes, Transition):
+        count = others**2 * len(model.regimes.variable)
+        cost = max(length / 2000, 1)
+        first, most = (int(count * starts / cost) + 6 for starts in ((26, 250) if single else (10, 60)))
+        return Starts(first, 4, most, eager=single)
     if single:
         # Rare regimes, tight clusters and sharp limits have small basins, so cheap starts are spent freely.
         first, agree, most = (
@@ -79,16 +93,24 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
 
 
 def settings_for(model: Switching, length: int, options: Options) -> Settings:
-    single = options.effort == "single"
-    tolerance = {"single": 1e-8, "batch": 1e-7, "test": 1e-6}[options.effort] * max(1.0, length / 1000)
-    steps = 5000 if options.method == "em" else 400 if single else 200
+    """Given a number of starts, a batch is searched just as a single sample is."""
+    effort, method = options.effort if options.starts is None else "single", options.method
+    single = effort == "single"
+    tolerance = {"single": 1e-8, "batch": 1e-7, "test": 1e-6}[effort] * max(1.0, length / 1000)
+    stopping = Stopping(1, 1, 1e-6 * max(1.0, length / 1000))
+    if isinstance(method, str):
+        stopping = Stopping(
+            EM_STEPS[method], options.steps or (5000 if method == "em" else 400 if single else 200), tolerance
+        )
     settings = Settings(
         _starts(model, length, options),
-        Stopping(EM_STEPS[options.method], steps, tolerance),
+        stopping,
         cuts=max(length + 1, 4_000_000 if single else 200_000),
-        costly_cuts=max(64, (20_000_000 if single else 30_000) // length),
+        scanned_rows=20_000_000 if single else 30_000,
+        climbed_rows=20_000_000 if single else 500_000,
         trim=float(options.trim),
         variance_ratio=float(options.variance_ratio),
+        optimiser_steps=options.steps or 2000,
     )
     # As arrays these are traced, so that changing one compiles nothing.
-    return jax.tree.map(np.asarray, settings)
+    return jax.tree.map(np.asarray, settings)._replace(optimiser=None if isinstance(method, str) else Optimiser(method))

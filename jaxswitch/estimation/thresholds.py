@@ -9,20 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.estimation.expectation import blank_tally, evaluate, within_bounds
-from jaxswitch.estimation.least_squares import regress, regression_columns
-from jaxswitch.estimation.scaling import mean_and_spread
+from jaxswitch.estimation.bounds import within_bounds
+from jaxswitch.estimation.expectation import blank_tally, by_own_optimiser, evaluate
+from jaxswitch.estimation.least_squares import regress, regression_columns, segment_gain, solves
+from jaxswitch.estimation.scaling import Standardised
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import advance, begin
-from jaxswitch.numerics.cuts import best_cuts
+from jaxswitch.numerics.cuts import best_cuts, best_partition
 from jaxswitch.numerics.linalg import outer
-from jaxswitch.numerics.loops import leading, running_sum, scan
+from jaxswitch.numerics.loops import leading, running_sum, scan, select
 from jaxswitch.numerics.vectors import Tree
-from jaxswitch.parts.regimes import Cuts
-from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.cuts import Cuts
+from jaxswitch.parts.sample import Sample, mean_and_spread
 from jaxswitch.parts.switching import Switching
 
+_LONGEST_PARTITIONED = 20_480  # rows; dynamic programming is quadratic in them
 # Values of z closer than this many standard deviations differ by rounding alone, and are not split.
 _TIE = 1e-8
 _BOUND_PENALTY = 1e9
@@ -62,7 +64,13 @@ def at_rows(array: Array, rows: Array) -> Array:
 
 def fewest_rows(model: Switching, nobs: Array, trim: Array | float) -> Array:
     """The smallest regime that trimming allows."""
-    return jnp.maximum(jnp.ceil(trim * nobs - 1e-9), model.mean.switching_count + 2).astype(int)
+    arrays = jnp if isinstance(nobs, jax.Array) else np
+    return arrays.maximum(arrays.ceil(trim * nobs - 1e-9), model.fewest).astype(int)
+
+
+def rows_below(z: Array, mask: Array, thresholds: Array) -> Array:
+    """The (regime - 1, 1, sample) splits that (regime - 1, sample) thresholds make."""
+    return ((z <= thresholds[:, None]) & (mask > 0)).sum(1, keepdims=True)
 
 
 def preference(loglik: Array, allowed: Array, on_bound: Array) -> Array:
@@ -77,9 +85,9 @@ def best_over_columns(search: Callable[[Array, Array], tuple[Array, Tree]], z: A
 
 def _refined(model: Switching, sample: Sample, settings: Settings) -> tuple[Switching, Array, Array]:
     """Climb from models batched as (candidate, sample), where least squares is not the optimum."""
-    candidates, samples = model.family.log_sigma.shape[1:]
+    candidates, samples = model.batch
     data = jax.tree.map(lambda a: jnp.tile(a, candidates), sample)
-    point = model.vector.reshape(-1, candidates * samples)
+    point = by_own_optimiser(model, settings, data, model.vector.reshape(-1, candidates * samples))
     lanes = lax.while_loop(
         lambda lanes: ~lanes.done.all(),
         lambda lanes: advance(lanes, lambda at: evaluate(model, settings.variance_ratio, data, at), settings.stopping),
@@ -89,67 +97,109 @@ def _refined(model: Switching, sample: Sample, settings: Settings) -> tuple[Swit
     return within_bounds(model.with_vector(point), settings.variance_ratio), value, converged
 
 
-def splitter(
-    like: Switching, sample: Sample, settings: Settings, z: Array, indicator: Array, fewest: Array
-) -> tuple[Ranking | None, Callable[[Array, Array, int], tuple[Array, Estimate]]]:
-    """The order of z, and a function that fits (regime - 1, candidate, sample) splits and ranks them."""
-    regimes, nobs, columns = like.regimes, sample.mask.sum(0).astype(int), regression_columns(like, sample)
-    assert isinstance(regimes, Cuts)
-    ranking = Ranking.of(z, sample.mask) if like.k > 1 else None
-    rows = columns if ranking is None else jnp.take_along_axis(columns, ranking.order[:, None], axis=0)
-    running = running_sum(lambda row: outer(row, row), rows)
+class Splitter:
+    """Fits of a block of standardised samples, split along one covariate."""
 
-    def fitted(splits: Array, thresholds: Array, rounds: int) -> tuple[Array, Estimate]:
-        ends = jnp.concatenate([splits, jnp.broadcast_to(nobs, (1, *splits.shape[1:]))])
+    def __init__(
+        self, anchor: Switching, standard: Standardised, settings: Settings, z: Array, indicator: Array, fewest: Array
+    ) -> None:
+        self.anchor, self.sample, self.settings, self.indicator = anchor, standard.sample, settings, indicator
+        self.nobs, self.fewest, rows = standard.nobs.astype(int), fewest, regression_columns(anchor, standard.rough)
+        if anchor.k > 1:
+            self.ranking = Ranking.of(z, standard.sample.mask)
+            rows = jnp.take_along_axis(rows, self.ranking.order[:, None], axis=0)
+        self.running = running_sum(lambda row: outer(row, row), rows)
+
+    def fitted(self, splits: Array, rounds: int = 12) -> tuple[Array, Estimate]:
+        """The preference for each of the (regime - 1, candidate, sample) splits, and its fit."""
+        anchor, settings, batch = self.anchor, self.settings, splits.shape[1:]
+        ends = jnp.concatenate([splits, jnp.broadcast_to(self.nobs, (1, *batch))])
         counts = jnp.diff(ends, axis=0, prepend=0)
-        products = jnp.diff(at_rows(running, ends), axis=2, prepend=0.0)
-        fit = regress(like, products, counts.astype(float), settings.variance_ratio, rounds)
-        variable = leading(indicator[: len(regimes.variable)], 2) * jnp.ones(splits.shape[1:])
-        model = fit.as_model(like, dataclasses.replace(regimes, thresholds=thresholds, variable=variable))
-        loglik, allowed, on_bound = fit.loglik, (counts >= fewest).all(0), fit.on_bound
+        products = jnp.diff(at_rows(self.running, ends), axis=2, prepend=0.0)
+        model, loglik, on_bound = regress(anchor, products, counts.astype(float), settings.variance_ratio, rounds)
+        regimes = model.regimes
+        assert isinstance(regimes, Cuts)
+        if anchor.k > 1 and not regimes.known:
+            variable = leading(self.indicator, 2) * jnp.ones(batch)
+            model = model.replace(
+                regimes=dataclasses.replace(regimes, thresholds=self.ranking.below(splits), variable=variable)
+            )
+        allowed = (counts >= self.fewest).all(0)
         converged = allowed & jnp.isfinite(loglik)
-        if like.mean.memory:
-            model, loglik, climbed = _refined(model, sample, settings)
+        if not solves(anchor):
+            model, loglik, climbed = _refined(model, self.sample, settings)
             converged, on_bound = converged & climbed, model.family.ratio <= settings.variance_ratio * 1.000001
         tier = jnp.where(allowed, jnp.where(on_bound, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR), Tier.COLLAPSED)
-        one, yes = jnp.ones_like(tier), jnp.ones_like(allowed)
-        estimate = Estimate(model, loglik, converged, tier, one, one, loglik, yes[None], yes)
-        return preference(loglik, allowed, on_bound), estimate
+        one = jnp.ones_like(tier)
+        return preference(loglik, allowed, on_bound), Estimate(
+            model, loglik, converged, tier, one, one, loglik, one > 0
+        )
 
-    return ranking, fitted
+    def _chunk(self, values: int) -> int:
+        """How many candidates to take at once, for about this many values in all."""
+        return 2 ** int(np.log2(np.clip(values // len(self.nobs), 1, len(self.running) - 1)))
+
+    def enumerated(self) -> tuple[Array, Array]:
+        """The best splits among those that the budget allows, and whether those were all."""
+        anchor, settings, nobs = self.anchor, self.settings, self.nobs
+
+        def placed(offsets: Array) -> Array:
+            return self.ranking.split(offsets + leading(np.arange(1, anchor.k), 2) * self.fewest)
+
+        budget, chunk = settings.cuts + 0 * nobs, self._chunk(8192 // self.running.shape[1] ** 2 * 4)
+        if not solves(anchor):
+            budget = settings.climbed_rows // (nobs * (anchor.states // 2)) + 32
+            chunk = self._chunk(16 if len(self.running) < 20_000 else 2)
+        slack = jnp.maximum(nobs - anchor.k * self.fewest, 0)
+        offsets, exhaustive = best_cuts(
+            lambda offsets: self.fitted(placed(offsets))[0], anchor.k - 1, slack, len(self.running) - 1, budget, chunk
+        )
+        return placed(offsets[:, None]), exhaustive
+
+    def partitioned(self) -> Array:
+        """The best splits of all, where the objective is a sum over regimes."""
+
+        def gain(starts: Array, ends: Array) -> Array:
+            products = at_rows(self.running, ends)[:, :, :, None] - at_rows(self.running, starts)[:, :, None]
+            return segment_gain(self.anchor, products, ends[:, None] - starts)
+
+        may_cut = self.ranking.next_split == jnp.arange(len(self.running))[:, None]
+        chunk = self._chunk(65_536 // (len(self.running) * self.running.shape[1] ** 2))
+        return best_partition(gain, self.anchor.k, self.nobs, self.fewest, may_cut, chunk)[:, None]
+
+    def best(self) -> tuple[Array, Array]:
+        """The best splits, and whether they are sure to be."""
+        anchor, mean, sure = self.anchor, self.anchor.mean, self.nobs > 0
+        separable = (
+            solves(anchor) and not (anchor.held or len(mean.common)) and (anchor.family.switches or not mean.responses)
+        )
+        if anchor.k == 2 or not separable or len(self.running) > _LONGEST_PARTITIONED + 1:
+            return self.enumerated()
+        splits = self.partitioned()
+        if not anchor.family.switches:
+            return splits, sure
+        # The bound on the variances ties the regimes together, so where it binds the answer may lie elsewhere.
+        value, estimate = self.fitted(splits)
+        bound = estimate.tier[0] == Tier.ON_VARIANCE_BOUND
+        other, exhaustive = lax.cond(bound.any(), self.enumerated, lambda: (splits, sure))
+        return select(self.fitted(other)[0][0] > value[0], other, splits), exhaustive | ~bound
 
 
-def fit_thresholds(like: Switching, sample: Sample, settings: Settings) -> Estimate:
-    """Fit a block of standardised samples. With one regime this is least squares."""
-    regimes, (length, samples) = like.regimes, sample.y.shape
+def fit_thresholds(anchor: Switching, standard: Standardised, settings: Settings) -> Estimate:
+    """Fit a block of standardised samples. With one regime there is nothing to search."""
+    regimes, sample = anchor.regimes, standard.sample
     assert isinstance(regimes, Cuts)
-    nobs, width = sample.mask.sum(0).astype(int), sample.x.shape[1] + 1
-    searched, iterated = like.k > 1 and not regimes.known, like.mean.memory > 0
-    fewest = fewest_rows(like, nobs, settings.trim * searched)
+    searched = anchor.k > 1 and not regimes.known
+    fewest = fewest_rows(anchor, standard.nobs, settings.trim * searched)
 
     def on_column(z: Array, indicator: Array) -> tuple[Array, Estimate]:
-        ranking, fitted = splitter(like, sample, settings, z, indicator, fewest)
-        exhaustive = jnp.ones(samples, bool)
-        if ranking is not None and searched:
-
-            def placed(offsets: Array) -> tuple[Array, Array]:
-                splits = ranking.split(offsets + leading(np.arange(1, like.k), 2) * fewest)
-                return splits, ranking.below(splits)
-
-            budget = settings.costly_cuts // (like.states // 2) + 24 if iterated else settings.cuts
-            chunk = max(1, (16 if iterated else 8192 // width**2 * 4) // samples)
-            chunk = 2 ** int(np.log2(min(chunk, length)))
-            slack = jnp.maximum(nobs - like.k * fewest, 0)
-            offsets, exhaustive = best_cuts(
-                lambda offsets: fitted(*placed(offsets), 12)[0], like.k - 1, slack, length, budget, chunk
-            )
-            splits, thresholds = placed(offsets[:, None])
-        else:
-            thresholds = jnp.broadcast_to(regimes.thresholds[:, None], (like.k - 1, 1, samples))
-            splits = ((z <= thresholds) & (sample.mask > 0)).sum(1, keepdims=True)
-        value, estimate = jax.tree.map(lambda a: a[..., 0, :], fitted(splits, thresholds, 300))
+        splitter = Splitter(anchor, standard, settings, z, indicator, fewest)
+        splits, exhaustive = (
+            splitter.best() if searched else (rows_below(z, sample.mask, regimes.thresholds), fewest > 0)
+        )
+        value, estimate = jax.tree.map(lambda a: a[..., 0, :], splitter.fitted(splits, 300))
         return value, estimate._replace(exhaustive=exhaustive)
 
-    if like.k == 1:
-        return on_column(sample.y, jnp.ones(0))[1]
+    if anchor.k == 1:
+        return on_column(sample.mask, jnp.ones(0))[1]
     return best_over_columns(on_column, sample.z)

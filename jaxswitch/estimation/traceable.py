@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxswitch.estimation.lattice import Node, fit_node
+from jaxswitch.estimation.lattice import fit_node
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Effort, Estimate, Options
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import block_size
@@ -22,22 +23,23 @@ def fit(
     *,
     effort: Effort = "batch",
     starts: int | None = None,
-    method: str = "auto",
+    method: Any = "auto",
+    steps: int | None = None,
     trim: float = 0.15,
     variance_ratio: float = 1e-3,
 ) -> Estimate:
-    """The maximum-likelihood fit of a model shaped as `like`, of whose values only known thresholds are read.
+    """The maximum-likelihood fit of a model shaped as `like`, which gives known thresholds and held parameters.
 
     The defaults are those of `Model.fit_many`; `effort="single"` gives those of `Model.fit`. Under
     `vmap` the samples go to the batched estimator together, with `like` shared between them.
     """
     require_float64()
-    options = Options(effort, starts, method, trim, variance_ratio)
+    options = Options(effort, starts, method, trim, variance_ratio, steps)
     columns = tuple(range(sample.z.shape[1])) * like.regimes.uses_z, tuple(range(sample.x.shape[1]))
 
     @jax.custom_batching.custom_vmap
     def fit_stack(like: Switching, samples: Sample, seeds: Array) -> Estimate:
-        count, length = samples.y.shape
+        count, length = samples.mask.shape
         size = min(count, block_size(length, samples.x.shape[2] + 1, 256))
         indices = jnp.arange(-(-count // size) * size).reshape(-1, size)
 
@@ -57,6 +59,8 @@ def fit(
             return array.reshape(outer * array.shape[1], *array.shape[2:])
 
         if any(jax.tree.leaves(batched[0])):
+            if like.held:
+                raise ValueError("A model with held parameters cannot vary under vmap.")
             if Node(like, *columns).known is not None and any(jax.tree.leaves(batched[0].regimes)):
                 raise ValueError("Known thresholds cannot vary under vmap: shift each sample's z instead.")
             like = jax.tree.map(lambda a, is_batched: a[0] if is_batched else a, like, batched[0])

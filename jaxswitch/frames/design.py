@@ -22,33 +22,32 @@ class Column(NamedTuple):
 
 
 class Arrays(NamedTuple):
-    """Each sample's complete rows, moved to the top, with zeros below. Samples are the last axis."""
+    """Each sample's rows from its first complete one to its last, moved to the top, with zeros below. Samples are the last axis."""
 
-    y: np.ndarray
+    y: np.ndarray  # (time, sample), or with several responses (time, response, sample)
     x: np.ndarray
     z: np.ndarray
     first: np.ndarray  # the row of the data that each sample starts at
     rows: np.ndarray
+    observed: np.ndarray  # (time, sample): the rows that have y
 
 
 class Design:
     """A formula and covariates, tied to the columns of a table."""
 
     def __init__(
-        self, formula: Formula, covariates: Sequence, table: Table, spare: Mapping[str, int] | None = None
+        self, formula: Formula, covariates: Sequence, table: Table, gaps: bool, spare: Mapping[str, int] | None = None
     ) -> None:
-        """`spare` counts, by term, the leading rows that no model reads and that may so be missing."""
-        self.table, self.spare = table, spare or {}
-        (self.response,) = self._columns([formula.response], spanned=True)
+        """With `gaps`, y may be missing. `spare` counts, by term, the leading rows that no model reads."""
+        self.table, self.gaps, self.spare = table, gaps, spare or {}
+        self.responses = self._columns(formula.responses, spanned=True)
         self.regressors = self._columns(formula.regressors, spanned=INTERCEPT in formula.regressors)
         self.covariates = self._columns(covariates, spanned=True)
-        current = {read for read in reach(self.response.expression) if read[1] == 0}
-        for role, columns in (("a regressor", self.regressors), ("z", self.covariates)):
-            for column in columns:
-                if current and current <= reach(column.expression):
-                    raise InputError(
-                        f"{column.name} holds the current response, so it cannot be {role}: use lag({column.name}, 1)."
-                    )
+        for response in self.responses:
+            current = {read for read in reach(response.expression) if read[1] == 0}
+            for role, columns in (("a regressor", self.regressors), ("z", self.covariates)):
+                for name in [column.name for column in columns if current and current <= reach(column.expression)]:
+                    raise InputError(f"{name} holds the current response, so it cannot be {role}: use lag({name}, 1).")
 
     def _columns(self, terms: Iterable, spanned: bool) -> list[Column]:
         """`spanned` says that a constant is present, so that a category must drop a level."""
@@ -75,21 +74,24 @@ class Design:
             value = self.table.column(name, np.array([sample]))[row - lag, 0]
             place = self.table.place(row - lag, sample)
             if np.isnan(value):
+                why = "where another response is not" if self.gaps else "which error_ar cannot step over"
+                why = why if column in self.responses else f"and {column.name} is needed there"
                 return InputError(
-                    f"Column {name!r} is missing at {place}, inside the sample: fill the gap or fit one side of it."
+                    f"Column {name!r} is missing at {place}, inside the sample, {why}: fill the gap or fit one side of it."
                 )
             if not abs(value) < _LARGEST:
                 return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")
         return InputError(f"{column.name} is undefined or infinite at {self.table.place(row, sample)}.")
 
     def arrays(self, samples: np.ndarray = _ONE_SAMPLE) -> Arrays:
-        """Incomplete rows are dropped from both ends of a sample, and refused inside it."""
-        columns = [self.response, *self.regressors, *self.covariates]
+        """Incomplete rows are dropped from both ends of a sample. Inside it, only a row without y is allowed."""
+        columns, count = [*self.responses, *self.regressors, *self.covariates], len(self.responses)
+        split = count + len(self.regressors)
         values = self.values([column.expression for column in columns], samples)
         if not len(values):
             raise InputError("The data have no rows.")
         for position, column in enumerate(columns):
-            if position and (spare := self.spare.get(column.term)):
+            if position >= count and (spare := self.spare.get(column.term)):
                 absent = np.logical_and.accumulate(np.isnan(values[:, position]))
                 values[:-spare, position][absent[:-spare] & ~absent[spare:]] = 0
         missing, time = np.isnan(values), np.arange(len(values))[:, None]
@@ -99,6 +101,9 @@ class Design:
         for position, sample in np.argwhere(missing.all(0))[:1]:
             raise InputError(f"{columns[position].name} has no values{self.table.mention(samples[sample])}.")
         inside = (time >= first) & (time < first + rows)
+        if self.gaps and (gaps := missing[:, :count].all(1) & inside).any():
+            values[:, :split] = np.where(gaps[:, None], 0, values[:, :split])
+            values = np.concatenate([values, ~gaps[:, None]], axis=1)
         if (bad := ~(np.abs(values) < _LARGEST) & inside[:, None]).any():
             row, position, sample = np.argwhere(bad)[0]
             raise self._refuse_value(columns[position], row, samples[sample])
@@ -108,8 +113,9 @@ class Design:
             values = np.take_along_axis(values, np.minimum(time + first, len(time) - 1)[:, None], 0)[: rows.max()]
         if rows.min() < len(values):
             values = np.where(time[: len(values), None] < rows, values, 0)
-        split = 1 + len(self.regressors)
-        return Arrays(values[:, 0], values[:, 1:split], values[:, split:], first, rows)
+        observed = values[:, -1] > 0 if values.shape[1] > len(columns) else time[: len(values)] < rows
+        y = values[:, :count] if count > 1 else values[:, 0]
+        return Arrays(y, values[:, count:split], values[:, split : len(columns)], first, rows, observed)
 
     def check_variation(
         self,
@@ -120,23 +126,25 @@ class Design:
         samples: np.ndarray,
     ) -> None:
         """Refuse constant columns, and those that repeat others in a set of regressors or covariates used together."""
-        y, x, z = (values[skip:] for values in arrays[:3])
-        one = (np.arange(len(y))[:, None] < arrays.rows - skip).astype(float)
-        response, regressors = (self.response.name, y), list(zip([c.name for c in self.regressors], x.swapaxes(0, 1)))
-        covariates = list(zip([c.name for c in self.covariates], z.swapaxes(0, 1)))
-        groups = [[("", one), single] for single in (response, *covariates)]
-        groups += [[*(regressors[i] for i in own), response] for own in joint_x]
+        y, x, z, used = (values[skip:] for values in (*arrays[:3], arrays.observed))
+        y, one = y.reshape(len(y), -1, y.shape[-1]), used.astype(float)
+        responses, regressors, covariates = (
+            [(column.name, values) for column, values in zip(columns, block.swapaxes(0, 1))]
+            for columns, block in ((self.responses, y), (self.regressors, x), (self.covariates, z * one[:, None]))
+        )
+        groups = [[("", one), single] for single in (*responses, *covariates)]
+        groups += [[*(regressors[i] for i in own), *responses] for own in joint_x]
         for group in groups + [[("", one), *(covariates[i] for i in own)] for own in joint_z if len(own) > 1]:
             if found := _first_dependent([values for _, values in group]):
                 position, sample = found
-                name, values = group[position][0], group[position][1][: arrays.rows[sample] - skip, sample]
+                name, values = group[position][0], group[position][1][used[:, sample], sample]
                 earlier = ", ".join(other or "a constant" for other, _ in group[:position])
                 constant = np.ptp(values) <= 1e-8 * np.abs(values).max() or position == 0
                 fault = "is constant" if constant else f"is collinear with {earlier}"
-                outcome = "there is nothing left to explain" if name == response[0] else "leave it out"
+                outcome = "there is nothing left to explain" if name in dict(responses) else "leave it out"
                 raise InputError(f"{name} {fault}{self.table.mention(samples[sample])}: {outcome}.")
         for name, values in covariates:
-            if (values == y).all(0).any():
+            if (values[:, None] == y).all(0).any():
                 raise InputError(f"{name} equals the current response, so it cannot be z: use lag({name}, 1).")
 
 

@@ -13,12 +13,17 @@ from formulaic.errors import FormulaicError
 from jaxswitch.errors import InputError
 from jaxswitch.frames.terms import Category, Operation, Term, Variable, parse_factor
 
-INTERCEPT = Term("Intercept", 1.0)
+INTERCEPT = Term("Intercept", 1.0, "1")
+MOST_RESPONSES = 12
 
 
 class Formula(NamedTuple):
-    response: Term
+    responses: tuple[Term, ...]
     regressors: tuple[Term, ...]
+
+    def __str__(self) -> str:
+        right = ["0"] * (INTERCEPT not in self.regressors) + [term.code for term in self.regressors]
+        return f"{' + '.join(term.code for term in self.responses)} ~ {' + '.join(right).removeprefix('1 + ')}"
 
 
 def _split(text: str) -> Any:
@@ -38,7 +43,7 @@ def _product(factors: tuple[Term, ...]) -> Term:
         if isinstance(factor.expression, Category):
             raise InputError(f"{name} interacts a category: add the products to the data as columns.")
         expression = Operation(operator.mul, (expression, factor.expression))
-    return Term(name, expression)
+    return Term(name, expression, ":".join(factor.code for factor in factors))
 
 
 def _terms(side: Iterable[Any], text: str) -> tuple[Term, ...]:
@@ -47,7 +52,13 @@ def _terms(side: Iterable[Any], text: str) -> tuple[Term, ...]:
 
     def expanded(factor: Any) -> list[Term]:
         if factor.eval_method.value == "lookup":
-            return [Term(factor.expr, Variable(factor.expr))]
+            return [
+                Term(
+                    factor.expr,
+                    Variable(factor.expr),
+                    factor.expr if factor.expr.isidentifier() else f"`{factor.expr}`",
+                )
+            ]
         return [INTERCEPT] if factor.expr == "1" else parse_factor(factor.expr)
 
     products = (
@@ -62,9 +73,11 @@ def parse_formula(text: str) -> Formula:
     if not hasattr(sides, "lhs"):
         raise InputError(f'The formula "{text}" needs a response and a ~, as in "y ~ x".')
     responses = _terms(sides.lhs, text)
-    if len(responses) != 1 or isinstance(responses[0].expression, Category):
-        raise InputError(f'The formula "{text}" must have one numeric response on the left of ~.')
-    return Formula(responses[0], _terms(sides.rhs, text))
+    if not responses or any(isinstance(response.expression, Category) for response in responses):
+        raise InputError(f'The formula "{text}" must have a numeric response on the left of ~.')
+    if len(responses) > MOST_RESPONSES:
+        raise InputError(f"The formula has {len(responses)} responses, and the limit is {MOST_RESPONSES}.")
+    return Formula(responses, _terms(sides.rhs, text))
 
 
 @functools.lru_cache(256)

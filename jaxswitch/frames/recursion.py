@@ -6,16 +6,16 @@ import numpy as np
 
 from jaxswitch.errors import InputError
 from jaxswitch.frames.design import Arrays, Column, Design
-from jaxswitch.frames.terms import Expression, as_filter, reach
+from jaxswitch.frames.terms import Expression, as_filter, as_filters, reach
 
 _LONGEST_COPIED_LAG = 24
 
 
 class Recursion(NamedTuple):
-    """The response is `scale` times a filter of `series`. The rest is as in `parts.simulate.Feedback`."""
+    """Each response is its scale times a filter of its series. The rest is as in `parts.simulate.Feedback`."""
 
-    series: Expression
-    scale: float
+    series: tuple[Expression, ...]
+    scales: np.ndarray
     past: np.ndarray
     y: np.ndarray
     x: np.ndarray
@@ -32,41 +32,49 @@ def _copied_lag(values: np.ndarray, y: np.ndarray, rows: np.ndarray) -> int | No
 
 
 def recursion_of(design: Design, arrays: Arrays) -> Recursion:
-    """`past` has a column for each sample. Refuses terms that depend on the response other than through its lags."""
-    series, own = as_filter(design.response.expression)
-    variables = {name for name, _ in reach(series)}
-    if own[0] == 0:
-        raise InputError(f"{design.response.name} has no current value, so it cannot be simulated.")
-    copied: dict[int, np.ndarray] = {}
+    """`past` has a last axis of samples. Refuses terms that depend on a response other than through its lags."""
+    series, filters = zip(*(as_filter(response.expression) for response in design.responses))
+    variables, scales = {name for own in series for name, _ in reach(own)}, np.array([own[0] for own in filters])
+    for position, response in enumerate(design.responses):
+        if scales[position] == 0 or series[position] in series[:position]:
+            raise InputError(f"{response.name} has no current value of its own, so it cannot be simulated.")
+    y, copied = arrays.y.reshape(len(arrays.y), len(series), -1), {}
 
-    def weights(column: Column, values: np.ndarray) -> np.ndarray:
+    def weights(column: Column, values: np.ndarray) -> dict[int, np.ndarray]:
+        """On the lags of each response's series that the column is made of."""
         if variables.isdisjoint(name for name, _ in reach(column.expression)):
-            if len(own) > 1 or (lag := _copied_lag(values, arrays.y, arrays.rows)) is None:
-                return np.zeros(0)
-            copied.update(zip(range(lag), values[:lag][::-1]))
-            return np.eye(lag)[-1]
-        other, found = as_filter(column.expression)
-        if other != series:
+            for i, own in enumerate(filters):
+                if len(own) == 1 and (lag := _copied_lag(values, y[:, i], arrays.rows)):
+                    copied.update({(back, i): value for back, value in enumerate(values[:lag][::-1])})
+                    return {i: np.eye(lag)[-1]}
+            return {}
+        found = as_filters(column.expression, series)
+        if not all(other in series and own[0] == 0 for other, own in found.items()):
             raise InputError(
-                f"{column.name} cannot be rebuilt from a simulated {design.response.name}: simulation needs each "
-                "term that involves the response to be a lag of it, or a sum or difference of its lags."
+                f"{column.name} cannot be rebuilt from a simulated {design.responses[0].name}: simulation needs each "
+                "term that involves a response to be a lag of it, or a sum or difference of lags."
             )
-        return found[1:] / own[0]
+        return {series.index(other): own[1:] / scales[series.index(other)] for other, own in found.items()}
 
     x, z = (
         [weights(column, values) for column, values in zip(columns, block.swapaxes(0, 1))]
         for columns, block in ((design.regressors, arrays.x), (design.covariates, arrays.z))
     )
-    depth = max(map(len, [own[1:], *x, *z]))
+    own = {i: weights[1:] / weights[0] for i, weights in enumerate(filters)}
+    depth = max(len(weights) for row in (own, *x, *z) for weights in row.values())
 
-    def stacked(rows: list[np.ndarray]) -> np.ndarray:
-        return np.array([np.pad(row, (0, depth - len(row))) for row in rows]).reshape(len(rows), depth)
+    def stacked(rows: list[dict[int, np.ndarray]]) -> np.ndarray:
+        matrix = np.zeros((len(rows), depth, len(series)))
+        for position, row in enumerate(rows):
+            for i, weights in row.items():
+                matrix[position, : len(weights), i] = weights
+        return matrix if len(series) > 1 else matrix[..., 0]
 
     history, before = (
-        design.values([series], np.arange(len(arrays.first)))[:, 0],
-        arrays.first - 1 - np.arange(depth)[:, None],
+        design.values(series, np.arange(len(arrays.first))),
+        arrays.first - 1 - np.arange(depth)[:, None, None],
     )
-    past = np.nan_to_num(np.take_along_axis(history, np.maximum(before, 0), 0)) * (before >= 0) * own[0]
-    for lag, values in copied.items():
-        past[lag] = values
-    return Recursion(series, float(own[0]), past, stacked([own[1:] / own[0]])[0], stacked(x), stacked(z))
+    past = np.nan_to_num(np.take_along_axis(history, np.maximum(before, 0), 0)) * (before >= 0) * scales[:, None]
+    for place, values in copied.items():
+        past[place] = values
+    return Recursion(series, scales, past if len(series) > 1 else past[:, 0], stacked([own])[0], stacked(x), stacked(z))

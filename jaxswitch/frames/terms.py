@@ -3,8 +3,8 @@
 import ast
 import operator
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,7 @@ Expression = Variable | Lag | Operation | float
 class Term:
     name: str
     expression: Expression | Category
+    code: str = field(compare=False)  # as a formula must spell it
 
 
 def parse_factor(code: str) -> list[Term]:
@@ -59,8 +60,14 @@ def parse_factor(code: str) -> list[Term]:
     quoted = {f"_quoted{i}_": name for i, name in enumerate(re.findall(r"`([^`]*)`", code))}
     aliases = iter(quoted)
 
+    def spelled(node: ast.expr) -> str:
+        return re.sub(r"_quoted\d+_", lambda match: f"`{quoted[match[0]]}`", ast.unparse(node))
+
     def text(node: ast.expr) -> str:
-        return re.sub(r"_quoted\d+_", lambda match: quoted[match[0]], ast.unparse(node))
+        return spelled(node).replace("`", "")
+
+    def term(code: str, expression: Expression | Category) -> Term:
+        return Term(code.replace("`", ""), expression, code)
 
     def periods(call: ast.Call, least: int) -> int:
         given = [*call.args[1:], *(keyword.value for keyword in call.keywords)] or [ast.Constant(1)]
@@ -98,12 +105,13 @@ def parse_factor(code: str) -> list[Term]:
         raise InputError(f"The formula term {code} is not a valid expression.") from None
     match node:
         case ast.Call(ast.Name("lags"), [series, *_]):
-            return [Term(f"lag({text(series)}, {i})", Lag(build(series), i)) for i in range(1, periods(node, 0) + 1)]
+            return [term(f"lag({spelled(series)}, {i})", Lag(build(series), i)) for i in range(1, periods(node, 0) + 1)]
         case ast.Call(ast.Name("lag"), [series, *_]):
-            return [Term(f"lag({text(series)}, {periods(node, 0)})", build(node))]
+            return [term(f"lag({spelled(series)}, {periods(node, 0)})", build(node))]
         case ast.Call(ast.Name("C"), [ast.Name(name)], []):
-            return [Term(text(node), Category(quoted.get(name, name)))]
-    return [Term(text(node), build(node))]
+            return [term(spelled(node), Category(quoted.get(name, name)))]
+    bare = isinstance(node, ast.Call)
+    return [Term(text(node), build(node), spelled(node) if bare else f"{{{spelled(node)}}}")]
 
 
 def evaluate(expression: Expression, column: Callable[[str], np.ndarray]) -> np.ndarray:
@@ -149,21 +157,35 @@ def renamed(expression: Expression, resolve: Callable[[str], str]) -> Expression
     return expression
 
 
-def as_filter(expression: Expression) -> tuple[Expression, np.ndarray]:
-    """A series, and the weights on its lags 0, 1, ... that make up the expression."""
-    match expression:
+def as_filters(expression: Expression, whole: Container[Expression] = ()) -> dict[Expression, np.ndarray]:
+    """The series that add up to an expression, with the weights on their lags 0, 1, ... Those in `whole` stay so."""
+    match None if expression in whole else expression:
         case Lag(of, periods):
-            series, weights = as_filter(of)
-            return series, np.pad(weights, (periods, 0))
+            return {series: np.pad(weights, (periods, 0)) for series, weights in as_filters(of, whole).items()}
         case Operation(operator.mul, (float() as factor, other) | (other, float() as factor)):
-            series, weights = as_filter(other)
-            return series, weights * factor
+            return {series: weights * factor for series, weights in as_filters(other, whole).items()}
         case Operation(operator.truediv, (other, float() as divisor)) if divisor:
-            series, weights = as_filter(other)
-            return series, weights / divisor
-        case Operation(operator.add | operator.sub as combine, (left, right)):
-            (series, first), (other, second) = as_filter(left), as_filter(right)
-            if series == other:
-                size = max(len(first), len(second))
-                return series, combine(*(np.pad(w, (0, size - len(w))) for w in (first, second)))
-    return expression, np.ones(1)
+            return {series: weights / divisor for series, weights in as_filters(other, whole).items()}
+        case Operation(operator.add | operator.sub as combine, sides):
+            left, right = (as_filters(side, whole) for side in sides)
+            size = max(map(len, [*left.values(), *right.values()]))
+            left, right = ({s: np.pad(w, (0, size - len(w))) for s, w in side.items()} for side in (left, right))
+            return {series: combine(left.get(series, 0), right.get(series, 0)) for series in left | right}
+    return {expression: np.ones(1)}
+
+
+def as_filter(expression: Expression) -> tuple[Expression, np.ndarray]:
+    """One series, and the weights on its lags that make up the expression."""
+    whole: list[Expression] = []
+    for part in _parts(expression):
+        if len(as_filters(part, whole)) > 1:
+            whole.append(part)
+    return next(iter(as_filters(expression, whole).items()))
+
+
+def _parts(expression: Expression) -> Iterator[Expression]:
+    """Every subexpression, the innermost first."""
+    inner = (expression.of,) if isinstance(expression, Lag) else getattr(expression, "arguments", ())
+    for part in inner:
+        yield from _parts(part)
+    yield expression

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.special
 
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.hypotheses.linearity import against_linear, question_of, threshold_problem
+from jaxswitch.estimation.thresholds import fewest_rows
+from jaxswitch.hypotheses.linearity import against_linear, is_least_squares, question_of, threshold_problem
 from jaxswitch.hypotheses.nested import Arrow, run_nested
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import ERRORS, Simulating, Simulation, Tester, result_of
@@ -16,7 +17,7 @@ from jaxswitch.inference.bootstrap import Reading
 from jaxswitch.inference.replicate import Job, Simulated, replicate
 from jaxswitch.model import Model
 from jaxswitch.numerics.vectors import lane
-from jaxswitch.problem import Problem, no_threshold
+from jaxswitch.problem import Problem, no_threshold, options_of
 from jaxswitch.report.progress import progress_bar
 
 _BLOCK = 512
@@ -38,11 +39,8 @@ class _Scanner:
 
     def __call__(self, sample: int, draws: np.ndarray) -> splits.Paths:
         problem, like, own = self.problem, self.like, slice(sample, sample + 1)
-        nobs, mechanism = int(problem.arrays.rows[sample]) - problem.skip, problem.models[1].mechanism
-        assert mechanism is not None
-        fewest = max(
-            int(np.ceil(mechanism.trim * nobs * (mechanism.known is None) - 1e-9)), like.mean.switching_count + 2
-        )
+        nobs, trim = int(problem.counts[sample]), options_of(problem.models, "batch").trim
+        fewest = int(fewest_rows(like, np.asarray(nobs), trim * (problem.nodes[1].known is None)))
         return splits.split_statistics(
             like,
             *lane((self.linear, problem.block), own),
@@ -112,7 +110,14 @@ def davies_test(model: Model, data: Any, *, dates: str | None = None) -> TestRes
     """
     simulation = Simulation(reps=0, dates=dates)
     problem = against_linear(model, data, simulation)
-    if problem.nodes[1].kind == "threshold" and model.k == 2 and model.variance == "common":
+    if model.fixed or len(model.formulas) > 1:
+        raise InputError("davies_test takes a model without restrictions: use lr_test.")
+    if (
+        problem.nodes[1].kind == "threshold"
+        and model.k == 2
+        and model.variance == "common"
+        and is_least_squares(problem)
+    ):
         statistics, paths = _Scanner(problem, simulation, splits.Variant("lm", True, False, "sup")).observed()
         variations = np.array([np.nansum(np.abs(np.diff(np.sqrt(np.maximum(p.path, 0)))), axis=1) for p in paths])
         bound = _davies_bound(statistics[:, None], paths[0].df, variations).sum(1)

@@ -19,7 +19,7 @@ from jaxswitch.inference.covariance import Covariance, uncertainty
 from jaxswitch.inference.labels import matched
 from jaxswitch.inference.surface import height
 from jaxswitch.numerics.vectors import lane
-from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.problem import checked_covariance, options_of
 from jaxswitch.report import parameters
 from jaxswitch.report.text import listed
@@ -65,14 +65,18 @@ def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> Thresho
     settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
     found = threshold_sets.profile(lane(fit.core, None), fit.node.own(problem.block), settings, np.asarray(which))
     ratios = 2 * (fit.loglike - found.loglik)
-    if fit.model.variance == "common":
+    if fit.model.variance == "common" and fit.model.family_name == "Gaussian" and not fit.core.mean.responses:
         ratios = fit.nobs * np.expm1(ratios / fit.nobs)
     profile = pd.DataFrame({"lr": ratios[:-1], "next": found.values[1:]}, pd.Index(found.values[:-1], name="threshold"))
     estimate, scale = float(regimes.thresholds[which]), 1.0
-    if robust:
-        x, z = (np.asarray(columns)[problem.used] for columns in fit.sample[1:3])
+    if robust and fit.model.family_has("cdf"):
+        observed = fit.sample.mask > 0
+        x, z = (np.asarray(columns)[observed] for columns in fit.sample[1:3])
         gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
-        scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, fit.quantile_residuals.to_numpy())
+        gaps, shocks = (
+            np.reshape(values, (len(x), -1)) for values in (gaps, fit.quantile_residuals.dropna().to_numpy())
+        )
+        scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
     return ThresholdSet(estimate, level, profile.dropna(), scale * threshold_sets.critical_value(level), scale)
 
 
@@ -133,6 +137,6 @@ def conf_int(
         return frame
     frame = frame.reindex(fit.params.index).assign(estimate=fit.params)
     for entry in fit.entries:
-        if entry.field == "thresholds":
+        if entry.field == "thresholds" and fit.node.kind == "threshold":
             frame.loc[entry.name, ["lower", "upper"]] = threshold_set(fit, level, entry.position[0], True).interval
     return frame

@@ -12,7 +12,7 @@ from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference import auxiliary
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
-from jaxswitch.mechanisms import Markov, Threshold
+from jaxswitch.mechanisms import Markov, Smooth, Threshold
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
 from jaxswitch.report.text import describe
@@ -26,10 +26,26 @@ def against_linear(model: Model, data: Any, simulation: Simulation) -> Problem:
     return simulation.problem([model.without_switching(), model], data)
 
 
-def threshold_problem(name: str, model: Model, data: Any, simulation: Simulation) -> Problem:
+def least_squares_problem(name: str, model: Model, data: Any, simulation: Simulation, *kinds: type) -> Problem:
+    """For a test of the coefficients, against one of these `kinds` of mechanism, that rests on least squares."""
     problem = against_linear(model, data, simulation)
-    if not isinstance(model.mechanism, Threshold):
-        raise InputError(f"{name} takes a Threshold model; against {describe(model)} use lr_test or chp_test.")
+    if not isinstance(model.mechanism, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise InputError(f"{name} takes a {wanted} model; against {describe(model)} use lr_test.")
+    if not is_least_squares(problem):
+        raise InputError(f"{name} takes one Gaussian response and no restrictions: use lr_test.")
+    return problem
+
+
+def is_least_squares(problem: Problem) -> bool:
+    model, like = problem.models[1], problem.nodes[1].like
+    return model.family_name == "Gaussian" and not (
+        like.mean.responses or like.holds(like.mean) or like.holds(like.family)
+    )
+
+
+def threshold_problem(name: str, model: Model, data: Any, simulation: Simulation, *others: type) -> Problem:
+    problem = least_squares_problem(name, model, data, simulation, Threshold, *others)
     if model.variance == "switching":
         raise InputError(f"{name} tests the coefficients alone: leave the variance common, or use lr_test.")
     return problem
@@ -46,7 +62,7 @@ def _residual_test(
     linear, switching = problem.nodes
 
     def compute(lanes: Lanes) -> list[Reading]:
-        like = switching.batched(lanes.sample.y.shape[1])
+        like = switching.batched(lanes.sample.mask.shape[1])
         return [Reading(*statistic(like, lanes.fits[0].model, switching.own(lanes.sample)))]
 
     tester, question = Tester(problem, simulation, [0]), question_of(problem, name)
@@ -74,9 +90,15 @@ def tsay_test(model: Model, data: Any, **options: Unpack[Simulating]) -> TestRes
 
 def lst_test(model: Model, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
     """Luukkonen, Saikkonen and Teräsvirta's (1988) test: the switching regressors times z, up to z to the `order`."""
-    problem = threshold_problem("lst_test", model, data, simulation := Simulation(**options))
-    order, name = whole_number("order", order, 1, 4), "Luukkonen-Saikkonen-Teräsvirta test"
-    return _residual_test(problem, simulation, name, "wild", lambda *given: auxiliary.taylor_f(*given, order))
+    problem = threshold_problem("lst_test", model, data, simulation := Simulation(**options), Smooth)
+    return taylor_test(problem, simulation, "Luukkonen-Saikkonen-Teräsvirta test", order)
+
+
+def taylor_test(problem: Problem, simulation: Simulation, name: str, order: int) -> TestResult:
+    order = whole_number("order", order, 1, 4)
+    return _residual_test(
+        problem, simulation, name, "wild", lambda *given: auxiliary.largest_f(auxiliary.taylor_f(*given, order))
+    )
 
 
 def chp_test(
@@ -86,9 +108,7 @@ def chp_test(
 
     The switching parameters may have an autocorrelation up to `rho` in size.
     """
-    problem = against_linear(model, data, simulation := Simulation(**options))
-    if not isinstance(model.mechanism, Markov):
-        raise InputError(f"chp_test takes a Markov model; against {describe(model)} use lr_test.")
+    problem = least_squares_problem("chp_test", model, data, simulation := Simulation(**options), Markov)
     over, bound = one_of("over", over, ("sup", "exp")), np.asarray(fraction("rho", rho))
     lags = np.asarray(len(problem.feedback.past) + problem.skip)
 

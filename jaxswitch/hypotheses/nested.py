@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
-from jaxswitch.estimation.lattice import nests, placement
+from jaxswitch.estimation.nodes import nests, placement
 from jaxswitch.estimation.settings import Tier
 from jaxswitch.hypotheses.quantities import Written
 from jaxswitch.hypotheses.restrictions import restriction_test
@@ -16,7 +16,7 @@ from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference import nested
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
 from jaxswitch.model import Model
-from jaxswitch.problem import Problem, checked_covariance, options_of, parameter_count
+from jaxswitch.problem import Problem, checked_covariance, options_of
 from jaxswitch.report.text import covariance_in_words, describe
 
 
@@ -25,30 +25,39 @@ class Arrow:
 
     def __init__(self, problem: Problem, null: int = 0, alternative: int = 1) -> None:
         self.smaller, self.larger = problem.nodes[null], problem.nodes[alternative]
-        self.words = describe(problem.models[null]), describe(problem.models[alternative])
+        models = problem.models[null], problem.models[alternative]
+        self.words = tuple(describe(model, models[0].formulas != models[1].formulas) for model in models)
         self.ratio = np.asarray(float(options_of(problem.models, "batch").variance_ratio))
-        self.df = parameter_count(self.larger) - parameter_count(self.smaller)
+        self.df = self.larger.like.free - self.smaller.like.free
 
     @property
     def regular(self) -> bool:
         """Whether the null lies inside the alternative, and identifies all of its parameters."""
         smaller, larger = self.smaller, self.larger
+        zeros = [{pin for pin in getattr(node.like.regimes, "pinned", ()) if pin[2] == 0} for node in (smaller, larger)]
+        if (
+            type(smaller.like.family) is not type(larger.like.family)
+            or zeros[0] != zeros[1]
+            or not nests(smaller, larger)
+        ):
+            return False
         if larger.kind == "threshold" and larger.known is not None:
             return True
         if smaller.like.k != larger.like.k:
             return False
-        if smaller.kind == "threshold":
-            return larger.kind == "threshold" and smaller.known is None and smaller.covariates == larger.covariates
+        if smaller.kind in ("threshold", "smooth"):
+            return larger.kind == smaller.kind and smaller.known is None and smaller.covariates == larger.covariates
         return True
 
     @property
     def at_limit(self) -> bool:
-        same_k = self.smaller.like.k == self.larger.like.k
-        return same_k and self.smaller.kind == "threshold" and self.larger.kind.endswith("(z)")
+        smaller, larger = self.smaller.like, self.larger.like
+        alike = smaller.k == larger.k and type(smaller.family) is type(larger.family)
+        return alike and self.smaller.kind == "threshold" and self.larger.kind.endswith("(z)")
 
     def _df(self, lanes: Lanes) -> np.ndarray:
         null = lanes.fits[0]
-        at_limit = null.sharp.any(0) & self.smaller.kind.endswith("(z)")
+        at_limit = null.sharp.any(0) & (self.smaller.kind.endswith("(z)") or self.smaller.kind == "smooth")
         return np.where(self.regular & (null.tier == Tier.INTERIOR) & ~at_limit, self.df, 0)
 
     def lr(self) -> tuple[Measure, Question]:
@@ -56,13 +65,17 @@ class Arrow:
         return measure, Question("Likelihood-ratio test", *self.words)
 
     def _restricted(self, lanes: Lanes) -> tuple:
-        like, places = self.larger.batched(lanes.sample.y.shape[1]), placement(self.smaller, self.larger)
+        like, places = self.larger.batched(lanes.sample.mask.shape[1]), placement(self.smaller, self.larger)
         return like, lanes.fits[0].model, self.larger.own(lanes.sample), places
 
     def _refuse_irregular(self, name: str) -> None:
         if self.at_limit or (self.regular and self.smaller.like.k in (1, self.larger.like.k)):
             return
-        others = {"threshold": "hansen_test or ", "markov": "chp_test or "} if self.smaller.kind == "none" else {}
+        others = (
+            {"threshold": "hansen_test or ", "markov": "chp_test or ", "smooth": "lst_test or "}
+            if self.smaller.kind == "none"
+            else {}
+        )
         raise InputError(
             f"There is no {name} test of {self.words[0]} against {self.words[1]}, since the null leaves parameters "
             f"without an estimate or a derivative: use {others.get(self.larger.kind, '')}lr_test."
@@ -97,18 +110,20 @@ class Arrow:
         return Measure((self.smaller,), compute), Question(name, *self.words, self.df)
 
 
+def _taken_on_trust(null: Model, alternative: Model, problem: Problem) -> bool:
+    """What a user's module can express is not known, so a smaller model that differs in it may be its null."""
+    smaller, larger = (node.like for node in problem.nodes)
+    own = alternative.kind == "custom" or not isinstance(alternative.family, str)
+    return own and smaller.free < larger.free and null.k <= alternative.k
+
+
 def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simulation) -> Problem:
-    problem = simulation.problem([null, alternative], data)
+    problem = simulation.problem([null, alternative], data, nested=True)
     inside, outside = nests(*problem.nodes), nests(*problem.nodes[::-1])
     if outside:
         fault = "are the same model" if inside else "are the wrong way round: the null is the smaller model"
         raise InputError(f"The null and the alternative {fault}.")
-    if set(null.terms.regressors) < set(alternative.terms.regressors) and null.kind == alternative.kind:
-        raise InputError(
-            "The null only drops regressors, and this test needs one formula: "
-            'use wald_test with a restriction such as "x = 0" as the null.'
-        )
-    if not inside:
+    if not (inside or _taken_on_trust(null, alternative, problem)):
         same = problem.nodes[0].regressors == problem.nodes[1].regressors and null.error_ar == alternative.error_ar
         raise InputError(
             f"The null ({describe(null, not same)}) is not nested in the alternative "
@@ -118,13 +133,18 @@ def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simul
 
 
 def default_draws(null: Model, alternative: Model) -> str:
-    if alternative.kind == "independent" and null.k < alternative.k:
-        return "gaussian"  # residuals of a mixture are themselves a mixture, so resampling them would leave no power
-    if alternative.kind == "threshold" and alternative.variance == "common":
-        return "wild"  # a threshold on lagged y picks up volatility clusters, which only wild draws have too
+    more_regimes = null.k < alternative.k
+    # Residuals of a mixture are themselves a mixture, so resampling them would leave no power. Likewise for another law.
+    if (alternative.kind == "independent" and more_regimes) or null.family_name != alternative.family_name:
+        return "parametric"
+    if alternative.kind in ("threshold", "none") or (
+        alternative.kind == "smooth" and (more_regimes or null.kind == "smooth")
+    ):
+        # A threshold on lagged y picks up volatility clusters, which only wild draws have too.
+        return "wild" if alternative.variance == "common" else "resampled"
     # Latent regimes also fit the residuals' histogram, and drawing with replacement would add noise to that twice.
-    # A latent null's residuals have thinner tails than its errors, though, which that noise offsets.
-    return "permuted" if null.k == 1 and alternative.kind != "threshold" else "resampled"
+    endogenous = [getattr(model.mechanism, "endogenous", False) for model in (null, alternative)]
+    return "permuted" if more_regimes or endogenous[0] < endogenous[1] else "resampled"
 
 
 def run_nested(
@@ -136,6 +156,8 @@ def run_nested(
     # A regime that is not there has chance peaks without end once z may steer it, and starts never agree.
     effort = "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
     tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), effort)
+    if not nests(*problem.nodes):
+        tester.notes.append("The alternative is taken to contain the null. If it does not, the test only loses power.")
     return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
 
 
@@ -143,7 +165,7 @@ def lr_test(null: Model, alternative: Model, data: Any, **options: Unpack[Simula
     """Test `null` against a model that contains it, which may have more regimes.
 
     Like every test it takes one sample or a batch, and `reps=999`, `seed=0`, `draws`, `starts`,
-    `dates` and `progress`.
+    `method`, `steps`, `dates` and `progress`.
     """
     problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
     return run_nested(problem, simulation, [Arrow(problem).lr()])[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.estimation.derivatives import derivatives
-from jaxswitch.estimation.lattice import nests
+from jaxswitch.estimation.nodes import nests
 from jaxswitch.hypotheses.nested import Arrow, default_draws
 from jaxswitch.hypotheses.results import Choice, TestResult, Tests
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
@@ -70,6 +70,9 @@ def cox_test(
 def embedding_of(first: Model, second: Model) -> Model:
     """The smallest model of the lattice that contains both."""
     pair = (first, second)
+    beyond = "No model here contains both, as {}: use cox_test."
+    if first.family is not second.family and first.family_name != second.family_name:
+        raise InputError(beyond.format("their families differ"))
     mechanisms: list[Mechanism] = [model.mechanism for model in pair if model.mechanism is not None]
     z = list(dict.fromkeys(term.name for mechanism in mechanisms for term in mechanism.covariates)) or None
     links = {m.link for m in mechanisms if isinstance(m, Latent) and m.z is not None}
@@ -78,7 +81,7 @@ def embedding_of(first: Model, second: Model) -> Model:
         or first.error_ar != second.error_ar
         or len(links) > 1
     ):
-        raise InputError("No model here contains both, as their formulas, error_ar or links differ: use cox_test.")
+        raise InputError(beyond.format("their formulas, error_ar or links differ"))
     k, trim = max(first.k, second.k), min(mechanism.trim for mechanism in mechanisms)
     if all(isinstance(mechanism, Threshold) for mechanism in mechanisms):
         mechanism: Mechanism = Threshold(k, z, trim=trim)
@@ -88,6 +91,8 @@ def embedding_of(first: Model, second: Model) -> Model:
     same = first.switching_terms == second.switching_terms
     return dataclasses.replace(
         first,
+        formula=first.formula if isinstance(first.formula, str) else str(first.terms),
+        fixed=None,
         mechanism=mechanism,
         switching=first.switching if same else sorted(first.switching_terms | second.switching_terms),
         variance="switching" if "switching" in (first.variance, second.variance) else "common",
@@ -101,6 +106,8 @@ def embedding_test(
     _rivals(first, second, data, simulation := Simulation(**options))
     levels, larger = _levels(level, simulation), embedding_of(first, second)
     problem = simulation.problem([first, second, larger], data)
+    if not all(nests(node, problem.nodes[2]) for node in problem.nodes[:2]):
+        raise InputError("No model of the lattice contains both of these: use cox_test.")
     tester, tests = Tester(problem, simulation), Tests()
     for null, side in enumerate(_SIDES):
         measure, question = Arrow(problem, null, 2).lr()

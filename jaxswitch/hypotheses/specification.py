@@ -1,11 +1,13 @@
 """Does a fitted model describe its sample?"""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
 from jaxswitch.errors import whole_number
-from jaxswitch.estimation.decoding import residuals
+from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.hypotheses.results import Tests
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
@@ -28,29 +30,32 @@ _ALTERNATIVES = {
 
 def check_fit(problem: Problem, position: int, loglike: float | None, lags: int, simulation: Simulation) -> Tests:
     model, node = problem.models[position], problem.nodes[position]
-    lags = whole_number("lags", lags, 1, int(problem.arrays.rows.min() - problem.skip) - 2)
+    lags = whole_number("lags", lags, 1, int(problem.counts.min()) - 2)
     level_switches, ratio = "Intercept" in model.switching_terms, np.asarray(float(model.variance_ratio))
 
-    def quantile_residuals(lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:
-        return np.asarray(residuals(lanes.fits[0].model, node.own(lanes.sample)).quantile), np.asarray(
-            lanes.sample.mask
+    def of_residuals(lanes: Lanes, *checks: Callable[..., np.ndarray]) -> list[Reading]:
+        """Summed over the responses."""
+        mask = np.asarray(lanes.sample.mask)[:, None]
+        values = np.reshape(
+            quantile_residuals(lanes.fits[0].model, node.own(lanes.sample)), (len(mask), -1, mask.shape[2])
         )
+        return [Reading(check(values, mask).sum(0)) for check in checks]
+
+    serial = {"residual correlation": specification.portmanteau, "residual arch": specification.squares_portmanteau}
+    serial = {name: functools.partial(check, lags=lags) for name, check in serial.items() if model.family_has("cdf")}
 
     def dynamics(lanes: Lanes) -> list[Reading]:
-        found, given = derivatives(lanes.fits[0].model, node.own(lanes.sample), ratio), quantile_residuals(lanes)
+        found = derivatives(lanes.fits[0].model, node.own(lanes.sample), ratio)
         forms = specification.score_moments(node.like, found, level_switches)
-        checks = (specification.portmanteau, specification.squares_portmanteau)
-        return [Reading(*form) for form in forms.values()] + [Reading(check(*given, lags)) for check in checks]
-
-    def normality(lanes: Lanes) -> list[Reading]:
-        return [Reading(specification.jarque_bera(*quantile_residuals(lanes)))]
+        return [Reading(*form) for form in forms.values()] + (of_residuals(lanes, *serial.values()) if serial else [])
 
     tester, tests = Tester(problem, simulation, [position]).reach_best_optima(loglike), Tests()
     score_tests = specification.moment_names(node.like)
-    for compute, names, draws in (
-        (dynamics, [*score_tests, "residual correlation", "residual arch"], simulation.kind("resampled")),
-        (normality, ["normality"], "gaussian"),
-    ):
+    groups = [(dynamics, [*score_tests, *serial], simulation.kind("resampled"))]
+    groups += [(lambda lanes: of_residuals(lanes, specification.jarque_bera), ["normality"], "parametric")] * bool(
+        serial
+    )
+    for compute, names, draws in groups:
         titles = ["Newey-Tauchen-White test" if name in score_tests else "Quantile residual test" for name in names]
         questions = [Question(title, describe(model), _ALTERNATIVES[name]) for title, name in zip(titles, names)]
         tests.update(zip(names, tester.run(position, [Measure((node,), compute)], questions, draws)))

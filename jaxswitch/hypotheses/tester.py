@@ -10,6 +10,7 @@ import numpy as np
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.settings import Effort, Estimate
+from jaxswitch.frames.table import table_of
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.inference.bootstrap import Bootstrap, Measure, Reading
 from jaxswitch.inference.draws import DRAWS
@@ -17,7 +18,7 @@ from jaxswitch.inference.replicate import Simulated
 from jaxswitch.model import Model
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.numerics.vectors import lane
-from jaxswitch.problem import Problem, checked_seed, options_of, refuse_failed, shared_problem
+from jaxswitch.problem import Problem, checked_seed, options_of, refuse_failed, shared_design
 from jaxswitch.report.progress import progress_bar
 from jaxswitch.report.text import listed
 
@@ -25,12 +26,11 @@ MOST_REPS = 1_000_000
 MOST_DRAWS = 50_000_000  # over all the samples of a batch
 ERRORS = {
     "resampled": "resampled residuals",
-    "gaussian": "Gaussian errors",
     "wild": "residuals of random sign",
     "permuted": "permuted residuals",
 }
 
-Draws = Literal["resampled", "gaussian", "wild", "permuted"]
+Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted"]
 
 
 class Simulating(TypedDict, total=False):
@@ -42,6 +42,8 @@ class Simulating(TypedDict, total=False):
     starts: int | None
     dates: str | None
     progress: bool
+    method: Any
+    steps: int | None
 
 
 @dataclass(frozen=True)
@@ -52,23 +54,27 @@ class Simulation:
     starts: int | None = None
     dates: str | None = None
     progress: bool = True
+    method: Any = "auto"
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         whole_number("reps", self.reps, 0, MOST_REPS)
         checked_seed(self.seed)
 
     def kind(self, default: str) -> str:
-        return one_of("draws", self.draws or default, DRAWS)
+        return one_of("draws", self.draws or default, (*DRAWS, "gaussian"))
 
     def require_level(self, level: float) -> None:
         if level * (self.reps + 1) < 1 - 1e-9:
             fewest = math.ceil(1 / level - 1e-9) - 1
             raise InputError(f"reps={self.reps} cannot resolve a tail of {level:.3g}: use at least {fewest}.")
 
-    def problem(self, models: Sequence[Model], data: Any) -> Problem:
+    def problem(self, models: Sequence[Model], data: Any, nested: bool = False) -> Problem:
+        """If `nested`, regressors that the first model leaves out of the second's are held at zero."""
         if not all(isinstance(model, Model) for model in models):
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
-        problem = shared_problem(models, data, self.dates)
+        widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
+        problem = Problem(models, shared_design(models, table_of(data, self.dates)), widen=widen)
         if (total := problem.design.table.samples * self.reps) > MOST_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MOST_DRAWS:,}: lower reps.")
         return problem
@@ -122,7 +128,7 @@ class Tester:
     ) -> None:
         self.problem, self.simulation, self.notes = problem, simulation, []
         self.positions = range(len(problem.nodes)) if positions is None else positions
-        options = options_of(problem.models, effort, simulation.starts)
+        options = options_of(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         nodes = [problem.nodes[i] for i in self.positions]
         self.bootstrap = Bootstrap(nodes, problem.block, problem.length, options, simulation.seed)
         if not problem.design.table.is_batch:
@@ -138,7 +144,11 @@ class Tester:
         This is for statistics whose law does not depend on how hard one searches, unlike an LR's.
         """
         problem, bootstrap = self.problem, self.bootstrap
-        if problem.design.table.is_batch or self.simulation.starts is not None:
+        if (
+            problem.design.table.is_batch
+            or self.simulation.starts is not None
+            or not isinstance(self.simulation.method, str)
+        ):
             return self
         single, seed = bootstrap.options._replace(effort="single"), np.full(1, bootstrap.seed, np.uint32)
         best = {
@@ -157,6 +167,20 @@ class Tester:
             bootstrap.observed = bootstrap.fit_observed(bootstrap.options)
         return self
 
+    def _allowed(self, null: int, draws: str) -> str:
+        """The kind of draws, for a null that may have no residuals to draw from."""
+        if draws in ("gaussian", "parametric"):
+            return "parametric"
+        if self.problem.nodes[null].like.resamples:
+            return draws
+        if self.simulation.draws is not None:
+            raise InputError(f'This null has no residuals for draws="{draws}": it takes draws="parametric".')
+        return "parametric"
+
+    def _in_words(self, null: int, draws: str) -> str:
+        name = self.problem.models[null].family_name
+        return ERRORS.get(self._allowed(null, draws), f"{name} {'counts' if name == 'Poisson' else 'errors'}")
+
     def simulate(
         self,
         null: int,
@@ -166,7 +190,8 @@ class Tester:
         enough: int | None = None,
         advance: Callable[[int], object] | None = None,
     ) -> list[Simulated]:
-        problem, reps = self.problem, self.simulation.reps
+        problem, reps, draws = self.problem, self.simulation.reps, self._allowed(null, draws)
+        problem.models[null].require("draw(key, location)", "A simulated p-value or interval")
         with progress_bar(reps * problem.design.table.samples, "draw", self.simulation.progress and not advance) as bar:
             source, advance = problem.nodes[null], advance or bar.update
             return self.bootstrap.simulate(source, measures, readings, problem.feedback, draws, reps, enough, advance)
@@ -189,4 +214,4 @@ class Tester:
             drawn = self.simulate(null, measures, readings, draws, enough, advance)
             notes += fixed_series_note(problem)
         each = zip(questions, (reading for own in readings for reading in own), drawn)
-        return [result_of(problem, *parts, ERRORS[draws], notes) for parts in each]
+        return [result_of(problem, *parts, self._in_words(null, draws), notes) for parts in each]

@@ -7,15 +7,15 @@ from jax import lax
 from jax.scipy.special import log_ndtr
 
 from jaxswitch.estimation.least_squares import regression_columns
-from jaxswitch.estimation.scaling import mean_and_spread, standardise
+from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import apply, inverse, outer, sweep
 from jaxswitch.numerics.loops import add, leading, running_sum, scan, time_sum
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.parts.regimes import Cuts
-from jaxswitch.parts.regression import Regression
-from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.blank import blank_model
+from jaxswitch.parts.cuts import Cuts
+from jaxswitch.parts.sample import Sample, mean_and_spread
 from jaxswitch.parts.switching import Switching
 
 FTest = tuple[Array, Array, Array]  # the statistic and its two degrees of freedom
@@ -37,8 +37,7 @@ def linearised(like: Switching, linear: Switching | None, sample: Sample) -> tup
         x = jnp.concatenate([slopes.switching[:, 0], slopes.ar[:, 0]], axis=1)
         sample = sample._replace(y=sample.y - location[:, 0], x=x)
         switches += (len(like.mean.ar) > 1,) * mean.memory
-    empty = jnp.zeros(0)
-    plain = Switching(Cuts(empty, empty), Regression(empty, empty, empty, switches), like.family)
+    plain = blank_model(None, switches)
     columns = regression_columns(plain, standardise(plain, sample).sample)
     return columns[:, :-1], columns[:, -1], sum(switches)
 
@@ -55,7 +54,7 @@ def _f_test(base: Array, added: Array, y: Array, rows: Array) -> FTest:
     return (net[-1, -1] / swept[-1, -1] - 1) * (rows - size - df) / df, df, rows - size - df
 
 
-def _largest(tests: FTest) -> FTest:
+def largest_f(tests: FTest) -> FTest:
     """Over candidate z. The largest of several F statistics has no F law."""
     statistic, df, df2 = tests
     return statistic.max(0), df[0] * (len(df) == 1), df2[0]
@@ -76,7 +75,7 @@ def dummy_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
 
 @compiled
 def taylor_f(like: Switching, linear: Switching, sample: Sample, order: int) -> FTest:
-    """Luukkonen, Saikkonen and Teräsvirta's test: the switching regressors times powers of z."""
+    """Luukkonen, Saikkonen and Teräsvirta's test: the switching regressors times powers of each candidate z."""
     x, residuals, switching = linearised(like, linear, sample)
     mean, spread = mean_and_spread(sample.z, sample.mask)
 
@@ -84,7 +83,7 @@ def taylor_f(like: Switching, linear: Switching, sample: Sample, order: int) -> 
         powers = jnp.stack([z ** (power + 1) for power in range(order)], axis=1)
         return _f_test(x, _interactions(x[:, :switching], powers), residuals, sample.mask.sum(0))
 
-    return _largest(lax.map(on_column, ((sample.z - mean) / spread).swapaxes(0, 1)))
+    return lax.map(on_column, ((sample.z - mean) / spread).swapaxes(0, 1))
 
 
 @compiled
@@ -104,7 +103,7 @@ def arranged_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
         errors = jax.vmap(recursive)((running_sum(lambda row: outer(row, row), rows)[:-1], rows))
         return _f_test(rows[:, :0], rows[:, :-1] * used[:, None], errors * used, nobs - startup)
 
-    return _largest(lax.map(on_column, sample.z.swapaxes(0, 1)))
+    return largest_f(lax.map(on_column, sample.z.swapaxes(0, 1)))
 
 
 def _unit_directions(size: int) -> np.ndarray:

@@ -10,13 +10,14 @@ import jax
 import numpy as np
 
 from jaxswitch.estimation.decoding import residuals
-from jaxswitch.estimation.lattice import Node, fit_nodes, seeds, with_foundations
+from jaxswitch.estimation.lattice import fit_nodes, seeds, with_foundations
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
 from jaxswitch.inference.draws import DRAWS, draw_block, explosive
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
-from jaxswitch.parts.regimes import Latent
+from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 
@@ -71,7 +72,7 @@ class Bootstrap:
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
             return lane(work(indices, wanted), wanted)
 
-        return joined(list(in_parallel(trimmed, blocks(self.samples.y.shape[1], self.size))))
+        return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
 
     def _fit(self, nodes: Sequence[Node], block: Sample, wanted: np.ndarray, options: Options) -> list[Estimate]:
         return fit_nodes(nodes, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
@@ -111,9 +112,12 @@ class Bootstrap:
     ) -> list[Simulated]:
         """One set of draws from the fit of `source`, for every reading of every measure."""
         fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
-        (errors,) = self._each_block(
-            lambda own, _: [residuals(lane(fitted.model, own), source.own(lane(self.samples, own)))]
-        )
+
+        def errors_of(own: np.ndarray, _: np.ndarray) -> list:
+            model, sample = lane(fitted.model, own), source.own(lane(self.samples, own))
+            return [residuals(model, sample, draws == "permuted") if model.resamples else None]
+
+        (errors,) = self._each_block(errors_of)
         for impose in [measure.impose for measure in measures if measure.impose]:
             (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
@@ -126,7 +130,7 @@ class Bootstrap:
                 origin.model, like, feedback._replace(past=past), own_errors, source.reads, np.asarray(kind), keys
             )
             with np.errstate(invalid="ignore"):
-                sound = ~explosive(block.y, like.y, like.mask)
+                sound = ~explosive(block.y, like.y, like.mask).reshape(-1, self.size).any(0)
             block = jax.tree.map(lambda drawn, seen: np.where(sound, drawn, seen), block, like)
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])

@@ -17,6 +17,7 @@ from jaxswitch.parts.switching import Switching
 
 _EDGES = np.concatenate([[0], scipy.special.ndtr(np.linspace(-3, 3, 19)), [1]])
 _WEIGHTS = np.diff(_EDGES)
+_DRAWS = 20
 
 
 def _typical_shocks(shocks: Array, weights: Array) -> Array:
@@ -32,29 +33,38 @@ def _typical_shocks(shocks: Array, weights: Array) -> Array:
 def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_sample: Sample) -> Array:
     """Each period's log-likelihood ratio for the rival, less what the null expects it to be, given the past.
 
-    The expectation is over the null's own residuals, so that non-normal errors are no surprise.
+    The expectation is over the null's own residuals, so that non-normal errors are no surprise. Where
+    y is not one location plus a shock, it is over a fixed set of draws.
     """
-    shocks = jax.vmap(_typical_shocks, -1, -1)(*residuals(null, null_sample)[:2])
+    binned = null.resamples and not null.mean.responses
+    shocks = jax.vmap(_typical_shocks, -1, -1)(*residuals(null, null_sample)) if binned else None
 
-    def predictive(model: Switching, sample: Sample) -> tuple[Array, Array]:
-        return model.filter(sample)[1].predicted, jax.vmap(model.mean.location)(model.mean.windows(sample))
+    def predictive(model: Switching, sample: Sample) -> tuple[Array, Array, Array]:
+        return model.filter(sample)[1].predicted, model.locations(sample), sample.z
 
     def period(values: tuple) -> Array:
-        y, *laws = values
+        y, key, *given = values
+        laws = [
+            (weights, *m.regimes.law(m.family, location, z)) for m, (weights, location, z) in zip((null, rival), given)
+        ]
 
         def ratio(y: Array) -> Array:
-            own, other = (
-                jax.nn.logsumexp(jnp.log(weights) + model.family.log_density(y, locations), 0)
-                for model, (weights, locations) in zip((null, rival), laws)
-            )
+            own, other = (jax.nn.logsumexp(jnp.log(weights) + law.log_density(y, at), 0) for weights, law, at in laws)
             return other - own
 
-        weights, locations = laws[0]
-        possible = locations + shocks[:, None] / null.family.root_information(null.states)
-        expected = jax.vmap(jax.vmap(ratio))(possible) * weights * leading(_WEIGHTS, 2)
-        return ratio(y) - expected.sum((0, 1))
+        weights, law, locations = laws[0]
+        if binned:
+            possible, chances = jax.vmap(lambda shock: law.shifted(locations, shock))(shocks), leading(_WEIGHTS, 2)
+        else:
+            draw = jax.vmap(lambda key, law, locations: law.draw(key, locations), (None, -1, -1), -1)
+            possible, chances = (
+                jax.vmap(draw, (0, None, None))(jax.random.split(key, _DRAWS), law, locations),
+                1 / _DRAWS,
+            )
+        return ratio(y) - (jax.vmap(jax.vmap(ratio))(possible) * weights * chances).sum((0, 1))
 
-    terms = lax.map(period, (null_sample.y, predictive(null, null_sample), predictive(rival, rival_sample)))
+    keys = jax.random.split(jax.random.key(0), len(null_sample.y))
+    terms = lax.map(period, (null_sample.y, keys, predictive(null, null_sample), predictive(rival, rival_sample)))
     return jnp.where(null_sample.mask > 0, terms, 0)
 
 

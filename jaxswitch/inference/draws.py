@@ -3,23 +3,28 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 
 from jaxswitch.estimation.decoding import Residuals
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.simulate import Feedback, Path, simulate
 from jaxswitch.parts.switching import Switching
 
-DRAWS = ("resampled", "gaussian", "wild", "permuted")
+DRAWS = ("resampled", "parametric", "wild", "permuted")
 _EXPLOSIVE = 1e4  # times the observed range
 
 
-def explosive(simulated: Array, observed: Array, mask: Array | float = 1.0) -> np.ndarray:
-    """Which (time, ...) paths left the observed range far behind."""
-    seen = np.where(np.asarray(mask) > 0, observed, np.nan)
+def explosive(simulated: Array, observed: Array, mask: Array) -> np.ndarray:
+    """Which (time, [response], lane) paths left the observed range far behind."""
+    used = np.expand_dims(np.asarray(mask) > 0, tuple(range(1, observed.ndim - 1)))
+    seen = np.where(used, observed, np.nan)
     low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
-    return ~np.all(np.abs(simulated - low) * mask < _EXPLOSIVE * (high - low), axis=0)
+    masked = simulated == 0  # as every row that is not drawn is
+    return ~np.all(masked | (np.abs(simulated - low) < _EXPLOSIVE * (high - low)), axis=0)
 
 
 def key_of(numbers: Array) -> Array:
@@ -31,20 +36,25 @@ def key_of(numbers: Array) -> Array:
 
 
 @compiled
-def gaussian_path(model: Switching, seed: Array, like: Sample, feedback: Feedback) -> Path:
+def parametric_path(model: Switching, seed: Array, like: Sample, feedback: Feedback) -> Path:
     return simulate(model, jax.random.key(seed), like, feedback)
 
 
-def _shocks(key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array:
+def _shocks(family: Gaussian, key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
     Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
     the likeliest regime alone would have their tails cut off. Wild and permuted draws use each period
     once.
     """
-    weights, values = residuals.weights.ravel() / residuals.weights.sum(), residuals.shocks.ravel()
-    values = values - (weights * values).sum()
-    values = values / jnp.sqrt((weights * values**2).sum())
+    weights, values = (
+        residuals.weights.ravel() / residuals.weights.sum(),
+        residuals.shocks.reshape(-1, *family.responses),
+    )
+    normal = type(family) is Gaussian
+    if normal:
+        values = values - weights @ values
+        values = values / jnp.sqrt(weights @ values**2)
     uniforms = jax.random.uniform(key, mask.shape, minval=1e-17)
     ranks = jnp.cumsum(mask).astype(int) - 1
 
@@ -57,8 +67,8 @@ def _shocks(key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array
 
     by_kind = {
         "resampled": lambda: picked(uniforms),
-        "gaussian": lambda: jax.scipy.special.ndtri(uniforms),
-        "wild": lambda: of_period(ranks) * jnp.sign(uniforms - 0.5),
+        "parametric": lambda: ndtri(uniforms) if normal and not family.responses else family.noise(key, len(mask)),
+        "wild": lambda: of_period(ranks) * leading(jnp.sign(uniforms - 0.5), len(family.responses)),
         "permuted": lambda: of_period(ranks[jnp.argsort(uniforms - mask)[ranks]]),
     }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
@@ -66,13 +76,22 @@ def _shocks(key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array
 
 @compiled
 def draw_block(
-    model: Switching, like: Sample, feedback: Feedback, residuals: Residuals, reads: Reads, kind: Array, keys: Array
+    model: Switching,
+    like: Sample,
+    feedback: Feedback,
+    residuals: Residuals | None,
+    reads: Reads,
+    kind: Array,
+    keys: Array,
 ) -> Sample:
-    """A block of samples. Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`."""
+    """A block of samples. Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`.
 
-    def draw(model: Switching, like: Sample, past: Array, residuals: Residuals, numbers: Array) -> Sample:
+    Without `residuals` the model draws y itself.
+    """
+
+    def draw(model: Switching, like: Sample, past: Array, residuals: Residuals | None, numbers: Array) -> Sample:
         shock_key, regime_key = jax.random.split(key_of(numbers))
-        shocks = _shocks(shock_key, kind, residuals, like.mask)
+        shocks = None if residuals is None else _shocks(model.family, shock_key, kind, residuals, like.mask)  # ty: ignore
         return simulate(model, regime_key, like, feedback._replace(past=past), shocks, reads).sample
 
     return jax.vmap(draw, in_axes=-1, out_axes=-1)(model, like, feedback.past, residuals, keys)

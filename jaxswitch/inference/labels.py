@@ -1,12 +1,13 @@
 """Giving a refitted model the regime labels of the fit that its sample was drawn from."""
 
+import jax
 import numpy as np
 
+from jaxswitch.estimation.ordering import names_regimes
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.natural import Natural, natural
-from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -20,13 +21,20 @@ def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
     """Regimes are ordered by their means, which swap by chance when they differ mainly in something else."""
     from scipy.optimize import linear_sum_assignment
 
-    if isinstance(fit.model.regimes, Cuts):
+    if names_regimes(fit.model):
         return fit
     old, new = origin.natural, fit.natural
     assert old is not None and new is not None
-    gaps = np.einsum("tps,ijps->tijs", sample.x, old.coefficients[:, None] - new.coefficients)
-    cost = (gaps**2 * sample.mask[:, None, None]).mean(0) / old.variances[:, None]
-    cost = cost + 0.5 * np.log(old.variances[:, None] / new.variances) ** 2 + ((old.ar[:, None] - new.ar) ** 2).sum(2)
+
+    def distance(before: Array, after: Array, scale: Array | float = 1.0) -> np.ndarray:
+        """(old regime, new regime, sample)."""
+        squares = (before[:, None] - after) ** 2 / scale
+        return squares.sum(tuple(range(2, squares.ndim - 1)))
+
+    fitted = (np.einsum("tps,jp...s,ts->jt...s", sample.x, n.coefficients, sample.mask) for n in (old, new))
+    scale = len(sample.mask) * (1.0 if old.variances is None else old.variances[:, None, None])
+    cost = distance(*fitted, scale) + distance(old.ar, new.ar)
+    cost = cost + 2 * sum(map(distance, *(jax.tree.leaves(each.model.family) for each in (origin, fit))))
     order = np.stack([linear_sum_assignment(one)[1] for one in np.nan_to_num(np.moveaxis(cost, -1, 0))], axis=1)
     model, values = _reordered(fit.model, order)
     return fit._replace(model=model, natural=values)

@@ -20,11 +20,10 @@ from jaxswitch.inference.covariance import (
     uncertainty,
 )
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.filter import posterior, softmax
 from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import jacobian
-from jaxswitch.parts.regimes import Latent
+from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -40,7 +39,12 @@ def restricted(
     outer, inner = standardise(larger, sample), standardise(smaller, sample._replace(z=sample.z[:, list(places)]))
 
     def embedded(vector: Array) -> Array:
-        model = embed(larger, inner.outward.convert(smaller.with_vector(vector)), sample, places)
+        model = embed(
+            larger,
+            inner.outward.convert(smaller.with_vector(vector).with_held(smaller.with_vector(fitted))),
+            sample,
+            places,
+        )
         return outer.inward.convert(model).vector
 
     fitted = inner.inward.convert(smaller).vector
@@ -83,21 +87,20 @@ def misclassification(larger: Switching, threshold: Switching, sample: Sample, p
     """Twice the best gain from blurring the fitted thresholds, with every other parameter left as it is."""
     regimes = larger.regimes
     assert isinstance(regimes, Latent)
-    log_densities = threshold.log_densities(sample)
+    sharp = embed(larger, threshold, sample, places)
+    log_densities = sharp.log_densities(sample)
     same = np.eye(larger.k)[: regimes.rows] * (regimes.rows > 1)
     stays = leading((same[:, 1:] - same[:, :1])[:, :, None] * (np.arange(regimes.index.shape[2]) == 0), 1)
 
-    def loglik(model: Switching, sample: Sample) -> Array:
-        return posterior(softmax(model.log_weights(sample), 2), log_densities).loglik
+    def loglik(model: Switching) -> Array:
+        return model.posterior(sample, log_densities)[1].loglik
 
     def blurred(setting: tuple[Array, Array]) -> Array:
         model = embed(larger, threshold, sample, places, setting[0])
         assert isinstance(model.regimes, Latent)
         sticky = dataclasses.replace(model.regimes, index=model.regimes.index + setting[1] * stays)
-        return loglik(Switching(sticky, model.mean, model.family), sample)
+        return loglik(model.replace(regimes=sticky))
 
     grid = np.meshgrid(BANDWIDTHS, STICKINESS if regimes.rows > 1 else np.zeros(1))
-    gains = lax.map(blurred, tuple(map(np.ravel, grid))) - loglik(
-        threshold, sample._replace(z=sample.z[:, list(places)])
-    )
+    gains = lax.map(blurred, tuple(map(np.ravel, grid))) - loglik(sharp)
     return 2 * jax.nn.relu(jnp.where(jnp.isfinite(gains), gains, 0).max(0))

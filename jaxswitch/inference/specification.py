@@ -1,28 +1,32 @@
 """Does a model fit? Serial dependence in its scores, and checks of its quantile residuals."""
 
+import jax
 import numpy as np
 
 from jaxswitch.estimation.derivatives import Derivatives
 from jaxswitch.inference.covariance import Form, by_sample, quadratic_form, unexplained
-from jaxswitch.parts.regimes import Latent
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.switching import Switching
 
 
 def _score_groups(like: Switching, found: Derivatives, level_switches: bool) -> dict[str, np.ndarray]:
     """(sample, time, column) scores for the regimes' levels, the variances and the odds of staying."""
-    scores, mean = by_sample(found.scores), like.mean
-    sizes = [like.regimes.index.size if isinstance(like.regimes, Latent) else 0, mean.switching.size, len(mean.common)]
-    first = scores.shape[2] - sizes[1] - sizes[2] - mean.ar.size - len(like.family.log_sigma)
-    constant, count = by_sample(found.level)[:, mean.switching_first], sum(mean.switches)
-    own = scores[:, :, first : first + sizes[1]].reshape(*scores.shape[:2], like.k, count)
-    levels = np.einsum("stjc,sc->stj", own, constant[:, :count])
+    scores, constant = like.with_vector(np.moveaxis(by_sample(found.scores), 2, 0)), by_sample(found.level)
+    constant, count = constant[:, like.mean.switching_first], sum(like.mean.switches)
+
+    def columns(values: Array) -> np.ndarray:
+        return np.moveaxis(np.reshape(values, (-1, *values.shape[-2:])), 0, 2)
+
+    levels = np.einsum("jc...st,sc->j...st", scores.mean.switching, constant[:, :count])
     if not level_switches:
-        common = scores[:, :, first + sizes[1] : first + sizes[1] + sizes[2]]
-        levels = levels.sum(2, keepdims=True) + common @ constant[:, count:, None]
-    groups = {"level": levels, "variance": scores[:, :, -len(like.family.log_sigma) :]}
-    if isinstance(like.regimes, Latent):
+        levels = levels.sum(0) + np.einsum("c...st,sc->...st", scores.mean.common, constant[:, count:])
+    groups = {"level": columns(levels)}
+    if like.family.free:
+        groups["variance"] = columns(jax.tree.leaves(scores.family)[0])
+    if isinstance(scores.regimes, Latent):
         # Raising every index of a row makes regime 0 less likely; with one row that is the only move needed.
-        odds = scores[:, :, : sizes[0]].reshape(*scores.shape[:2], *like.regimes.index.shape)[..., 0]
+        odds = np.moveaxis(scores.regimes.index[:, :, 0], (0, 1), (2, 3))
         stays = [-odds[:, :, 0].sum(2), *(odds[:, :, j % like.regimes.rows, j - 1] for j in range(1, like.k))]
         groups["odds"] = np.stack(stays[like.regimes.rows == 1 :], axis=2)
     return groups
@@ -36,7 +40,7 @@ def _lagged(now: np.ndarray, before: np.ndarray, every_pair: bool) -> np.ndarray
 def moment_names(like: Switching) -> list[str]:
     """The score tests that apply to a model."""
     regimes = ["markov" if like.regimes.rows > 1 else "independence"] * isinstance(like.regimes, Latent)
-    return ["serial correlation"] * bool(like.mean.switches) + ["arch", *regimes]
+    return ["serial correlation"] * bool(like.mean.switches) + ["arch"] * bool(like.family.free) + regimes
 
 
 def score_moments(like: Switching, found: Derivatives, level_switches: bool) -> dict[str, Form]:
@@ -61,7 +65,7 @@ def _centred(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 def portmanteau(values: np.ndarray, mask: np.ndarray, lags: int) -> np.ndarray:
-    """The sum of squared autocovariances of (time, sample) values, each over its own variance, which allows ARCH."""
+    """The sum of squared autocovariances of (time, ..., sample) values, each over its own variance, which allows ARCH."""
     values = _centred(values, mask)
     products = (values[lag:] * values[:-lag] for lag in range(1, lags + 1))
     return np.sum([terms.sum(0) ** 2 / np.maximum((terms**2).sum(0), 1e-300) for terms in products], axis=0)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.estimation.thresholds import Ranking
+from jaxswitch.estimation.thresholds import Ranking, rows_below
 from jaxswitch.inference.auxiliary import linearised
 from jaxswitch.inference.draws import key_of
 from jaxswitch.numerics.arrays import Array
@@ -20,7 +20,7 @@ from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.linalg import apply, inverse, outer, product
 from jaxswitch.numerics.loops import add, leading, running_sum, time_sum
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -103,7 +103,7 @@ def split_statistics(
     def prepared(z: Array) -> tuple:
         ranking = Ranking.of(z, sample.mask)
         order = ranking.order[:, 0]
-        known = ((z <= regimes.thresholds[:, None]) & (sample.mask > 0)).sum(1)
+        known = rows_below(z, sample.mask, regimes.thresholds)[:, 0]
         splits = known if regimes.known else ranking.split(ranks[..., None])[..., 0]
         ends = jnp.pad(splits, ((1, 1), (0, 0)), constant_values=((0, nobs.astype(int)), (0, 0)))
         allowed = (jnp.diff(ends, axis=0) >= fewest).all(0)

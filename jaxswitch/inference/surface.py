@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxswitch.estimation.expectation import expect_within_bounds, within_bounds
+from jaxswitch.estimation.bounds import within_bounds
+from jaxswitch.estimation.expectation import expect_within_bounds
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.inference.covariance import by_sample
 from jaxswitch.numerics.arrays import Array

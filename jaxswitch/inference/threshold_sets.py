@@ -8,11 +8,11 @@ from jax import lax
 
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.settings import Settings
-from jaxswitch.estimation.thresholds import fewest_rows, splitter
+from jaxswitch.estimation.thresholds import Splitter, fewest_rows, rows_below
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, leading
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.parts.regimes import Cuts
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -33,13 +33,12 @@ def profile(model: Switching, sample: Sample, settings: Settings, which: Array) 
     assert isinstance(regimes, Cuts)
     z = add(regimes.variable * sample.z, 1)
     fewest = fewest_rows(model, standard.nobs, 0.0)
-    ranking, fitted = splitter(model, standard.sample, settings, z, regimes.variable[:, 0], fewest)
-    assert ranking is not None
-    held = ((z <= regimes.thresholds[:, None]) & (sample.mask > 0)).sum(1, keepdims=True)
+    splitter = Splitter(standard.anchor(model), standard, settings, z, regimes.variable[:, 0], fewest)
+    ranking, held = splitter.ranking, rows_below(z, sample.mask, regimes.thresholds)
 
     def loglik(ranks: Array) -> Array:
         splits = jnp.where(leading(jnp.arange(model.k - 1) == which, 2), ranks, held)
-        value, estimate = fitted(splits, ranking.below(splits), 50)
+        value, estimate = splitter.fitted(splits, 50)
         return jnp.where(jnp.isfinite(value) & (ranking.split(ranks) == ranks), estimate.loglik, jnp.nan)
 
     logliks = lax.map(loglik, jnp.arange(1, len(z) + 1).reshape(-1, _CHUNK, 1))
@@ -53,10 +52,10 @@ def critical_value(level: float) -> float:
 def robust_scale(z: np.ndarray, threshold: float, gaps: np.ndarray, shocks: np.ndarray) -> float:
     """The variance of standardised errors near the threshold, weighted by the squared gap between the regimes' means.
 
-    The kernel is Epanechnikov's, over the nearest T^(4/5) rows. The result is at least 1, because a
+    Both have a column for each response. The kernel is Epanechnikov's, over the nearest T^(4/5) rows. The result is at least 1, because a
     threshold is estimated where the errors happen to be small.
     """
     distance = np.abs(z - threshold)
     reach = np.sort(distance)[int(len(z) ** 0.8)] * (1 + 1e-9) + 1e-300
-    weights = np.maximum(1 - (distance / reach) ** 2, 0) * gaps**2
-    return max(float(weights @ shocks**2 / weights.sum()), 1.0) if weights.any() else 1.0
+    weights = np.maximum(1 - (distance / reach) ** 2, 0) * (gaps**2).sum(1)
+    return max(float(weights @ (shocks**2).mean(1) / weights.sum()), 1.0) if weights.any() else 1.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from jaxswitch.estimation.lattice import CONTAINS
+from jaxswitch.estimation.nodes import CONTAINS
 
 
 class Decision(NamedTuple):

@@ -21,6 +21,9 @@ from jax.experimental import serialize_executable
 from jax.stages import Compiled
 from jaxlib import xla_client
 
+# Marks a user's own code in a signature. Its source is not known, so a stored program could be stale.
+FOREIGN = "<foreign code>"
+
 _MOST_BYTES = 2**30
 _DIGEST_BYTES = 32
 _LAYERS = ("numerics", "parts", "estimation", "inference")
@@ -80,7 +83,7 @@ def _store(path: Path, program: Compiled) -> None:
 
 def cached(signature: str, build: Callable[[], Compiled]) -> Compiled:
     """The program stored under `signature`, or `build()`. A fault in the cache costs only time."""
-    if (directory := folder()) is None:
+    if FOREIGN in signature or (directory := folder()) is None:
         return build()
     # Of JAX's settings, these change what is traced.
     signature += repr([jax.config.values[name] for name in ("jax_default_prng_impl", "jax_threefry_partitionable")])

@@ -20,7 +20,7 @@ def _tuple_counts(size: int, points: int) -> Array:
 
 
 def best_cuts(
-    score: Callable[[Array], Array], size: int, slack: Array, longest: int, budget: Array | int, chunk: int
+    score: Callable[[Array], Array], size: int, slack: Array, longest: int, budget: Array, chunk: int
 ) -> tuple[Array, Array]:
     """Maximise over 0 <= u[0] <= ... <= u[size - 1] <= slack, for each sample. `slack` is at most `longest`.
 
@@ -29,7 +29,7 @@ def best_cuts(
     Returns the tuple, and whether every tuple was tried.
     """
     counts = _tuple_counts(size, longest)
-    points = jnp.minimum(slack + 1, jnp.maximum((counts[-1] <= budget).sum() - 1, 2))
+    points = jnp.minimum(slack + 1, jnp.maximum((counts[-1][:, None] <= budget).sum(0) - 1, 2))
     spacing = slack / jnp.maximum(points - 1, 1)
     exhaustive = points > slack
     # Each level of refinement looks four times closer, at every entry, twice over.
@@ -70,3 +70,37 @@ def best_cuts(
     zero = jnp.zeros((size, len(slack)), int)
     chunks = grid_chunks + levels.max() * 2 * size * (_WINDOW // span)
     return lax.fori_loop(0, chunks, step, (zero, jnp.full(len(slack), -jnp.inf), zero))[0], exhaustive
+
+
+def best_partition(
+    gain: Callable[[Array, Array], Array], parts: int, rows: Array, fewest: Array, may_cut: Array, chunk: int
+) -> Array:
+    """The (parts - 1, sample) cuts that maximise the total gain of each sample's `rows`, by dynamic programming.
+
+    `gain` maps (a, sample) starts and (b, sample) ends to the (b, a, sample) gains of the rows between
+    them. A part has at least `fewest` rows, and `may_cut` is (position, sample).
+    """
+    positions = jnp.broadcast_to(jnp.arange(len(may_cut))[:, None], may_cut.shape)
+
+    def gains(starts: Array, ends: Array) -> Array:
+        values = gain(starts, ends)
+        return jnp.where((ends[:, None] - starts >= fewest) & ~jnp.isnan(values), values, -jnp.inf)
+
+    def extend(block: Array, best: list[Array]) -> list[Array]:
+        """Entry [m][e] is the best total of m + 1 parts that end at e."""
+        first = 2 * fewest.min() + block * chunk
+        ends, allowed = (lax.dynamic_slice_in_dim(a, first, chunk) for a in (positions, may_cut))
+        values, best = gains(positions, ends), list(best)
+        for m in range(1, parts - 1):
+            totals = jnp.where(allowed, (best[m - 1] + values).max(1), -jnp.inf)
+            best[m] = lax.dynamic_update_slice_in_dim(best[m], totals, first, 0)
+        return best
+
+    opening = jnp.where(may_cut, gains(positions[:1], positions)[:, 0], -jnp.inf)
+    blocks = ((rows - fewest).max() - 2 * fewest.min()) // chunk + 1
+    best = lax.fori_loop(0, blocks, extend, [opening] + [jnp.full_like(opening, -jnp.inf)] * (parts - 2))
+
+    def cut_before(end: Array, earlier: Array) -> tuple[Array, Array]:
+        return ((earlier + gains(positions, end[None])[0]).argmax(0),) * 2
+
+    return lax.scan(cut_before, rows, jnp.stack(best), reverse=True)[1]

@@ -1,43 +1,28 @@
 """The Hamilton filter and its adjoint, for any densities.
 
-Time is the first axis and the batch the last. A state is the current regime and the `memory`
-regimes before it, flattened with the current one slowest. Transition matrices have the regime left
-as their rows, and come as a stack of one or of one a period: entry t drives the move into t.
+Time is the first axis and the batch the last. Transition matrices come as a stack of one or of one
+a period: entry t drives the move into t. `opening` is the law of the row that the first move leaves.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, fold, largest, scan, time_sum
+from jaxswitch.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic, Histories, Spells
 
 # Added to every transition: a chain with several stationary laws then gets their even mixture.
 _LEAK = 1e-40
 _GROUP = 8
 
 
-class Arithmetic(NamedTuple):
-    """Probabilities are fast. Their logarithms cannot underflow."""
-
-    times: Callable[[Array, Array], Array]
-    over: Callable[[Array, Array], Array]
-    total: Callable[[Array, int], Array]
-    scan: Callable
-
-
-PROBABILITIES = Arithmetic(jnp.multiply, jnp.divide, add, scan)
-LOGARITHMS = Arithmetic(jnp.add, jnp.subtract, jax.nn.logsumexp, lax.scan)
-
-
 class Posterior(NamedTuple):
     evidence: Array  # f(y_t | past), over exp(shift): (time, ...)
     shift: Array
-    states: Array  # P(state_t | all data): (time, state, ...)
-    moves: Array  # P(regime left, regime entered | all data): (time, row, regime, ...)
+    states: Array  # P(history_t | all data): (time, history, ...)
+    moves: Array  # P(row left, regime entered | all data): (time, row, regime, ...)
 
     @property
     def terms(self) -> Array:
@@ -73,25 +58,14 @@ def stationary(transition: Array) -> Array:
     return law / add(law)
 
 
-def over_histories(law: Array, states: int) -> Array:
-    """A law on regimes as one on states. The earlier regimes it makes up are never used."""
-    return jnp.repeat(law, states // len(law), axis=0) / (states // len(law))
-
-
-def predict(filtered: Array, transition: Array, arithmetic: Arithmetic) -> Array:
-    """Move a law on states one period on."""
-    batch, k = filtered.shape[1:], transition.shape[1]
-    entered_by_left = transition.swapaxes(0, 1)[:, :, None]
-    joint = arithmetic.times(entered_by_left, filtered.reshape(1, k, -1, *batch))
-    return arithmetic.total(joint.reshape(-1, k, *batch), 1)
-
-
-def forward(first: Array, transitions: Array, densities: Array, arithmetic: Arithmetic) -> tuple[Array, Array]:
+def forward(
+    states: Histories, first: Array, transitions: Array, densities: Array, arithmetic: Arithmetic
+) -> tuple[Array, Array]:
     """For each period, the filtered law of the period before it and the density of y given the past."""
 
     def step(filtered: Array, period: tuple[Array, Array | None]) -> tuple[Array, tuple[Array, Array]]:
         density, transition = period
-        predicted = predict(filtered, transitions[0] if transition is None else transition, arithmetic)
+        predicted = states.predict(filtered, transitions[0] if transition is None else transition, arithmetic)
         joint = arithmetic.times(predicted, density)
         evidence = arithmetic.total(joint, 0)
         return arithmetic.over(joint, evidence), (filtered, evidence)
@@ -99,54 +73,48 @@ def forward(first: Array, transitions: Array, densities: Array, arithmetic: Arit
     return arithmetic.scan(step, first, (densities, transitions if len(transitions) > 1 else None))[1]
 
 
-def posterior(transitions: Array, log_densities: Array) -> Posterior:
+def posterior(states: Histories, opening: Array, transitions: Array, log_densities: Array) -> Posterior:
     """Forward and backward passes on scaled probabilities. Underflow gives non-finite terms."""
     rows, k = transitions.shape[1:3]
-    states, batch = log_densities.shape[1], log_densities.shape[2:]
     shift = lax.stop_gradient(largest(log_densities, 1))
-    densities = jnp.exp(log_densities - shift[:, None])
-    if rows == 1 and states == k:
+    densities = states.by_state(jnp.exp(log_densities - shift[:, None]))
+    if rows == 1 and states.count == k:
         joint = transitions[:, 0] * densities
         evidence = add(joint, 1)
         smoothed = joint / evidence[:, None]
         return Posterior(evidence, shift, smoothed, smoothed[:, None])
 
-    first = over_histories(stationary(transitions[0]), states)
-    earlier, evidence = forward(first, transitions, densities, PROBABILITIES)
+    first, remembers = states.spread(opening), log_densities.shape[1] > k
+    earlier, evidence = forward(states, first, transitions, densities, PROBABILITIES)
 
     def step(future: Array, period: tuple[Array, ...]) -> tuple[Array, tuple[Array | None, Array]]:
         filtered, density, evidence, transition = period
         transition = transitions[0] if transition is None else transition
         gain = future * density / evidence
-        onward = jnp.repeat(gain.reshape(k, -1, *batch), k, axis=1).reshape(k, k, -1, *batch)
-        onward = onward * transition.swapaxes(0, 1)[:, :, None]
-        moves = add(onward * filtered.reshape(1, k, -1, *batch), 2).swapaxes(0, 1)
-        smoothed = None if states == k else gain * predict(filtered, transition, PROBABILITIES)
-        return add(onward).reshape(states, *batch), (smoothed, moves)
+        worth, moves = states.retreat(gain, filtered, transition)
+        return worth, (gain * states.predict(filtered, transition, PROBABILITIES) if remembers else None, moves)
 
     periods = (earlier, densities, evidence, transitions if len(transitions) > 1 else None)
     smoothed, moves = scan(step, jnp.ones_like(first), periods, reverse=True)[1]
-    smoothed = add(moves, 1) if smoothed is None else smoothed
+    smoothed = add(moves, 1) if smoothed is None else states.by_history(smoothed)
     return Posterior(evidence, shift, smoothed, moves if rows > 1 else add(moves, 1)[:, None])
 
 
-def viterbi(first: Array, log_transitions: Array, log_densities: Array) -> Array:
-    """The most likely path of regimes, for one sample with a transition a period, all in logarithms."""
-    states, k = log_densities.shape[1], log_transitions.shape[2]
-    best = LOGARITHMS._replace(total=lambda values, axis: fold(jnp.maximum, values, axis))
-    # The regime before the first period is not part of the path, so it is summed out.
-    opening = predict(first, log_transitions[0], LOGARITHMS) + log_densities[0]
-    later = log_transitions[1:]
+def viterbi(states: Spells, opening: Array, log_transitions: Array, log_densities: Array) -> Array:
+    """The histories along the most likely path of states, for one sample with a transition a period."""
+    best, densities = LOGARITHMS._replace(total=largest), states.by_state(log_densities)
+    arrivals, later = jnp.asarray(states.arrivals), log_transitions[1:]
+    # The state before the first period is not part of the path, so it is summed out.
+    first = states.predict(jnp.log(states.spread(opening)), log_transitions[0], LOGARITHMS) + densities[0]
 
     def advance(score: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
-        return predict(score, period[1], best) + period[0], score
+        return states.predict(score, period[1], best) + period[0], score
 
     def retreat(state: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
-        score, transition = period
-        regime, before = state // (states // k), state % (states // k) * k + jnp.arange(k)
-        left = before // (states // k) % len(transition)
-        return before[jnp.argmax(score[before] + transition[left, regime])], regime
+        moves = arrivals[state]
+        scores = jnp.where(moves >= 0, states.flows(*period, best)[moves], -jnp.inf)
+        return moves[jnp.argmax(scores)] // states.k, state
 
-    last, scores = lax.scan(advance, opening, (log_densities[1:], later))
+    last, scores = lax.scan(advance, first, (densities[1:], later))
     state, path = lax.scan(retreat, jnp.argmax(last), (scores, later), reverse=True)
-    return jnp.concatenate([state[None] // (states // k), path])
+    return jnp.asarray(states.history)[jnp.concatenate([state[None], path])]

@@ -38,6 +38,23 @@ def block_diagonal(blocks: list[Array]) -> Array:
     return total
 
 
+def along_diagonal(blocks: Array) -> Array:
+    """The block-diagonal matrix of (block, n, n, *batch) blocks."""
+    count, size, batch = *blocks.shape[:2], blocks.shape[3:]
+    same_block = leading(np.eye(count)[:, None, :, None], len(batch))
+    return (same_block * blocks[:, :, None]).reshape(count * size, count * size, *batch)
+
+
+def eliminate(matrix: Array) -> tuple[Array, Array]:
+    """The entries below the diagonal, by rows, of the unit triangle L that makes L A L' diagonal; and that diagonal."""
+    size = len(matrix)
+    rows = list(jnp.concatenate([matrix, identity(size, matrix.ndim - 2) + 0 * matrix], axis=1))
+    for i in range(size):
+        rows[i + 1 :] = [row - rows[i] * row[i] / jnp.maximum(rows[i][i], 1e-200) for row in rows[i + 1 :]]
+    below = jnp.concatenate([row[size : size + i] for i, row in enumerate(rows)])
+    return below, jnp.stack([row[i] for i, row in enumerate(rows)])
+
+
 def sweep(matrix: Array, count: int) -> Array:
     """Sweep the first `count` pivots of [[A, B], [B', C]] to [[-inv A, inv A B], [., C - B' inv A B]].
 

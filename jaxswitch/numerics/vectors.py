@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import add
 
 Tree = TypeVar("Tree")
 
@@ -49,6 +50,23 @@ def jacobian(function: Callable[[Array], Tree], point: Array) -> Tree:
     """For a function that keeps lanes apart, at a (parameter, lane) point: each output gains that parameter axis."""
     units = jnp.broadcast_to(jnp.eye(len(point))[:, :, None], (len(point), *point.shape))
     return jax.vmap(lambda unit: jax.jvp(function, (point,), (unit,))[1], out_axes=-2)(units)
+
+
+def by_state(values: Array, states: int) -> Array:
+    """Values by regime, repeated for each of its states. One value for all regimes stays one."""
+    return jnp.repeat(values, states // len(values), axis=0) if len(values) > 1 else values
+
+
+def folded(values: Array, count: int, axis: int = 0) -> Array:
+    """Sums over `count` equal stretches of an axis, such as from states to their regimes."""
+    return add(values.reshape(*values.shape[:axis], count, -1, *values.shape[axis + 1 :]), axis + 1)
+
+
+def taken(values: Array, order: Array) -> Array:
+    """Reorder the first axis, lane by lane. `order` is (position, *batch)."""
+    if not values.size:
+        return jnp.zeros((len(order), *values.shape[1:]))
+    return jnp.take_along_axis(values, jnp.expand_dims(order, tuple(range(1, values.ndim - order.ndim + 1))), axis=0)
 
 
 def permuted(array: Array, order: np.ndarray, axis: int) -> Array:

@@ -1,41 +1,108 @@
 """Models with every parameter at zero: the shapes that an estimator fills in."""
 
+import math
 from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
+from jaxswitch.parts.cuts import Cuts
+from jaxswitch.parts.duration import Duration
+from jaxswitch.parts.endogenous import Endogenous
 from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Cuts, Latent, Link, Regimes
+from jaxswitch.parts.latent import Latent, Link, Pinned
+from jaxswitch.parts.own import own_density
+from jaxswitch.parts.part import Family, Rule
+from jaxswitch.parts.poisson import Poisson
 from jaxswitch.parts.regression import Regression
+from jaxswitch.parts.student import StudentT
 from jaxswitch.parts.switching import Switching
+from jaxswitch.parts.transition import Shape, Transition
+
+
+def _first_column(covariates: int) -> np.ndarray:
+    return (np.arange(covariates) == 0).astype(float)
 
 
 def threshold(k: int = 2, covariates: int = 1, at: Sequence[float] | np.ndarray | float | None = None) -> Cuts:
     """Thresholds on the best of `covariates` columns of z, estimated unless `at` gives them."""
     thresholds = np.zeros(k - 1) if at is None else np.atleast_1d(np.asarray(at, float))
-    return Cuts(thresholds, (np.arange(covariates if k > 1 else 0) == 0).astype(float), known=at is not None)
+    return Cuts(thresholds, _first_column(covariates if k > 1 else 0), known=at is not None)
 
 
-def independent(k: int = 2, covariates: int = 0, link: Link = "logit", at: float | None = None) -> Latent:
+def smooth(k: int = 2, covariates: int = 1, transition: Shape = "logistic", trim: float = 0.15) -> Transition:
+    """A smooth transition in the best of `covariates` columns of z."""
+    return Transition(np.zeros(k - 1), np.zeros(k - 1), _first_column(covariates), transition, float(trim))
+
+
+def _latent(endogenous: bool, **fields: Any) -> Latent:
+    return Endogenous(**fields | {"link": "probit"}, dependence=np.zeros(1)) if endogenous else Latent(**fields)
+
+
+def independent(
+    k: int = 2,
+    covariates: int = 0,
+    link: Link = "logit",
+    at: float | None = None,
+    *,
+    endogenous: bool = False,
+    pinned: Pinned = (),
+) -> Latent:
     centre = None if at is None else np.full(1, float(at))
-    return Latent(np.zeros((1, k - 1, covariates + (at is None))), centre, link)
+    return _latent(
+        endogenous, index=np.zeros((1, k - 1, covariates + (at is None))), centre=centre, link=link, pinned=pinned
+    )
 
 
-def markov(k: int = 2, covariates: int = 0, link: Link = "logit") -> Latent:
-    return Latent(np.zeros((k, k - 1, covariates + 1)), None, link)
+def markov(
+    k: int = 2,
+    covariates: int = 0,
+    link: Link = "logit",
+    *,
+    duration: int = 1,
+    endogenous: bool = False,
+    initial: Literal["stationary", "estimated"] | tuple[float, ...] = "stationary",
+    pinned: Pinned = (),
+) -> Latent:
+    fields: dict[str, Any] = {"index": np.zeros((k, k - 1, covariates + 1)), "link": link, "pinned": pinned}
+    if initial != "stationary":
+        fields |= {"first_index": np.zeros(k - 1)} if initial == "estimated" else {"first_law": initial}
+    return Duration(**fields, ageing=np.zeros(k), ages=duration) if duration > 1 else _latent(endogenous, **fields)
+
+
+def _family(family: Any, regimes: int, responses: tuple[int, ...]) -> Family:
+    if not isinstance(family, str):
+        return own_density(family, regimes)
+    log_sigma, lower = (
+        np.zeros((regimes, *responses)),
+        np.zeros((regimes, math.comb(*responses, 2))) if responses else None,
+    )
+    families = {
+        "gaussian": Gaussian(log_sigma, lower),
+        "t": StudentT(log_sigma, lower, log_df=np.log([8.0])),
+        "poisson": Poisson(),
+    }
+    return families[family]
 
 
 def blank_model(
-    regimes: Regimes | None = None,
+    regimes: Rule | None = None,
     switches: Sequence[bool] = (True,),
     *,
     switching_variance: bool = False,
     error_ar: int = 0,
     switching_ar: bool = False,
+    family: Any = "gaussian",
+    responses: int = 1,
 ) -> Switching:
-    """`switches` has one entry for each column of x. Without `regimes`, nothing switches."""
+    """`switches` has one entry for each column of x. Without `regimes`, nothing switches.
+
+    `family` is "gaussian", "t", "poisson" or a module, whose own parameters start from their values.
+    """
     regimes = threshold(1) if regimes is None else regimes
-    k, count = regimes.k, sum(switches)
+    k, count, shape = regimes.k, sum(switches), (responses,) * (responses > 1)
     ar = np.zeros((k if switching_ar else 1, error_ar))
-    mean = Regression(np.zeros((k, count)), np.zeros(len(switches) - count), ar, tuple(map(bool, switches)))
-    return Switching(regimes, mean, Gaussian(np.zeros(k if switching_variance else 1)))
+    mean = Regression(
+        np.zeros((k, count, *shape)), np.zeros((len(switches) - count, *shape)), ar, tuple(map(bool, switches))
+    )
+    return Switching(regimes, mean, _family(family, k if switching_variance else 1, shape))

@@ -2,38 +2,30 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.filter import softmax
-from jaxswitch.parts.regimes import Cuts
 from jaxswitch.parts.switching import Switching
 
 
 class Natural(NamedTuple):
-    """A field that does not apply to the model is None."""
+    """A field that does not apply to the model is None. With several responses, [response] is an axis."""
 
-    coefficients: Array  # (regime, regressor, ...)
+    coefficients: Array  # (regime, regressor, [response], ...)
     ar: Array  # (1 or regime, lag, ...)
-    variances: Array  # (1 or regime, ...)
+    variances: Array | None = None  # (1 or regime, [response], ...): for Student's t, squared scales
     probabilities: Array | None = None  # (row, regime, ...), without covariates
     durations: Array | None = None  # (regime, ...), without covariates
     line: Array | None = None  # (row, regime - 1, 1 + covariate, ...)
     thresholds: Array | None = None  # (regime - 1, ...); or (row, ...), the z of even odds between two regimes
     sigma_z: Array | None = None  # (row, ...): one over the slope
+    covariances: Array | None = None  # (1 or regime, response, response, ...)
+    df: Array | None = None  # (1, ...)
+    gamma: Array | None = None  # (regime - 1, ...): the speed of a smooth transition
+    ageing: Array | None = None  # (regime, ...): what a period in the regime adds to the log odds of staying
+    correlation: Array | None = None  # (1, ...): of the error with the regime's shock
+    initial: Array | None = None  # (regime, ...): the first period's estimated probabilities
+    density: Array | None = None  # (1 or regime, parameter, ...), of a user's module
+    rule: Array | None = None  # (parameter, ...), of a user's module
 
 
 def natural(model: Switching) -> Natural:
-    regimes = model.regimes
-    values = Natural(model.mean.coefficients, model.mean.ar, jnp.exp(2 * model.family.log_sigma))
-    if isinstance(regimes, Cuts):
-        return values._replace(thresholds=regimes.thresholds)
-    if not regimes.uses_z:
-        no_z = jnp.zeros((0, *model.family.log_sigma.shape[1:]))
-        probabilities = softmax(regimes.log_weights(no_z), 1)
-        stays = jnp.stack([probabilities[j % regimes.rows, j] for j in range(model.k)])
-        return values._replace(probabilities=probabilities, durations=1 / (1 - stays))
-    if regimes.line.shape[1:3] != (1, 2):
-        return values._replace(line=regimes.line)
-    intercept, slope = regimes.line[:, 0, 0], regimes.line[:, 0, 1]
-    return values._replace(line=regimes.line, thresholds=-intercept / slope, sigma_z=1 / slope)
+    return Natural(model.mean.coefficients, model.mean.ar, **model.family.natural(), **model.regimes.natural())

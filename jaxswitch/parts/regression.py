@@ -10,9 +10,10 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import outer
+from jaxswitch.numerics.linalg import along_diagonal, outer
 from jaxswitch.numerics.loops import add, leading, time_sum
-from jaxswitch.numerics.vectors import flatten, permuted
+from jaxswitch.numerics.vectors import by_state, flatten, permuted, taken
+from jaxswitch.parts.part import Part
 from jaxswitch.parts.sample import Sample
 
 
@@ -23,17 +24,22 @@ class Window(NamedTuple):
     x: Array  # (lag, regressor, ...)
 
 
-class Regression(eqx.Module):
-    """y_t = x_t'b[S_t] + u_t, where u_t = sum_l ar[S_t, l] u_(t-l) + error."""
+class Regression(Part):
+    """y_t = x_t'b[S_t] + u_t, where u_t = sum_l ar[S_t, l] u_(t-l) + error. Several responses have no `ar`."""
 
-    switching: Array  # (regime, switching regressor, ...)
-    common: Array  # (common regressor, ...)
+    switching: Array  # (regime, switching regressor, [response], ...)
+    common: Array  # (common regressor, [response], ...)
     ar: Array  # (1 or regime, lag, ...)
     switches: tuple[bool, ...] = eqx.field(static=True)
 
     @property
     def k(self) -> int:
         return len(self.switching)
+
+    @property
+    def responses(self) -> tuple[int, ...]:
+        """The shape of one y."""
+        return self.common.shape[1 : 2 + self.common.ndim - self.ar.ndim]
 
     @property
     def memory(self) -> int:
@@ -68,28 +74,31 @@ class Regression(eqx.Module):
 
     def location(self, window: Window) -> Array:
         """The mean of y_t in each state: (state, ...)."""
-        fitted = add(window.x[:, None] * self.coefficients, 2)
+        x = window.x[:, None, :, None] if self.responses else window.x[:, None]
+        fitted = add(x * self.coefficients, 2)
         location = fitted[0]
         for lag in range(1, self.memory + 1):
-            ar = self.ar[:, lag - 1]
-            ar = jnp.repeat(ar, len(location) // len(ar), axis=0) if len(ar) > 1 else ar
+            ar = by_state(self.ar[:, lag - 1], len(location))
             location = location[:, None] + ar[:, None] * (window.y[lag] - fitted[lag])
             location = location.reshape(-1, *location.shape[2:])
         return location
 
-    def information(self, windows: Window, weights: Array) -> Array:
-        """Complete-data information, for (time, state, ...) weights on the squared errors."""
-        return self._through_errors(windows, weights) if self.memory else self._by_regime(windows, weights)
+    def information(self, windows: Window, weights: Array, precisions: Array | None) -> Array:
+        """Complete-data information, for (time, state, lane) weights on the squared errors.
 
-    def _by_regime(self, windows: Window, weights: Array) -> Array:
+        With several responses they are weighted by the (1 or regime, response, response, lane) `precisions` too.
+        """
+        if self.memory:
+            return self._through_errors(windows, weights)
         x, count = permuted(windows.x[:, 0], self.switching_first, 1), sum(self.switches)
         products = time_sum(lambda period: period[1][:, None, None] * outer(period[0], period[0]), (x, weights))
-        batch, size = products.shape[3:], self.k * count
-        same_regime = leading(np.eye(self.k)[:, None, :, None], len(batch))
-        own = (same_regime * products[:, :count, None, :count]).reshape(size, size, *batch)
-        cross = products[:, :count, count:].reshape(size, len(self.common), *batch)
+        if precisions is not None:
+            size, count = len(self.switches) * precisions.shape[1], count * precisions.shape[1]
+            products = products[:, :, None, :, None] * precisions[:, None, :, None]
+            products = products.reshape(self.k, size, size, products.shape[-1])
+        cross = products[:, :count, count:].reshape(self.k * count, products.shape[1] - count, products.shape[-1])
         bottom = jnp.concatenate([cross.swapaxes(0, 1), add(products[:, count:, count:])], axis=1)
-        return jnp.concatenate([jnp.concatenate([own, cross], axis=1), bottom])
+        return jnp.concatenate([jnp.concatenate([along_diagonal(products[:, :count, :count]), cross], axis=1), bottom])
 
     def _through_errors(self, windows: Window, weights: Array) -> Array:
         """Gauss-Newton, with the gradient averaged over past regimes. Only step lengths depend on that."""
@@ -105,10 +114,5 @@ class Regression(eqx.Module):
         return time_sum(term, (windows, weights))
 
     def reordered(self, order: Array) -> "Regression":
-        def taken(values: Array) -> Array:
-            empty = jnp.zeros((len(order), *values.shape[1:]))
-            return jnp.take_along_axis(values, order[:, None], axis=0) if values.size else empty
-
-        return dataclasses.replace(
-            self, switching=taken(self.switching), ar=taken(self.ar) if len(self.ar) > 1 else self.ar
-        )
+        ar = taken(self.ar, order) if len(self.ar) > 1 else self.ar
+        return dataclasses.replace(self, switching=taken(self.switching, order), ar=ar)

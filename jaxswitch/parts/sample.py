@@ -12,11 +12,11 @@ from jaxswitch.numerics.runtime import require_float64
 class Sample(NamedTuple):
     """Row t holds y_t, its regressors, and the z that drives the move into t.
 
-    Rows with `mask` 0 add nothing to the likelihood. They pad the end of a sample, or supply the
-    lagged errors at its start.
+    Rows with `mask` 0 add nothing to the likelihood. They pad the end of a sample, supply the
+    lagged errors at its start, or have no y.
     """
 
-    y: Array  # (time, ...)
+    y: Array  # (time, ...), or (time, response, ...)
     x: Array  # (time, regressor, ...)
     z: Array  # (time, covariate, ...)
     mask: Array  # (time, ...)
@@ -35,11 +35,24 @@ class Reads(NamedTuple):
         }
 
 
+def mean_and_spread(z: Array, mask: Array) -> tuple[Array, Array]:
+    """Of each column, over the rows in use."""
+    weights = mask[:, None] / mask.sum(0)
+    mean = (weights * z).sum(0)
+    return mean, jnp.sqrt((weights * (z - mean) ** 2).sum(0))
+
+
 def make_sample(y: Array, x: Array | None = None, z: Array | None = None, *, skip: int = 0) -> Sample:
-    """One sample from plain arrays. `x` defaults to an intercept; `skip` must be the model's `error_ar`."""
+    """One sample from plain arrays. `x` defaults to an intercept; `skip` must be the model's `error_ar`.
+
+    A row in which y is NaN is masked.
+    """
     require_float64()
     y = jnp.asarray(y, float)
-    x = jnp.ones_like(y) if x is None else jnp.asarray(x, float)
+    x = jnp.ones(len(y)) if x is None else jnp.asarray(x, float)
     z = jnp.zeros((len(y), 0)) if z is None else jnp.asarray(z, float)
     x, z = (columns[:, None] if columns.ndim == 1 else columns for columns in (x, z))
-    return Sample(y, x, z, (jnp.arange(len(y)) >= skip).astype(float))
+    missing = jnp.isnan(y).reshape(len(y), -1).any(1)
+    if skip:  # a lagged error cannot be left out, so there a NaN stays one
+        return Sample(y, x, z, (jnp.arange(len(y)) >= skip).astype(float))
+    return Sample(jnp.where(jnp.isnan(y), 0, y), x, z, 1.0 - missing)

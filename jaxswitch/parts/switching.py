@@ -1,17 +1,21 @@
 """A model: a rule for the regime, a mean and an error law."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxswitch.numerics import filter as hamilton
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import require_float64
-from jaxswitch.numerics.vectors import flatten, unflatten
-from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regimes import Latent, Regimes
+from jaxswitch.numerics.states import LOGARITHMS, Histories, spells, states_of
+from jaxswitch.numerics.vectors import flatten, folded, unflatten
+from jaxswitch.parts.part import Family, Rule
 from jaxswitch.parts.regression import Regression
 from jaxswitch.parts.sample import Sample
 
@@ -24,15 +28,19 @@ class Probabilities(NamedTuple):
     smoothed: Array
 
     def by_regime(self, k: int) -> "Probabilities":
-        return Probabilities(*(p.reshape(len(p), k, -1, *p.shape[2:]).sum(2) for p in self))
+        return Probabilities(*(folded(p, k, 1) for p in self))
 
 
 class Switching(eqx.Module):
-    """A pytree of unconstrained parameters, so `jax.grad` and optax apply to it as it is."""
+    """A pytree of unconstrained parameters, so `jax.grad` and optax apply to it as it is.
 
-    regimes: Regimes
+    The estimator leaves the `held` parameters as they are. Each is a part's field and a position in it.
+    """
+
+    regimes: Rule
     mean: Regression
-    family: Gaussian
+    family: Family
+    held: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True, default=())
 
     __hash__ = object.__hash__  # so that `jax.jit(model.loglik)` works
 
@@ -41,49 +49,139 @@ class Switching(eqx.Module):
         return self.mean.k
 
     @property
-    def states(self) -> int:
-        return self.k ** (self.mean.memory + 1)
+    def depth(self) -> int:
+        """How many past regimes the law of y depends on."""
+        return max(self.mean.memory, self.regimes.depth)
 
     @property
-    def batch_axes(self) -> int:
-        return self.family.log_sigma.ndim - 1
+    def states(self) -> int:
+        """The number of histories of regimes, each with its own law of y."""
+        return self.k ** (self.depth + 1)
+
+    @property
+    def chain(self) -> Histories:
+        return states_of(self.k, self.depth, self.regimes.ages)
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.mean.ar.shape[2:]
+
+    @property
+    def free(self) -> int:
+        """The number of parameters that are estimated."""
+        return self.regimes.free + self.mean.free + self.family.free - len(self.held)
+
+    @property
+    def fewest(self) -> int:
+        """The rows that a regime needs."""
+        return (
+            self.mean.switching_count
+            + 2
+            + (sum(self.mean.responses) - 1) * (self.family.switches and bool(self.mean.responses))
+        )
+
+    @property
+    def resamples(self) -> bool:
+        """Whether y is its location plus a shock that is independent of the regime, so that residuals can stand in."""
+        return self.family.affine and self.regimes.exogenous
 
     @property
     def vector(self) -> Array:
         """Every parameter in one vector, for `jax.hessian` and other optimisers."""
         require_float64()
-        return flatten(self, self.batch_axes)
+        return flatten(self, len(self.batch))
 
     def with_vector(self, vector: Array) -> "Switching":
-        return unflatten(self, vector, self.batch_axes)
+        return unflatten(self, vector, len(self.batch))
+
+    def replace(self, **parts: Any) -> "Switching":
+        return dataclasses.replace(self, **parts)
+
+    def by_field(self, function: Callable[..., Any], *others: "Switching") -> "Switching":
+        """Map a function of each array's name, the array, and its fellows in `others`."""
+        return jax.tree.map_with_path(lambda path, *leaves: function(path[-1].name, *leaves), self, *others)
+
+    def broadcast(self, batch: tuple[int, ...]) -> "Switching":
+        """With more batch axes, in front of those that it has."""
+
+        def widened(leaf: Array) -> Array:
+            own = leaf.shape[: leaf.ndim - len(self.batch)]
+            return jnp.broadcast_to(
+                jnp.expand_dims(leaf, tuple(range(len(own), len(own) + len(batch) - len(self.batch)))), own + batch
+            )
+
+        return jax.tree.map(widened, self)
+
+    @property
+    def holding(self) -> "Switching":
+        """A model of flags, without batch axes, that are true where a parameter is held."""
+
+        def flags(field: str, leaf: Array) -> np.ndarray:
+            held = np.zeros(leaf.shape[: leaf.ndim - len(self.batch)], bool)
+            for name, position in self.held:
+                if name == field:
+                    held[position] = True
+            return held
+
+        return self.by_field(flags)
+
+    def holds(self, part: Any) -> bool:
+        return any(hasattr(part, field) for field, _ in self.held)
+
+    def with_held(self, source: "Switching") -> "Switching":
+        """With the held parameters of `source`, which have no derivative."""
+        if not self.held:
+            return self
+
+        def chosen(own: Array, held: Array, given: Array) -> Array:
+            return jnp.where(leading(held, own.ndim - held.ndim), jax.lax.stop_gradient(given), own)
+
+        return jax.tree.map(chosen, self, self.holding, source)
 
     def reordered(self, order: Array) -> "Switching":
         """The same model with old regime `order[j]` renamed j."""
-        assert isinstance(self.regimes, Latent)
-        return Switching(self.regimes.reordered(order), self.mean.reordered(order), self.family.reordered(order))
+        return Switching(*(part.reordered(order) for part in (self.regimes, self.mean, self.family)), self.held)  # ty: ignore
+
+    def locations(self, sample: Sample) -> Array:
+        return jax.vmap(self.mean.location)(self.mean.windows(sample))
+
+    def by_period(
+        self, function: Callable[[Any, Array, Array], Any], sample: Sample, locations: Array | None = None
+    ) -> Any:
+        """`function(law, y, location)` in each period, as (time, history, ...) arrays."""
+
+        def period(y: Array, z: Array, location: Array) -> Any:
+            law, location = self.regimes.law(self.family, location, z)
+            values = function(law, y, location)
+            return jax.tree.map(lambda a: jnp.broadcast_to(a, (self.states, *a.shape[1:])), values)
+
+        return jax.vmap(period)(sample.y, sample.z, self.locations(sample) if locations is None else locations)
 
     def log_densities(self, sample: Sample, locations: Array | None = None) -> Array:
-        """(time, state, ...), zero in masked rows."""
-        locations = jax.vmap(self.mean.location)(self.mean.windows(sample)) if locations is None else locations
-        densities = jax.vmap(self.family.log_density)(sample.y, locations)
+        """(time, history, ...), zero in masked rows."""
+        densities = self.by_period(lambda law, *given: law.log_density(*given), sample, locations)
         return jnp.where(sample.mask[:, None] > 0, densities, 0)
 
     def log_weights(self, sample: Sample) -> Array:
         """Unnormalised log transitions: (1 or time, row, regime, ...)."""
-        return jax.vmap(self.regimes.log_weights)(sample.z if self.regimes.uses_z else sample.z[:1])
+        weights = jax.vmap(self.regimes.log_weights)(sample.z if self.regimes.uses_z else sample.z[:1])
+        if (first := self.regimes.first_log_weights()) is None:
+            return weights
+        return jnp.where(leading(jnp.arange(len(sample.z)) == 0, weights.ndim - 1), first, weights)
 
-    def _chain(self, sample: Sample) -> tuple[Array, Array]:
-        """The law of the state before the first row, and the transitions, in logarithms."""
+    def posterior(self, sample: Sample, log_densities: Array) -> tuple[Array, hamilton.Posterior]:
+        """The transition matrices, and the fast filter's result."""
+        odds = hamilton.softmax(self.log_weights(sample), 2)
+        return odds, hamilton.posterior(self.chain, self.regimes.opening(sample.z[0]), odds, log_densities)
+
+    def _log_transitions(self, sample: Sample) -> Array:
         require_float64()
-        transitions = jax.nn.log_softmax(self.log_weights(sample), axis=2)
-        if self.regimes.rows == 1:
-            law = jnp.full_like(transitions[0, 0], 1 / self.k)
-        else:
-            law = hamilton.stationary(jnp.exp(transitions[0]))
-        return jnp.log(hamilton.over_histories(law, self.states)), transitions
+        return jax.nn.log_softmax(self.log_weights(sample), axis=2)
 
     def _forward(self, sample: Sample, log_densities: Array) -> tuple[Array, Array]:
-        return hamilton.forward(*self._chain(sample), log_densities, hamilton.LOGARITHMS)
+        chain, transitions = self.chain, self._log_transitions(sample)
+        first = jnp.log(chain.spread(self.regimes.opening(sample.z[0])))
+        return hamilton.forward(chain, first, transitions, chain.by_state(log_densities), LOGARITHMS)
 
     def loglik_terms(self, sample: Sample) -> Array:
         """log f(y_t | past) for each row. Their Jacobian holds the scores."""
@@ -94,22 +192,23 @@ class Switching(eqx.Module):
         return self.loglik_terms(sample).sum(0)
 
     def filter(self, sample: Sample) -> tuple[Array, Probabilities]:
-        """`loglik_terms`, and the probabilities of states: the regime and the past ones that matter."""
-        densities, transitions = self.log_densities(sample), self._chain(sample)[1]
-        # The derivative of the log-likelihood in a log density is that state's smoothed probability.
+        """`loglik_terms`, and the probabilities of histories: the regime and the past ones that matter."""
+        chain, densities, transitions = self.chain, self.log_densities(sample), self._log_transitions(sample)
+        # The derivative of the log-likelihood in a log density is that history's smoothed probability.
         terms, pull_back, earlier = jax.vjp(lambda d: self._forward(sample, d)[::-1], densities, has_aux=True)
         transitions = jnp.broadcast_to(transitions, (len(terms), *transitions.shape[1:]))
-        predicted = jax.vmap(lambda law, moves: hamilton.predict(law, moves, hamilton.LOGARITHMS))(earlier, transitions)
-        filtered = predicted + densities - terms[:, None]
-        smoothed = pull_back(jnp.ones_like(terms))[0]
-        return terms * sample.mask, Probabilities(jnp.exp(predicted), jnp.exp(filtered), smoothed)
+        predicted = jax.vmap(lambda law, moves: chain.predict(law, moves, LOGARITHMS))(earlier, transitions)
+        filtered = predicted + chain.by_state(densities) - terms[:, None]
+        predicted, filtered = (chain.by_history(jnp.exp(law)) for law in (predicted, filtered))
+        return terms * sample.mask, Probabilities(predicted, filtered, pull_back(jnp.ones_like(terms))[0])
 
     def probabilities(self, sample: Sample) -> Probabilities:
         return self.filter(sample)[1].by_regime(self.k)
 
     def most_likely_path(self, sample: Sample) -> Array:
         """The jointly most likely regimes of one sample."""
-        first, transitions = self._chain(sample)
         # Padding must not pull the last real regime towards a persistent one.
         present = jax.lax.cummax(jnp.asarray(sample.mask), reverse=True)[:, None, None] > 0
-        return hamilton.viterbi(first, jnp.where(present, transitions, 0), self.log_densities(sample))
+        transitions = jnp.where(present, self._log_transitions(sample), 0)
+        states, opening = spells(self.k, self.depth, self.regimes.ages), self.regimes.opening(sample.z[0])
+        return hamilton.viterbi(states, opening, transitions, self.log_densities(sample)) // self.k**self.depth

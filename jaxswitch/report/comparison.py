@@ -86,7 +86,7 @@ def comparison_summary(result: "Comparison") -> Text:
         f"{NAMES[kind]}: {doubt}" for kind, fit in result.fits.items() for doubt in doubts(fit.model, fit.estimate)
     ]
     sections = [
-        f"{top.model.formula}{z}, {top.model.k} regimes\n"
+        f"{top.model.title}{z}, {top.model.k} regimes\n"
         f"{top.nobs} observations, {label(index[0])} to {label(index[-1])}",
         _models(result),
         "\n".join([_tests(result), *map(paragraph, notes)]),

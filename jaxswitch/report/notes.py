@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
 from jaxswitch.estimation.settings import Estimate, Tier
@@ -13,9 +14,29 @@ if TYPE_CHECKING:
     from jaxswitch.results import Fit
 
 
+_ON_BOUND = {
+    (
+        "log_gamma",
+        -1,
+    ): "gamma is on its lower bound: the change is nearly linear in z, and the regimes are extrapolations.",
+    ("log_gamma", 1): "gamma is on its upper bound: the change is so fast that a threshold may do as well.",
+    ("centres", -1): "A threshold is at the low end of its range: lower trim to let it go further.",
+    ("centres", 1): "A threshold is at the high end of its range: lower trim to let it go further.",
+    ("log_df", -1): "df is on its lower bound: the tails are at least as fat as Cauchy's.",
+    ("log_df", 1): "df is on its upper bound: the errors look normal.",
+    ("dependence", -1): "rho is on its bound: the error all but decides the regime, as with skewed errors.",
+    ("dependence", 1): "rho is on its bound: the error all but decides the regime, as with skewed errors.",
+}
+
+
+def _sides(estimate: Estimate) -> dict[str, np.ndarray]:
+    """For each of the model's arrays, which bound each entry touches."""
+    sides = jax.tree.leaves_with_path(estimate.model.with_vector(estimate.touching))
+    return {path[-1].name: values for path, values in sides}
+
+
 def doubts(model: Model, estimate: Estimate) -> list[str]:
     """The notes that are serious enough to be warnings."""
-    assert estimate.natural is not None
     found = [] if estimate.converged else ["The optimiser did not converge: treat these estimates with care."]
     if estimate.tier == Tier.EQUAL_REGIMES:
         others = listed([str(regime) for regime in range(1, model.k)])
@@ -23,9 +44,12 @@ def doubts(model: Model, estimate: Estimate) -> list[str]:
             f"No optimum has {model.k} distinct regimes with enough observations in each, so regime {others} "
             "repeats regime 0: try fewer regimes, or look for outliers."
         )
+    if estimate.tier == Tier.COLLAPSED:
+        found.append("Every optimum that keeps the restrictions leaves a regime too few observations.")
     if estimate.tier == Tier.ON_VARIANCE_BOUND:
+        lowest = np.nonzero(_sides(estimate)["log_sigma"])[0][:1].tolist() or [0]
         found.append(
-            f"The variance of regime {np.argmin(estimate.natural.variances)} is on its bound, "
+            f"The variance of regime {lowest[0]} is on its bound, "
             f"{model.variance_ratio:g} of the largest: lower variance_ratio if the regimes truly differ that much."
         )
     return found
@@ -40,12 +64,25 @@ def _rule_in_words(rule: SharpRule, names: list[str]) -> str:
     return f"the regime is {', '.join(below)}, else {rule.regimes[-1]}"
 
 
+def _loose_regimes(fit: "Fit") -> list[str]:
+    """Those whose probability moves so little that the data explain under a quarter of their variance."""
+    smoothed = fit.smoothed
+    explained = smoothed.var(ddof=0) / (smoothed.mean() * (1 - smoothed.mean()))
+    return [str(regime) for regime in explained.index[explained < 0.25]]
+
+
 def notes(fit: "Fit") -> list[str]:
     estimate, found = fit.estimate, doubts(fit.model, fit.estimate)
     names = [fit.problem.design.covariates[i].name for i in fit.node.covariates]
     for row, rule in sharp_rules(fit.node, estimate, np.asarray(fit.sample.z)[fit.problem.used]).items():
         after = f"after regime {row} " * (fit.model.kind == "markov(z)")
         found.append(f"The best fit is a sharp limit (sigma_z = 0): {after}{_rule_in_words(rule, names)}.")
+    if fit.node.kind == "smooth" and estimate.sharp[0]:
+        found.append("The best fit is the sharp limit (gamma is infinite), which is a threshold model.")
+    sides = _sides(estimate)
+    found += [note for (field, side), note in _ON_BOUND.items() if np.any(sides.get(field) == side)]
+    if gaps := len(fit.problem.index) - fit.nobs:
+        found.append(f"{gaps} of the periods have no response. They add nothing to the likelihood, but time moves on.")
     if estimate.highest > estimate.loglik + 0.01:
         found.append(
             f"A degenerate optimum (log-likelihood {estimate.highest:.2f}) was set aside: it had a regime with too "
@@ -56,6 +93,8 @@ def notes(fit: "Fit") -> list[str]:
             f"Only {max(fit.starts_agreed, 1)} of {fit.starts} starts reached this optimum: the regimes are weakly "
             "identified, and more starts may find a higher one."
         )
+    elif fit.node.like.regimes.hidden and estimate.tier > Tier.EQUAL_REGIMES and (loose := _loose_regimes(fit)):
+        found.append(f"The data hardly say when regime {listed(loose)} occurs: the regimes are weakly identified.")
     if not estimate.exhaustive:
         found.append("There were too many sets of thresholds to try them all: the best of a grid was refined.")
     return found

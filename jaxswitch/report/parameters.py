@@ -1,15 +1,22 @@
 """The names of parameters, and where each one's value is found."""
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from jaxswitch.estimation.lattice import Node
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
+from jaxswitch.parts.cuts import Cuts
+from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.natural import Natural
-from jaxswitch.parts.regimes import Cuts, Latent
+from jaxswitch.parts.own import OwnDensity, OwnRule
+from jaxswitch.parts.student import StudentT
+from jaxswitch.parts.transition import Transition
 
 
 class Entry(NamedTuple):
@@ -24,20 +31,53 @@ class Entry(NamedTuple):
         return getattr(natural, self.field)[self.position] if self.field else self.fixed
 
     def slopes(self, jacobian: Natural) -> np.ndarray:
-        return self.read(jacobian) if self.field else np.zeros(jacobian.variances.shape[1:])
+        return self.read(jacobian) if self.field else np.zeros(jacobian.ar.shape[2:])
+
+
+@functools.lru_cache(64)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
+
+
+def index_of(names: tuple[str, ...]) -> pd.Index:
+    """Building an index of text costs as much as the standard errors that it labels."""
+    return _index(names).view()
 
 
 def _by_regime(name: str, field: str, count: int, *position: int) -> list[Entry]:
     return [Entry(f"{name}[{j}]" if count > 1 else name, field, (j, *position)) for j in range(count)]
 
 
+def _equations(design: Design) -> list[tuple[str, tuple[int, ...]]]:
+    """For each response, what its parameters' names start with, and its position."""
+    return [(f"{y.name}.", (i,)) for i, y in enumerate(design.responses)] if len(design.responses) > 1 else [("", ())]
+
+
+def coefficients(design: Design, node: Node) -> list[Entry]:
+    mean = node.like.mean
+    return [
+        entry
+        for prefix, place in _equations(design)
+        for i, (column, switches) in enumerate(zip(node.regressors, mean.switches))
+        for entry in _by_regime(
+            prefix + design.regressors[column].name, "coefficients", mean.k if switches else 1, i, *place
+        )
+    ]
+
+
 def _density(design: Design, node: Node) -> list[Entry]:
-    mean, entries = node.like.mean, []
-    for i, (column, switches) in enumerate(zip(design.regressors, mean.switches)):
-        entries += _by_regime(column.name, "coefficients", mean.k if switches else 1, i)
+    mean, family, entries = node.like.mean, node.like.family, coefficients(design, node)
     for lag in range(mean.memory):
         entries += _by_regime(f"error_ar({lag + 1})", "ar", len(mean.ar), lag)
-    return entries + _by_regime("sigma2", "variances", len(node.like.family.log_sigma))
+    if isinstance(family, Gaussian):
+        for prefix, place in _equations(design):
+            entries += _by_regime(f"{prefix}sigma2", "variances", len(family.log_sigma), *place)
+        for (i, first), (j, second) in itertools.combinations(enumerate(design.responses), 2):
+            entries += _by_regime(f"cov({first.name}, {second.name})", "covariances", len(family.log_sigma), i, j)
+    if isinstance(family, OwnDensity):
+        for i, name in enumerate(family.blueprint.names):
+            entries += _by_regime(f"family.{name}", "density", len(family.values), i)
+    return entries + _by_regime("df", "df", isinstance(family, StudentT))
 
 
 def _move(regimes: Latent, row: int, regime: int) -> str:
@@ -54,9 +94,24 @@ def _lines(design: Design, node: Node, row: int) -> list[Entry]:
     terms = list(enumerate(["Intercept", *(design.covariates[i].name for i in node.covariates)]))
     return [
         Entry(f"{regimes.link}{_move(regimes, row, regime)}.{term}", "line", (row, regime - 1, i))
-        for regime in range(1, regimes.k)
+        for regime in np.flatnonzero(np.isnan(regimes.given[row]))[1:].tolist()
         for i, term in terms[regimes.centre is not None :]
     ]
+
+
+def _probabilities(regimes: Latent, row: int) -> list[Entry]:
+    """One of a row's is implied by the others. It is never a pinned one, nor that of staying if another will do."""
+    free = np.flatnonzero(np.isnan(regimes.given[row])).tolist()
+    implied = free[:1] if regimes.rows == 1 else ([j for j in free if j != row] or free)[-1:]
+    return [
+        Entry(f"p{_move(regimes, row, j)}", "probabilities", (row, j)) for j in range(regimes.k) if j not in implied
+    ]
+
+
+def _beside_rows(regimes: Latent) -> list[Entry]:
+    entries = [Entry(f"stay[{j}].age", "ageing", (j,)) for j in range(regimes.k) if regimes.ages > 1]
+    entries += _by_regime("rho", "correlation", not regimes.exogenous)
+    return entries + _by_regime("initial", "initial", regimes.k * (regimes.first_index is not None))[1:]
 
 
 def _switching(design: Design, node: Node) -> list[Entry]:
@@ -64,32 +119,42 @@ def _switching(design: Design, node: Node) -> list[Entry]:
     regimes = node.like.regimes
     if isinstance(regimes, Cuts):
         return [] if regimes.known else _by_regime("threshold", "thresholds", regimes.k - 1)
-    if regimes.uses_z:
-        return [entry for row in range(regimes.rows) for entry in _lines(design, node, row)]
-    # One probability in each row is implied by the others; it is never that of staying.
-    last = regimes.k - 1
-    implied = [0] if regimes.rows == 1 else [last] * last + [last - 1]
-    moves = [(i, j) for i in range(regimes.rows) for j in range(regimes.k) if j != implied[i]]
-    return [Entry(f"p{_move(regimes, i, j)}", "probabilities", (i, j)) for i, j in moves]
+    if isinstance(regimes, Transition):
+        return _by_regime("gamma", "gamma", regimes.k - 1) + _by_regime("threshold", "thresholds", regimes.k - 1)
+    if isinstance(regimes, OwnRule):
+        return [Entry(f"rule.{name}", "rule", (i,)) for i, name in enumerate(regimes.blueprint.names)]
+    assert isinstance(regimes, Latent)
+    by_line = regimes.uses_z or regimes.ages > 1
+    rows = (_lines(design, node, row) if by_line else _probabilities(regimes, row) for row in range(regimes.rows))
+    return [*itertools.chain(*rows), *_beside_rows(regimes)]
+
+
+def estimated(design: Design, node: Node) -> list[Entry]:
+    return _density(design, node) + _switching(design, node)
 
 
 def as_threshold(node: Node, row: int) -> list[Entry]:
     """F(a + b z) restated as F((z - threshold) / sigma_z), where there are two regimes and one z."""
     regimes = node.like.regimes
-    if not isinstance(regimes, Latent) or (regimes.k, len(node.covariates)) != (2, 1):
+    if (
+        not isinstance(regimes, Latent)
+        or (regimes.k, len(node.covariates)) != (2, 1)
+        or regimes.pinned
+        or regimes.ages > 1
+    ):
         return []
     fields = [("threshold", "thresholds"), ("sigma_z", "sigma_z")][regimes.centre is not None :]
     return [Entry(name + _of_row(regimes, row), field, (row,)) for name, field in fields]
 
 
-def _with_thresholds(design: Design, node: Node) -> list[Entry]:
+def with_thresholds(design: Design, node: Node) -> list[Entry]:
     restated = [entry for row in range(node.like.regimes.rows) for entry in as_threshold(node, row)]
-    return _density(design, node) + _switching(design, node) + restated
+    return estimated(design, node) + restated
 
 
 def nameable(design: Design, node: Node) -> list[Entry]:
     """Every parameter that a restriction may name: also the implied probabilities, and the durations."""
-    regimes, entries = node.like.regimes, _with_thresholds(design, node)
+    regimes, entries = node.like.regimes, with_thresholds(design, node)
     if isinstance(regimes, Latent) and not regimes.uses_z:
         moves = itertools.product(range(regimes.rows), range(regimes.k))
         entries += [Entry(f"p{_move(regimes, *move)}", "probabilities", move) for move in moves]
@@ -144,19 +209,22 @@ def sharp_rules(node: Node, estimate: Estimate, z: np.ndarray) -> dict[int, Shar
 def of_fit(design: Design, node: Node, estimate: Estimate, z: np.ndarray) -> list[Entry]:
     """A row at its sharp limit is given by its thresholds and sigma_z = 0, not by infinite slopes."""
     if not (rules := sharp_rules(node, estimate, z)):
-        return _density(design, node) + _switching(design, node)
+        abrupt = node.kind == "smooth" and estimate.sharp[0]
+        return [
+            Entry(entry.name, fixed=np.inf if entry.field == "gamma" else entry.read(estimate.natural))
+            if abrupt and entry.field in ("gamma", "thresholds")
+            else entry
+            for entry in estimated(design, node)
+        ]
+    assert isinstance(node.like.regimes, Latent)
     rows = range(node.like.regimes.rows)
     by_row = [_sharp(design, node, row, rules[row]) if row in rules else _lines(design, node, row) for row in rows]
-    return _density(design, node) + list(itertools.chain(*by_row))
+    return [*_density(design, node), *itertools.chain(*by_row), *_beside_rows(node.like.regimes)]
 
 
-def of_batch(design: Design, node: Node, estimate: Estimate) -> dict[str, np.ndarray]:
-    """Columns with one value a sample. At a sharp limit the slopes are missing and sigma_z is 0."""
-    entries = _with_thresholds(design, node)
-    at_limit = {"line": np.nan, "sigma_z": 0.0}
-    return {
-        entry.name: np.where(estimate.sharp[entry.position[0]], at_limit[entry.field], entry.read(estimate.natural))
-        if entry.field in at_limit
-        else entry.read(estimate.natural)
-        for entry in entries
-    }
+def values_in_batch(entry: Entry, estimate: Estimate) -> np.ndarray:
+    """At a sharp limit the slopes are missing, sigma_z is 0 and gamma infinite."""
+    values, at_limit = entry.read(estimate.natural), {"line": np.nan, "sigma_z": 0.0, "gamma": np.inf}
+    if entry.field not in at_limit:
+        return values
+    return np.where(estimate.sharp[entry.position[0] % len(estimate.sharp)], at_limit[entry.field], values)

@@ -15,14 +15,19 @@ def plot_regimes(fit: "Fit", ax: Axes | None) -> Axes:
     ax = plt.subplots(figsize=(9, 3.5), layout="constrained")[1] if ax is None else ax
     index = fit.problem.index
     time = index if isinstance(index, pd.DatetimeIndex) or index.dtype.kind in "iuf" else np.arange(len(index))
-    ax.plot(time, fit.sample.y[fit.problem.used], color="black", linewidth=0.9)
+    responses = fit.responses
+    for position, (name, values) in enumerate(responses.items()):
+        # In a legend, a dollar sign would start mathematics and a leading underscore would hide the line.
+        text = "\u200b" + str(name).replace("$", r"\$") if responses.shape[1] > 1 else None
+        dashes, shade = ("-", "--", ":", "-.")[position % 4], str(position // 4 / 4)
+        ax.plot(time, values.to_numpy(), color=shade, linestyle=dashes, linewidth=0.9, label=text)
     # The bands' heights are the probabilities, on a scale of their own from 0 to 1.
     tops = fit.smoothed.cumsum(axis=1).to_numpy().T
     for regime, (bottom, top) in enumerate(zip([0 * tops[0], *tops], tops) if fit.model.k > 1 else []):
         style: dict[str, Any] = {"color": f"C{regime}", "alpha": 0.25, "linewidth": 0, "label": f"regime {regime}"}
         ax.fill_between(time, bottom, top, step="mid", transform=ax.get_xaxis_transform(), **style)
-    ax.set_ylabel(fit.problem.design.response.name, parse_math=False)
+    ax.set_ylabel(", ".join(responses.columns), parse_math=False)
     ax.margins(x=0)
-    if fit.model.k > 1:
+    if fit.model.k > 1 or responses.shape[1] > 1:
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False)
     return ax

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxswitch.mechanisms import Custom, Latent, Markov, Mechanism, Smooth
 from jaxswitch.model import Model
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ NAMES = {
     "threshold": "threshold",
     "independent(z)": "independent(z)",
     "markov(z)": "Markov(z)",
+    "smooth": "smooth transition",
+    "custom": "own rule",
 }
 
 
@@ -35,20 +38,32 @@ def covariance_in_words(cov: "Covariance") -> str:
     return words[cov.kind] + f", {cov.lags} lags" * (cov.lags is not None)
 
 
+def _mechanism_in_words(mechanism: Mechanism) -> list[str]:
+    details = [f"{mechanism.k} regimes"]
+    if isinstance(mechanism, Smooth | Custom):
+        details.insert(0, mechanism.transition if isinstance(mechanism, Smooth) else type(mechanism.rule).__name__)
+    if mechanism.z is not None:
+        details.append(f"z = {', '.join(term.name for term in mechanism.covariates)}")
+        details += [mechanism.link] if isinstance(mechanism, Latent) else []
+    if mechanism.known is not None:
+        details.append(f"at {', '.join(v if isinstance(v, str) else f'{v:g}' for v in mechanism.known)}")
+    if isinstance(mechanism, Markov):
+        details += [f"duration dependence up to {mechanism.duration}"] * (mechanism.duration is not None)
+        details += [f"initial law {mechanism.initial}"] * (mechanism.first_law != "stationary")
+    return details + ["endogenous"] * (isinstance(mechanism, Latent) and mechanism.endogenous)
+
+
 def describe(model: Model, with_formula: bool = False) -> str:
-    mechanism, details = model.mechanism, []
-    if mechanism is not None:
-        details.append(f"{model.k} regimes")
-        if mechanism.z is not None:
-            details.append(f"z = {', '.join(term.name for term in mechanism.covariates)}")
-            details += [mechanism.link] if hasattr(mechanism, "link") else []
-        if mechanism.known is not None:
-            details.append(f"at {', '.join(f'{value:g}' for value in mechanism.known)}")
+    details = []
+    if model.mechanism is not None:
+        details = _mechanism_in_words(model.mechanism)
         if model.switching != "all":
             details.append(f"switching {listed(sorted(model.switching_terms)) or 'no coefficient'}")
         details += ["switching variance"] * (model.variance == "switching")
     details += [f"AR({model.error_ar}) errors"] * (model.error_ar > 0)
-    return ", ".join([*[model.formula] * with_formula, NAMES[model.kind], *details])
+    details += [model.family_name] * (model.family_name != "Gaussian")
+    details += [f"{name} = {value}" for name, value in (model.fixed or {}).items()]
+    return ", ".join([*[model.title] * with_formula, NAMES[model.kind], *details])
 
 
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], text_columns: int = 1) -> str:

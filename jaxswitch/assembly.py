@@ -1,0 +1,238 @@
+"""From a model as the user states it to the parts that the estimator takes, with its restrictions."""
+
+import dataclasses
+import math
+import numbers
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import InputError
+from jaxswitch.estimation.nodes import Node
+from jaxswitch.frames.design import Design
+from jaxswitch.frames.table import FrameTable
+from jaxswitch.mechanisms import Custom, Independent, Markov, Mechanism, Smooth
+from jaxswitch.mechanisms import Latent as LatentMechanism
+from jaxswitch.model import Model
+from jaxswitch.parts import blank
+from jaxswitch.parts.latent import Latent
+from jaxswitch.parts.own import Blueprint, own_rule
+from jaxswitch.parts.part import Rule
+from jaxswitch.parts.switching import Switching
+from jaxswitch.report import parameters
+from jaxswitch.report.parameters import Entry
+from jaxswitch.report.text import listed
+
+MOST_OWN_PARAMETERS = 500
+
+# For a field of `Natural`, the array that holds it and the way there.
+_HELD_AS: dict[str, tuple[str, Callable[[float], float]]] = {
+    "ar": ("ar", float),
+    "variances": ("log_sigma", lambda variance: 0.5 * math.log(variance)),
+    "df": ("log_df", math.log),
+    "gamma": ("log_gamma", math.log),
+    "thresholds": ("centres", float),
+    "line": ("index", float),
+    "ageing": ("ageing", float),
+    "correlation": ("dependence", math.atanh),
+    "density": ("values", float),
+    "rule": ("parameters", float),
+}
+_PROBABILITY = re.compile(r"p\[(?:(\d+)->)?(\d+)\]")
+
+
+def shared_trim(models: Sequence[Model]) -> float:
+    return min((m.mechanism.trim for m in models if m.mechanism and m.mechanism.z is not None), default=0.15)
+
+
+def _thresholds(mechanism: Mechanism, design: Design) -> np.ndarray | None:
+    """Those in `at`. A date becomes the time of the last row that is not after it."""
+    if (known := mechanism.known) is None or known.dtype.kind != "U":
+        return known
+    table = design.table
+    if not isinstance(table, FrameTable) or not isinstance(table.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+        raise InputError("at can be a date only for one sample with dates: give the row's number, from 1.")
+    index = table.frame.index
+    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
+    try:
+        rows = np.array([(index <= pd.Period(text).end_time).sum() for text in known.tolist()])
+    except ValueError:
+        raise InputError(f"at holds a date that does not exist: {listed(known.tolist())}.") from None
+    if (np.diff(rows, prepend=0, append=len(index)) <= 0).any():
+        raise InputError(f"at must hold ascending dates inside the sample; got {listed(known.tolist())}.")
+    return table.column("time", np.zeros(1, int))[rows - 1, 0]
+
+
+def _refuse_module(module: Any, needs_parameters: bool) -> None:
+    blueprint = Blueprint.of(module)[0]
+    if not all(isinstance(other, Hashable) for other in blueprint.others):
+        raise InputError(f"{blueprint.title} holds an array that is not of floats: make it a static tuple.")
+    if not needs_parameters <= len(blueprint.names) <= MOST_OWN_PARAMETERS:
+        raise InputError(
+            f"{blueprint.title} has {len(blueprint.names):,} parameters, and here it needs "
+            f"{int(needs_parameters)} to {MOST_OWN_PARAMETERS}: they are an Equinox module's floats and arrays."
+        )
+
+
+def _rule(mechanism: Mechanism, design: Design, count: int, beside: Sequence[Model]) -> Rule:
+    k = mechanism.k
+    if isinstance(mechanism, Smooth):
+        return blank.smooth(k, count, mechanism.transition, min(shared_trim(beside), 0.49))
+    if isinstance(mechanism, Custom):
+        _refuse_module(mechanism.rule, True)
+        if (rule := own_rule(mechanism.rule, count)).shape not in ((1, k), (k, k)):
+            raise InputError(f"With k={k} the rule must return {k} or {k} by {k} log weights; got {rule.shape}.")
+        return rule
+    if not isinstance(mechanism, LatentMechanism):
+        return blank.threshold(k, count, _thresholds(mechanism, design))
+    # Where the link makes no difference it is that of the models beside, so that they can contain this one.
+    mechanisms = [m for m in (*(model.mechanism for model in beside), mechanism) if isinstance(m, LatentMechanism)]
+    link = next((m.link for m in reversed(mechanisms) if m.link_matters), "logit")
+    if isinstance(mechanism, Independent):
+        return blank.independent(k, count, link, mechanism.at, endogenous=mechanism.endogenous)
+    assert isinstance(mechanism, Markov)
+    options = {"duration": mechanism.duration or 1, "endogenous": mechanism.endogenous, "initial": mechanism.first_law}
+    return blank.markov(k, count, link, **options)
+
+
+def _place(entry: Entry, like: Switching) -> tuple[str, tuple[int, ...]] | None:
+    """The array and position of the one parameter behind an entry, if there is one."""
+    mean, regimes, position = like.mean, like.regimes, entry.position
+    if entry.field == "coefficients":
+        rank, count = mean.switching_first.tolist().index(position[1]), sum(mean.switches)
+        return (
+            ("switching", (position[0], rank, *position[2:]))
+            if rank < count
+            else ("common", (rank - count, *position[2:]))
+        )
+    if isinstance(regimes, Latent) and entry.field == "line":
+        return None if regimes.pinned else ("index", (*position[:2], position[2] - (regimes.centre is not None)))
+    field = _HELD_AS.get(entry.field, ("",))[0]
+    several = entry.field == "variances" and mean.responses
+    return (
+        (field, position)
+        if any(hasattr(part, field) for part in (regimes, mean, like.family)) and not several
+        else None
+    )
+
+
+def is_held(entry: Entry, like: Switching) -> bool:
+    if entry.field == "probabilities":
+        return entry.position in [pin[:2] for pin in getattr(like.regimes, "pinned", ())]
+    return _place(entry, like) in like.held
+
+
+def absent_entries(model: Model, design: Design, node: Node) -> list[Entry]:
+    """The coefficients of terms that their regime's formula lacks."""
+    own = [{term.name for term in formula.regressors} for formula in model.formulas]
+    terms = [design.regressors[i].term for i in node.regressors]
+    if all(names.issuperset(terms) for names in own):
+        return []
+    entries = parameters.coefficients(design, node)
+    return [entry for entry in entries if terms[entry.position[1]] not in own[entry.position[0] % len(own)]]
+
+
+def _refuse_unreachable(regimes: Latent) -> None:
+    possible = np.broadcast_to(regimes.given != 0, (regimes.k, regimes.k)) | np.eye(regimes.k, dtype=bool)
+    reaches = np.linalg.matrix_power(possible, regimes.k)
+    if regimes.first_index is None:
+        reached = reaches.all(0) if regimes.first_law is None else reaches[np.nonzero(regimes.first_law)].any(0)
+        for regime in np.flatnonzero(~reached)[:1]:
+            advice = ": say where the chain starts, as in Markov(initial=[1, 0, ...])" * (regimes.rows > 1)
+            raise InputError(f"With these fixed probabilities regime {regime} never occurs{advice}.")
+
+
+def _pinned(regimes: Rule, probabilities: dict[str, float]) -> Latent:
+    if not isinstance(regimes, Latent) or regimes.link != "logit":
+        raise InputError("Probabilities can be fixed in Markov and Independent models with the logit link.")
+    given = np.full((regimes.rows, regimes.k), np.nan)
+    for name, value in probabilities.items():
+        row, regime = _PROBABILITY.findall(name)[0]
+        if bool(row) != (regimes.rows > 1) or max(int(row or 0), int(regime)) >= regimes.k:
+            example = "p[0->1]" if regimes.rows > 1 else "p[1]"
+            raise InputError(f"The model has no {name}: write {example}, with regimes from 0 to {regimes.k - 1}.")
+        if not 0 <= value <= 1 or (0 < value < 1 and (regimes.uses_z or regimes.ages > 1)):
+            raise InputError(f"{name} must be a probability, and 0 or 1 if it would vary with z or age; got {value}.")
+        given[int(row or 0), int(regime)] = value
+    for row in given:
+        if np.nansum(row) > 1 + 1e-9 or (np.isfinite(row).all() and row.sum() < 1 - 1e-9):
+            raise InputError(f"Fixed probabilities of one row sum to {np.nansum(row):g}, where all must sum to 1.")
+        row[np.isnan(row) & (np.nansum(row) > 1 - 1e-9)] = 0
+    if regimes.uses_z or regimes.ages > 1:
+        given[given == 1] = np.nan  # the zeros beside it say the same
+    pins = tuple((int(i), int(j), float(given[i, j])) for i, j in np.argwhere(np.isfinite(given)))
+    _refuse_unreachable(regimes := dataclasses.replace(regimes, pinned=pins))
+    return regimes
+
+
+def _restricted(model: Model, design: Design, node: Node) -> Node:
+    fixed = {}
+    for name, value in (model.fixed or {}).items():
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise InputError(f"fixed must give {name} a finite number; got {value!r}.")
+        fixed[str(name)] = float(value)
+    if probabilities := {
+        tight: fixed.pop(n) for n in list(fixed) if _PROBABILITY.fullmatch(tight := n.replace(" ", ""))
+    }:
+        node = node.with_regimes(_pinned(node.like.regimes, probabilities))
+    like, values = node.like, dict.fromkeys(absent_entries(model, design, node), 0.0)
+    known = model.mechanism.known if isinstance(model.mechanism, Smooth) else None
+    values |= {Entry("at", "thresholds", (i,)): at for i, at in enumerate([] if known is None else known)}
+    entries = parameters.estimated(design, node) if fixed else []
+    for name, value in fixed.items():
+        pattern = re.escape(name.replace(" ", "")) + r"(\[\d+\])?"  # without a regime, a name means every regime
+        if not (named := [entry for entry in entries if re.fullmatch(pattern, entry.name.replace(" ", ""))]):
+            raise InputError(f"fixed names {name!r}, but the parameters are {', '.join(e.name for e in entries)}.")
+        values |= dict.fromkeys(named, value)
+    if not values:
+        return node
+
+    held = {}
+    for entry, value in values.items():
+        if (place := _place(entry, like)) is None:
+            raise InputError(f"{entry.name} cannot be fixed{': give it as at' * (entry.field == 'thresholds')}.")
+        try:
+            held[place] = _HELD_AS.get(entry.field, ("", float))[1](value)
+        except ValueError:
+            raise InputError(f"{entry.name} cannot be {value:g}.") from None
+
+    def with_values(field: str, array: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        for (name, position), value in held.items():
+            if name == field:
+                array[position] = value
+        return array
+
+    return node._replace(like=like.by_field(with_values).replace(held=tuple(sorted(held))))
+
+
+def node_of(model: Model, design: Design, beside: Sequence[Model] = (), widen: bool = False) -> Node:
+    """`beside` are the models on the same sample. With `widen` it reads all their regressors."""
+    mechanism, regimes, covariates = model.mechanism, None, ()
+    if mechanism is not None:
+        names = [term.name for term in mechanism.covariates]
+        covariates = tuple(i for i, column in enumerate(design.covariates) if column.term in names)
+        covariates = tuple(
+            sorted(covariates, key=lambda i: names.index(design.covariates[i].term) * (model.kind == "custom"))
+        )
+        regimes = _rule(mechanism, design, len(covariates), beside or [model])
+    if not isinstance(model.family, str):
+        _refuse_module(model.family, model.variance == "switching")
+    switching, own = model.switching_terms, [term.name for term in model.terms.regressors]
+    regressors = tuple(i for i, column in enumerate(design.regressors) if widen or column.term in own)
+    like = blank.blank_model(
+        regimes,
+        [design.regressors[i].term in switching or model.k == 1 for i in regressors],
+        switching_variance=model.variance == "switching",
+        error_ar=model.error_ar,
+        switching_ar="error_ar" in switching,
+        family=model.family,
+        responses=len(design.responses),
+    )
+    node = _restricted(model, design, Node(like, covariates, regressors))
+    if node.like.free < 1:
+        raise InputError("The model has no parameter left to estimate.")
+    return node

@@ -1,0 +1,129 @@
+"""Models that are climbed from many starts: the sharp limits, and the rules for which optimum may win."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.estimation.bounds import within_bounds
+from jaxswitch.estimation.expectation import blank_tally, by_own_optimiser, evaluate
+from jaxswitch.estimation.hysteresis import best_hysteresis
+from jaxswitch.estimation.nesting import SHARP, sharp_rows
+from jaxswitch.estimation.scaling import Standardised
+from jaxswitch.estimation.settings import Estimate, Settings, Tier
+from jaxswitch.estimation.starts import Hints, softened, start
+from jaxswitch.estimation.thresholds import at_rows
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.climb import Climb
+from jaxswitch.numerics.loops import add, largest, time_sum
+from jaxswitch.numerics.multistart import Best, Problem, search
+from jaxswitch.numerics.vectors import flatten
+from jaxswitch.parts.latent import Latent
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.switching import Switching
+from jaxswitch.parts.transition import Transition
+
+_NO_DOUBT = 2e-3  # fewer expected moves against the odds than this, and a row is at its sharp limit
+_SOFTENED_SLOPES = (2.0, 8.0, 40.0)
+_SOFTENED_GAMMAS = (3.0, 10.0, 30.0, 90.0)
+
+
+class _Data(NamedTuple):
+    sample: Sample
+    seed: Array
+    linear: Array  # the log-likelihood without switching
+    seeded: Array | None  # (start, parameter, sample): points to try before any guess
+    hints: Hints
+
+
+def _spiked(model: Switching, sample: Sample, ratio: Array | float) -> Array:
+    """A user's density has no variance to bound, but its peak rises as one falls. A probability's cannot pass 1."""
+    peaks = jnp.where(sample.mask[:, None] > 0, model.log_densities(sample), -jnp.inf).max(0)
+    return (largest(peaks) > 0) & (largest(peaks) + largest(-peaks) > -0.5 * jnp.log(ratio))
+
+
+def _review(like: Switching, settings: Settings, data: _Data, lanes: Climb) -> tuple[Array, Array]:
+    """Send rows that have become certain to their limit, and rank each lane's optimum."""
+    model, sample, point = like.with_vector(lanes.point), data.sample, lanes.point
+    regimes, allowed = model.regimes, (lanes.notes.counts >= like.fewest - 1e-6).all(0)
+    if isinstance(regimes, Latent) and regimes.uses_z:
+        sharp = sharp_rows(model)
+        certain = (lanes.notes.doubt < _NO_DOUBT) & (lanes.notes.counts.min(0) > 0.5) & ~sharp
+        if not model.holds(regimes) and not regimes.pinned:
+            index = regimes.index * jnp.where(certain, 10 * SHARP, 1)[:, None, None]
+            point = model.replace(regimes=dataclasses.replace(regimes, index=index)).vector
+
+        def choices(period: tuple[Array, Array]) -> Array:
+            weights = regimes.log_weights(period[0])[:: regimes.ages]
+            return (weights == largest(weights, 1)[:, None]) * period[1]
+
+        if regimes.centre is None:
+            chosen = time_sum(choices, (sample.z, sample.mask))
+            trimmed = (chosen > 0) & (chosen < settings.trim * sample.mask.sum(0) - 1e-9)
+            allowed &= ~(trimmed.any(1) & sharp).any(0)
+    if model.family.switches and not model.family.affine:
+        allowed &= ~_spiked(model, sample, settings.variance_ratio)
+    tier = jnp.where(model.family.ratio <= settings.variance_ratio * 1.0001, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR)
+    by_regime = jax.tree.leaves((model.mean.switching, model.mean.ar, model.family))
+    distance = add(flatten([jnp.abs(values - values[:1]) for values in by_regime], 1))
+    tier = jnp.where((lanes.value < data.linear + 1e-4) | (distance < 0.02), Tier.EQUAL_REGIMES, tier)
+    return point, jnp.where(allowed, tier, Tier.COLLAPSED)
+
+
+def _seeded(anchor: Switching, rough: Sample, settings: Settings, submodels: list[Switching]) -> list[Array]:
+    """Each submodel's optimum and the best hysteresis, then gentler versions of those that may be sharp."""
+    regimes, points = anchor.regimes, list(submodels)
+    if isinstance(regimes, Transition):
+        gentler = [(model, np.log(gamma)) for model in points for gamma in _SOFTENED_GAMMAS]
+        points = [
+            m.by_field(lambda f, a, top=top: jnp.minimum(a, top) if f == "log_gamma" else a) for m, top in gentler
+        ]
+    elif isinstance(regimes, Latent) and regimes.uses_z:
+        if regimes.rows == 2:
+            points.append(anchor.with_vector(best_hysteresis(anchor, rough, settings)))
+        points += [m.replace(regimes=softened(m.regimes, slope)) for m in points[-1:] for slope in _SOFTENED_SLOPES]
+    # With autoregressive errors the fit with equal regimes has no closed form; this start climbs to it.
+    return [model.with_held(anchor).vector for model in [anchor] * (anchor.mean.memory > 0) + points]
+
+
+def _width(like: Switching, length: int, samples: int) -> int:
+    """As many lanes as keep one evaluation in the processor's cache."""
+    lanes = 2 ** int(np.log2(max(1, 32_768 // (length * like.chain.count))))
+    fewest = 16 if length < 2_000 else 8 if length < 20_000 else 2
+    return int(np.clip(lanes, fewest, 32 if samples == 1 else 64))
+
+
+def fit_from_starts(
+    anchor: Switching,
+    standard: Standardised,
+    wanted: Array,
+    seed: Array,
+    settings: Settings,
+    submodels: list[Switching],
+    unswitched: tuple[Switching, Array],
+) -> Estimate:
+    """Fit a block of standardised samples. `submodels` and `unswitched`, with its value, are points of this model."""
+    (length, samples), linear = standard.sample.mask.shape, unswitched[1]
+    points, width = _seeded(anchor, standard.rough, settings, submodels), _width(anchor, length, samples)
+
+    def first_point(data: _Data, number: Array, incumbent: Array) -> Array:
+        point = start(anchor, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent, data.hints)
+        if data.seeded is not None:
+            point = jnp.where(number < len(points), at_rows(data.seeded, number), point)
+        return by_own_optimiser(anchor, settings, data.sample, point)
+
+    problem = Problem(
+        _Data(standard.sample, seed, linear, jnp.stack(points) if points else None, Hints.of(anchor, standard)),
+        blank_tally(anchor, width),
+        first_point,
+        lambda data, point: evaluate(anchor, settings.variance_ratio, data.sample, point),
+        lambda data, lanes: _review(anchor, settings, data, lanes),
+        Tier.INTERIOR,
+    )
+    tier = jnp.where(jnp.isfinite(linear), int(Tier.EQUAL_REGIMES), int(Tier.COLLAPSED)).astype(int)
+    fallback = Best(unswitched[0].vector, linear, tier, jnp.ones(samples, bool), 0 * tier)
+    best, starts, highest = search(problem, fallback, wanted, settings.starts, settings.stopping, width)
+    model = within_bounds(anchor.with_vector(best.point), settings.variance_ratio)
+    return Estimate(model, best.value, best.converged, best.tier, starts, best.agreed, highest, jnp.ones(samples, bool))

@@ -1,0 +1,196 @@
+"""Rank candidate models by an information criterion, on one sample."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import InputError, one_of, whole_number
+from jaxswitch.estimation.settings import Tier
+from jaxswitch.fitting import estimate_of
+from jaxswitch.frames.formula import Formula, parse_terms
+from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.terms import Lag, Term
+from jaxswitch.mechanisms import MOST_REGIMES
+from jaxswitch.model import Model
+from jaxswitch.problem import Problem, checked_seed, options_of, shared_design
+from jaxswitch.report.notes import doubts
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import Text, describe, label, paragraph, table
+from jaxswitch.results import Fit
+
+MOST_CANDIDATES = 1000
+Counts = int | Iterable[int] | None
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Ranking:
+    """`table` and `fits` run from the best candidate to the worst. `skipped` says why the others were left out."""
+
+    criterion: str
+    table: pd.DataFrame
+    fits: list[Fit]
+    skipped: dict[str, str]
+
+    @property
+    def best(self) -> Fit:
+        return self.fits[0]
+
+    def summary(self) -> Text:
+        index, figures = self.best.problem.index, ["loglike", "nparams", "aic", "bic", "hq"]
+        cells = (
+            [row.candidate, f"{row.loglike:.3f}", str(row.nparams), *(f"{row[name]:.2f}" for name in figures[2:])]
+            for _, row in self.table.iterrows()
+        )
+        notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
+        notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
+        sections = [
+            f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, {label(index[0])} to {label(index[-1])}",
+            table(cells, ["candidate", "log-likelihood", "parameters", "AIC", "BIC", "HQ"]),
+            "\n".join(paragraph(note, "* ") for note in notes),
+            paragraph(describe(self.best.model, True), "Best: "),
+        ]
+        return Text("\n\n".join(filter(None, sections)))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def _with_lags(model: Model, count: int) -> dict[str, Any]:
+    """The formula with these lags of each response in place of its own, which switch if any did."""
+    if not isinstance(model.formula, str):
+        raise InputError("lags needs one formula for all regimes; pass a list of models to compare other lag orders.")
+    responses, regressors = model.terms
+    own = [
+        term
+        for term in regressors
+        if isinstance(term.expression, Lag) and term.expression.of in [y.expression for y in responses]
+    ]
+    lags = [term for y in responses for term in parse_terms(f"lags({y.code}, {count})")] if count else []
+    formula = str(Formula(responses, (*(term for term in regressors if term not in own), *lags)))
+    if model.switching == "all":
+        return {"formula": formula}
+    names = {term.name for term in own}
+    added = [term.name for term in lags if names & model.switching_terms]
+    return {"formula": formula, "switching": [*sorted(model.switching_terms - names), *added]}
+
+
+def _delayed(z: Sequence[Term], delay: int) -> list[str]:
+    series = (re.sub(r"^lag\((.*), \d+\)$", r"\1", term.code) for term in z)
+    return list(dict.fromkeys(f"lag({code}, {delay})" if delay else code for code in series))
+
+
+def _variant(model: Model, choice: dict[str, int]) -> Model:
+    changes = _with_lags(model, choice["lags"]) if "lags" in choice else {}
+    changes["error_ar"], mechanism = choice.get("error_ar", model.error_ar), model.mechanism
+    if mechanism is None or choice.get("k") == 1:
+        return dataclasses.replace(
+            model.without_switching(),
+            **changes | {"switching": "all", "fixed": model.fixed if mechanism is None else None},
+        )
+    z = _delayed(mechanism.covariates, choice["delay"]) if "delay" in choice else mechanism.z
+    return dataclasses.replace(
+        model, mechanism=dataclasses.replace(mechanism, k=choice.get("k", model.k), z=z), **changes
+    )
+
+
+def _choices(model: Model, ranges: dict[str, list[int]]) -> Iterator[dict[str, int]]:
+    """Each combination, without what makes no difference to it."""
+    for values in itertools.product(*ranges.values()):
+        choice = dict(zip(ranges, values))
+        if model.mechanism is None and "k" in choice:
+            choice["k"] = 1
+        if choice.get("k") == 1 or model.mechanism is None or model.mechanism.z is None:
+            choice.pop("delay", None)
+        yield choice
+
+
+def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
+    ranges = {}
+    for name, values in given.items():
+        if values is not None:
+            values = itertools.islice(values, MOST_CANDIDATES + 1) if isinstance(values, Iterable) else [values]
+            least, most = (1, MOST_REGIMES) if name == "k" else (0, 1000)
+            ranges[name] = [whole_number(name, value, least, most) for value in values]
+    if not 0 < (count := len(models) * math.prod(map(len, ranges.values()))) <= MOST_CANDIDATES:
+        raise InputError(f"There are {count:,} candidates, and choose takes 1 to {MOST_CANDIDATES:,}.")
+    if "delay" in ranges and not any(model.mechanism and model.mechanism.z for model in models):
+        raise InputError('delay is the lag of z, so the model needs one, as in Threshold(z="lag(y, 1)").')
+    if max(ranges.get("k", [1])) > 1 and not any(model.mechanism for model in models):
+        raise InputError("k above 1 needs a model with a mechanism, such as Markov().")
+    return ranges
+
+
+def choose(
+    models: Model | Sequence[Model],
+    data: Any,
+    *,
+    k: Counts = None,
+    lags: Counts = None,
+    delay: Counts = None,
+    error_ar: Counts = None,
+    criterion: Literal["aic", "bic", "hq"] = "bic",
+    seed: int = 0,
+    starts: int | None = None,
+    dates: str | None = None,
+    progress: bool = True,
+) -> Ranking:
+    """Fit each model with every combination of the values given, on the rows that all can use, and rank the fits.
+
+    `k=1` is no switching, `lags` counts lags of the response, and `delay` is the lag of z.
+    """
+    models, criterion = (
+        list(models) if isinstance(models, list | tuple) else [models],
+        one_of("criterion", criterion, ("aic", "bic", "hq")),
+    )
+    if not all(isinstance(model, Model) for model in models):
+        raise InputError("choose takes a Model, or a list of them, and then the data.")
+    ranges, frame = _ranges(models, k=k, lags=lags, delay=delay, error_ar=error_ar), FrameTable(data, dates)
+    options_of(models, "single", starts), checked_seed(seed), shared_design(models, frame)
+
+    candidates: dict[str, tuple[Model, dict[str, int]]] = {}
+    skipped: dict[str, str] = {}
+    for model in models:
+        for choice in _choices(model, ranges):
+            kind = describe(model, True) if not ranges else "" if len(models) == 1 else describe(model)
+            name = ", ".join(filter(None, [kind, *(f"{option}={value}" for option, value in choice.items())]))
+            try:
+                # A candidate that the data cannot bear by itself must not shorten the others' sample.
+                Problem([candidate := _variant(model, choice)], shared_design([candidate], frame))
+            except InputError as error:
+                skipped[name] = str(error)
+            else:
+                if all(
+                    candidate != other
+                    for other, _ in candidates.values()
+                    if isinstance(candidate.family, str) and candidate.kind == "none"
+                ):
+                    candidates[name] = candidate, choice
+    rows, fits, remaining = [], [], [model for model, _ in candidates.values()]
+    design, skip = shared_design(remaining or models, frame), max((model.error_ar for model in remaining), default=0)
+    with progress_bar(len(candidates), "fit", progress) as bar:
+        for name, (model, choice) in candidates.items():
+            bar.update()
+            try:
+                fit = Fit(problem := Problem([model], design, skip), 0, estimate_of(problem, seed, starts))
+            except InputError as error:
+                skipped[name] = str(error)
+                continue
+            notes = " ".join(doubts(model, fit.estimate))
+            if fit.estimate.tier <= Tier.EQUAL_REGIMES:
+                skipped[name] = notes
+                continue
+            figures = {field: getattr(fit, field) for field in ("loglike", "nparams", "aic", "bic", "hq")}
+            rows.append({"candidate": name, **dict.fromkeys(ranges), **choice, **figures, "notes": notes})
+            fits.append(fit)
+    if not fits:
+        name, reason = next(iter(skipped.items()))
+        raise InputError(f"No candidate can be fitted. For {name}: {reason}")
+    order = np.argsort([row[criterion] for row in rows], kind="stable")
+    ranked = pd.DataFrame([rows[i] for i in order]).astype(dict.fromkeys(ranges, "Int64"))
+    return Ranking(criterion, ranked, [fits[i] for i in order], skipped)

@@ -1,0 +1,71 @@
+"""Every family through the same machinery."""
+
+import itertools
+
+import numpy as np
+import pytest
+from conftest import switching_data
+from families import FAMILIES, errors
+
+import jaxswitch as js
+from jaxswitch.numerics import runtime
+
+MECHANISMS = {
+    "none": None,
+    "threshold": js.Threshold(z="z"),
+    "smooth": js.Smooth(z="z"),
+    "independent": js.Independent(),
+    "markov": js.Markov(),
+    "independent(z)": js.Independent(z="z"),
+    "markov(z)": js.Markov(z="z"),
+    "duration": js.Markov(duration=3),
+    "endogenous": js.Markov(endogenous=True),
+}
+MEANS = {"lags": ("y ~ lag(y, 1)", 0), "error_ar": ("y ~ 1", 1), "several": ("y + x ~ 1", 0)}
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """These programs run once, on a size class of their own."""
+    monkeypatch.setitem(runtime._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+
+
+@pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize(
+    ("family", "mean", "mechanism"), itertools.product(["gaussian", "t", "poisson"], MEANS, MECHANISMS)
+)
+def test_every_combination_works_or_is_refused(mechanism, family, mean):
+    refused = (
+        (family == "poisson" and mean != "lags")
+        or (mechanism == "smooth" and mean == "error_ar")
+        or (mechanism == "endogenous" and (family != "gaussian" or mean == "several"))
+    )
+
+    def model():
+        return js.Model(MEANS[mean][0], MECHANISMS[mechanism], error_ar=MEANS[mean][1], family=family)
+
+    if refused:
+        with pytest.raises(js.InputError, match=r"^[^\n]*\.$"):
+            model()
+        return
+    data = switching_data("markov(z)", 0, 46, gap=4.0)
+    data["y"] = data.y.abs().round() if family == "poisson" else data.y
+    fit = model().fit(data, starts=6)
+    assert fit.converged
+    assert fit.decoded.terms.sum() == pytest.approx(fit.loglike, abs=1e-6)
+    assert len(fit.params) >= fit.nparams or fit.estimate.sharp.any()
+    assert np.isfinite(fit.se.filter(like="Intercept").iloc[0])
+    assert f"{fit.loglike:.4f}" in fit.summary()
+    drawn = fit.simulate(seed=1)
+    assert len(drawn) == fit.nobs
+    assert np.isfinite(drawn.y[:3]).all() and drawn.y.nunique() > 2
+    assert family != "poisson" or (drawn.y[:3] % 1 == 0).all()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_recovers_its_parameters(name):
+    many, scaled = errors(name, 40, 400)
+    assert many.converged.all()
+    assert scaled.median().abs().max() < 0.75
+    assert 0.88 < (scaled.abs() < 1.96).to_numpy().mean() < 0.995
