@@ -13,7 +13,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -23,9 +22,11 @@ import numpy as np
 import statsmodels.api as sm
 import tsecon
 from dynamax.hidden_markov_model import LinearRegressionHMM
+from family_benchmarks import breaks, counts, growth, lstar, tvar
 from hmmlearn.hmm import GaussianHMM
 from samples import draw, row
 from tabulate import tabulate
+from timing import in_r, optima, timed, warm
 
 import jaxswitch as js
 from jaxswitch import core
@@ -38,21 +39,6 @@ BATCH, PEER_SHARE = 2000, 100
 SIGMAS = (0.7, 1.5)
 REGRESSION = js.Model("y ~ x", js.Markov(), variance="switching")
 HAMILTON = js.Model("growth ~ 1", js.Markov(), error_ar=4)
-
-
-def timed(work, repeats=1):
-    """The last result, and the median time."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return result, float(np.median(times))
-
-
-def warm(work, repeats=7):
-    work()
-    return timed(work, repeats)
 
 
 def chain(transition, coefficients, variances, ar=()):
@@ -71,13 +57,6 @@ def score(model, y, x):
     counts = model.probabilities(sample).smoothed.sum(0)
     allowed = (model.family.ratio >= 1e-3) & (counts >= model.mean.switching_count + 2).all()
     return jnp.where(allowed, model.loglik(sample), -jnp.inf)
-
-
-def optima(ours, theirs):
-    gap = np.atleast_1d(ours - np.nan_to_num(theirs, nan=-np.inf))
-    if len(gap) == 1:
-        return f"{gap[0]:+.4f}"
-    return f"higher in {(gap > 1e-3).sum()}, lower in {(gap < -1e-3).sum()} of {len(gap)}"
 
 
 def statsmodels_regression(y, x):
@@ -181,7 +160,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
 
 def hansen(options):
     model = js.Model("y ~ lags(y, 2)", js.Threshold(z="lag(y, 1)"))
-    for length, share in ((200, 50), (2000, 5)):
+    for length, share in ((200, 20), (2000, 1)):
         y = draw("none", 1, length, 4, slopes=(0, 0), ar=0.5)["y"][0]
         _, seconds = warm(lambda y=y: js.hansen_test(model, {"y": y}), 31)
         found, peer = warm(lambda y=y: tsecon.setar_test(y, 2, n_boot=999), 15)
@@ -189,12 +168,8 @@ def hansen(options):
         job = f"Hansen's test, T = {length:,}"
         yield job, "tsecon", peer, seconds, f"sup-F {same - found['stat']:+.4f}"
         if options.rscript:
-            timing = f"system.time(tsDyn::setarTest(y, 2, trim = 0.15, nboot = {share}))[[3]]"
-            code = f"y <- scan('stdin'); invisible(tsDyn::setarTest(y[1:99], 2, nboot = 1)); cat({timing})"
-            done = subprocess.run(
-                [options.rscript, "-e", code], input=" ".join(map(str, y)), capture_output=True, text=True, check=True
-            )
-            yield job, "tsDyn", float(done.stdout.split()[-1]) * 999 / (share + 1), seconds, ""
+            call = f"setarTest(y, 2, trim = 0.15, nboot = {share}); 0"
+            yield job, "tsDyn", in_r(options.rscript, "tsDyn", call, [y])[1] * 999 / (share + 1), seconds, ""
 
 
 def standard_errors(_):
@@ -254,14 +229,12 @@ def comparison(options):
 
 
 def main():
-    jobs = {
-        job.__name__: job
-        for job in (regressions, means, em_step, hamilton, long_sample, standard_errors, hansen, comparison)
-    }
+    jobs = (regressions, means, em_step, hamilton, long_sample, standard_errors, hansen, comparison)
+    jobs = {job.__name__: job for job in (*jobs, lstar, tvar, breaks, counts, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(jobs))
     parser.add_argument("--potter", help="Potter's (1995) GNP series, with a growth column; else Hamilton's is used")
-    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="an Rscript that has tsDyn")
+    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="an Rscript that has tsDyn and strucchange")
     options = parser.parse_args()
     os.environ["JAXSWITCH_CACHE"] = ""
     warnings.simplefilter("ignore")
@@ -269,6 +242,7 @@ def main():
     rows = [
         (job, peer, f"{theirs:.3g}", f"{ours:.3g}", f"{theirs / ours:.3g}", gap)
         for name in options.jobs or jobs
+        if options.rscript or name not in ("lstar", "tvar", "breaks")
         for job, peer, theirs, ours, gap in jobs[name](options)
     ]
     print(f"JAX {jax.__version__} on {jax.default_backend()}, Python {sys.version.split()[0]}, {os.cpu_count()} cores")

@@ -179,7 +179,8 @@ def simulate(step, samples, length, seed):
     period = Period(rng, samples)
     for t in range(-BURN_IN, length):
         period.x, period.z, period.e, period.f = rng.normal(size=(4, samples))
-        period.share, drawn = (t + 1) / length, step(period)
+        period.share = (t + 1) / length
+        drawn = step(period)
         period.older, (period.y, period.w) = period.y, drawn if isinstance(drawn, tuple) else (drawn, period.w)
         rows.append([period.y, period.w, period.x, period.z])
     return dict(zip("ywxz", np.array(rows[BURN_IN:], float).transpose(1, 2, 0)))

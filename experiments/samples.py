@@ -30,24 +30,35 @@ def draw(
     sigma_z=0.5,
     share=0.5,
     outer=0.0,
+    ageing=0.0,
+    rho=0.0,
 ):
     """y = gap * regime + slope * x + ar * lag(y) + sigma * error, with x standard normal.
 
-    z is standard normal and "independent" or "persistent", or is the "lagged" y less half the gap.
+    z is standard normal and "independent" or "persistent", runs evenly with "time", or is the "lagged" y less half the gap.
     Regime 1 has the probability `share` where nothing else drives it. `outer` is the further gap of
-    a third regime, which splits regime 1 by the same mechanism.
+    a third regime, which splits regime 1 by the same mechanism. A "smooth" kind blends the means.
+    `ageing` changes the log odds of staying in each of a regime's first six periods, and `rho` ties
+    the regime's shock to the error.
     """
     rng, shape = np.random.default_rng(seed), (length + BURN_IN, samples)
     (x, driver), noise, y = rng.normal(size=(2, *shape)), shocks(errors, rng, shape), np.zeros(shape)
     sticky = np.log(stay / (1 - stay)) * kind.startswith("markov")
     tilt = {"threshold": 1e9, "independent(z)": 1 / sigma_z, "markov(z)": 1 / sigma_z}.get(kind, 0)
-    high = rng.random((2, samples)) < 0.5
+    high, age = rng.random((2, samples)) < 0.5, np.ones(samples)
     for t in range(shape[0]):
-        if z != "independent":
+        if z == "time":
+            driver[t] = 4 * (t - BURN_IN) / length - 2
+        elif z != "independent":
             driver[t] = y[t - 1] - gap / 2 if z == "lagged" else 0.9 * driver[t - 1] + np.sqrt(0.19) * driver[t]
-        index = sticky * (2 * high - 1) + tilt * (driver[t] - [[0], [0.7]]) + np.log(share / (1 - share))
-        high = (index > rng.logistic(size=high.shape)) & (kind != "none")
-        mean = high[0] * (gap + outer * high[1]) + np.take(slopes, high[0]) * x[t] + ar * y[t - 1]
+        index = (
+            (sticky + ageing * age) * (2 * high - 1) + tilt * (driver[t] - [[0], [0.7]]) + np.log(share / (1 - share))
+        )
+        shock = np.sqrt(1 - rho**2) * rng.logistic(size=high.shape) - 1.8 * rho * noise[t]
+        was, high = high[0], (index > shock) & (kind not in ("none", "smooth"))
+        age = np.where(was == high[0], np.minimum(age + 1, 6), 1)
+        weight = 1 / (1 + np.exp(-driver[t] / sigma_z)) if kind == "smooth" else high[0]
+        mean = weight * (gap + outer * high[1]) + np.take(slopes, high[0]) * x[t] + ar * y[t - 1]
         y[t] = mean + np.take(sigmas, high[0]) * noise[t]
     return {name: values[BURN_IN:].T.copy() for name, values in (("y", y), ("x", x), ("z", driver))}
 

@@ -34,6 +34,11 @@ RULES = {
     "independent(z)": lambda k=2: js.Independent(k, "z"),
     "markov(z)": lambda k=2: js.Markov(k, "z"),
 }
+OTHER_RULES = {
+    "smooth": lambda k: js.Smooth(k, "z"),
+    "duration": lambda k: js.Markov(k, duration=6),
+    "endogenous": lambda k: js.Markov(k, endogenous=True),
+}
 
 
 class Case(NamedTuple):
@@ -41,13 +46,13 @@ class Case(NamedTuple):
     tests: object  # (data, reps) -> {row: TestResult}
     null: dict
     alternative: dict
-    times: int = 1  # cheap tests get this many times the samples
+    times: float = 1  # cheap tests get this many times the samples
     own_pvalues: bool = False
     garch: bool = True  # the costliest tests skip these cells, which lie outside their null
 
 
 def model(kind, formula="y ~ x", k=2):
-    return js.Model(formula, RULES[kind](k))
+    return js.Model(formula, (RULES | OTHER_RULES)[kind](k))
 
 
 def nested(label, null, alternative, statistics=("LR", "Wald", "LM")):
@@ -75,7 +80,8 @@ def threshold_tests(data, reps):
 def hansen_tests(data, reps):
     setar = js.Model(AR, js.Threshold(z=LAG))
     tests = {f"Hansen {over}-LM": js.hansen_test(setar, data, over=over, reps=199) for over in ("sup", "ave", "exp")}
-    tests["Hansen sup-Wald"] = js.hansen_test(setar, data, form="wald", reps=reps)
+    for over in ("sup", "ave", "exp"):
+        tests[f"Hansen {over}-Wald"] = js.hansen_test(setar, data, over=over, form="wald", reps=reps)
     return tests | {"Davies' bound, threshold": js.davies_test(setar, data)}
 
 
@@ -119,6 +125,7 @@ def cases():
         ("independent", "markov"),
         ("independent", "independent(z)"),
         ("markov", "markov(z)"),
+        ("independent", "markov(z)"),
         ("independent(z)", "markov(z)"),
     ]:
         tests = nested(f"{null} in {larger}", model(null), model(larger))
@@ -131,15 +138,37 @@ def cases():
     )
     for larger in ("independent(z)", "markov(z)"):
         tests = nested(f"threshold in {larger}", model("threshold", "y ~ 1"), model(larger, "y ~ 1"))
-        yield Case(f"limit-{larger}", tests, sharp, {"kind": larger, **blurred})
+        yield Case(
+            f"limit-{larger}", tests, sharp, {"kind": larger, **blurred}, 2.5 if larger == "independent(z)" else 2
+        )
     for kind in RULES:
         tests = nested(f"2 in 3 regimes, {kind}", model(kind, "y ~ 1"), model(kind, "y ~ 1", 3), ["LR"])
         two = {"kind": kind, "gap": 3.0, **MEANS}
-        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind in ("threshold", "independent"))
+        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind != "markov(z)")
     for pair in (("markov", "threshold"), ("threshold", "markov")):
         null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
         yield Case("cox", cox_tests(*pair), null, other, 2, own_pvalues=True)
-    markov = {"kind": "markov"}
+    gradual, markov = {"kind": "smooth", **MEANS}, {"kind": "markov"}
+    yield Case(
+        "smooth",
+        nested("none in smooth", js.Model("y ~ 1"), model("smooth", "y ~ 1"), ["LR"]),
+        {"kind": "none", **MEANS},
+        gradual | {"gap": 1.0},
+    )
+    yield Case(
+        "smooth",
+        nested("threshold in smooth", model("threshold", "y ~ 1"), model("smooth", "y ~ 1"), ["LR"]),
+        sharp,
+        gradual,
+    )
+    for pair in (("smooth", "independent(z)"), ("independent(z)", "smooth")):
+        yield Case("cox-smooth", cox_tests(*pair), *({"kind": kind, "gap": 3.0, **MEANS} for kind in pair), garch=False)
+    constancy = lambda data, reps: {"Lin-Teräsvirta": js.constancy_test(js.Model(AR), data, reps=reps)}  # noqa: E731
+    yield Case("constancy", constancy, LINEAR, {"kind": "smooth", "z": "time", "gap": 1.0, "ar": 0.5, **MEANS}, 2)
+    chain = {"kind": "markov", "gap": 3.0, **MEANS}
+    for name, change in (("duration", {"ageing": -0.4, "stay": 0.98}), ("endogenous", {"rho": 0.7})):
+        tests = nested(f"markov in {name}", model("markov", "y ~ 1"), model(name, "y ~ 1"), ["LR"])
+        yield Case(name, tests, chain, chain | change, garch=False)
     yield Case(
         "restriction", restriction("x[0] = x[1]"), markov | {"slopes": (1, 1)}, markov | {"slopes": (1, 0.5)}, 2, True
     )
@@ -175,7 +204,7 @@ def allowed_errors(test):
 
 
 def audit(case, samples):
-    count = samples * case.times
+    count = int(samples * case.times)
     sizes = [
         case.tests(
             draw(samples=count, length=length, seed=seed, errors=errors, **case.null),

@@ -58,7 +58,9 @@ def _thresholds(mechanism: Mechanism, design: Design) -> np.ndarray | None:
     index = table.frame.index
     index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
     try:
-        rows = np.array([(index <= pd.Period(text).end_time).sum() for text in known.tolist()])
+        rows = index.searchsorted(
+            pd.DatetimeIndex([pd.Period(text).end_time for text in known.tolist()]).as_unit(index.unit), "right"
+        )  # ty: ignore
     except ValueError:
         raise InputError(f"at holds a date that does not exist: {listed(known.tolist())}.") from None
     if (np.diff(rows, prepend=0, append=len(index)) <= 0).any():
@@ -94,7 +96,11 @@ def _rule(mechanism: Mechanism, design: Design, count: int, beside: Sequence[Mod
     if isinstance(mechanism, Independent):
         return blank.independent(k, count, link, mechanism.at, endogenous=mechanism.endogenous)
     assert isinstance(mechanism, Markov)
-    options = {"duration": mechanism.duration or 1, "endogenous": mechanism.endogenous, "initial": mechanism.first_law}
+    options: dict[str, Any] = {
+        "duration": mechanism.duration or 1,
+        "endogenous": mechanism.endogenous,
+        "initial": mechanism.first_law,
+    }
     return blank.markov(k, count, link, **options)
 
 
@@ -139,7 +145,7 @@ def _refuse_unreachable(regimes: Latent) -> None:
     possible = np.broadcast_to(regimes.given != 0, (regimes.k, regimes.k)) | np.eye(regimes.k, dtype=bool)
     reaches = np.linalg.matrix_power(possible, regimes.k)
     if regimes.first_index is None:
-        reached = reaches.all(0) if regimes.first_law is None else reaches[np.nonzero(regimes.first_law)].any(0)
+        reached = reaches.all(0) if regimes.first_law is None else reaches[np.array(regimes.first_law) > 0].any(0)
         for regime in np.flatnonzero(~reached)[:1]:
             advice = ": say where the chain starts, as in Markov(initial=[1, 0, ...])" * (regimes.rows > 1)
             raise InputError(f"With these fixed probabilities regime {regime} never occurs{advice}.")

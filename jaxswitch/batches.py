@@ -71,7 +71,7 @@ class Fits:
 
         def variances(block: Sample, samples: np.ndarray, _: np.ndarray) -> np.ndarray:
             found = derivatives(lane(self.estimate.model, samples), block, ratio)
-            slopes = np.moveaxis([entry.slopes(found.natural) for entry in self.entries], -1, 0)
+            slopes = np.array([entry.slopes(found.natural) for entry in self.entries]).transpose(2, 0, 1)
             return np.diagonal(uncertainty(found, kind).of(slopes), axis1=1, axis2=2).T
 
         found = joined(list(self.batch.each_block(variances))) * small_sample_factor(self.batch.node, kind, self.nobs)

@@ -91,7 +91,9 @@ def _break(fits: Mapping[str, Fit]) -> Check:
     assert found.natural is not None and found.natural.thresholds is not None
     if not found.converged[0]:
         return Check("break", False, "Too few rows to try a break.")
-    rival = mimics.Rival(problem.sample.mask > 0, float(found.loglik[0]), node.like.free - linear.nparams, np.nan)
+    rival = mimics.Rival(
+        np.asarray(problem.sample.mask) > 0, float(found.loglik[0]), node.like.free - linear.nparams, np.nan
+    )
     wins, figures = _against(rival, fits)
     rows = problem.index[np.asarray(found.natural.thresholds[:, 0], int) - problem.skip]
     after = " and ".join(map(label, rows))

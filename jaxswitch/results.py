@@ -19,7 +19,7 @@ from jaxswitch.hypotheses.quantities import Written
 from jaxswitch.hypotheses.restrictions import restriction_test
 from jaxswitch.hypotheses.results import TestResult, Tests
 from jaxswitch.hypotheses.specification import check_fit
-from jaxswitch.hypotheses.tester import Simulating, Simulation
+from jaxswitch.hypotheses.tester import Drawing, Simulating, Simulation
 from jaxswitch.inference.covariance import Covariance, uncertainty
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.cuts import Cuts
@@ -140,7 +140,7 @@ class Fit:
         level: float = 0.95,
         method: Literal["delta", "profile", "bootstrap"] = "delta",
         cov: str = "hessian",
-        **options: Unpack[Simulating],
+        **options: Unpack[Drawing],
     ) -> pd.DataFrame:
         """Intervals for every parameter, or `of` expressions such as "x[1] - x[0]", or of a JAX function."""
         return intervals.conf_int(self, of, level, method, cov, Simulation(**options))

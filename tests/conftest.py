@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxswitch as js
+from jaxswitch.numerics import runtime
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -54,3 +55,9 @@ def switching_data(kind, seed, length=150, gap=3.0):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For programs that run once or twice: they compile in half the time, and run six times slower."""
+    monkeypatch.setitem(runtime._CPU_OPTIONS, "xla_backend_optimization_level", 0)

@@ -1,9 +1,12 @@
+import collections
+import gc
 import os
 
 import jax
 import numpy as np
 import pytest
 
+from jaxswitch.numerics import runtime
 from jaxswitch.numerics.cache import cached
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="tests POSIX permissions")
@@ -57,3 +60,15 @@ def test_a_read_only_folder_costs_only_time(folder, monkeypatch):
 
     monkeypatch.setattr("tempfile.NamedTemporaryFile", refuse)  # permissions alone do not stop root
     assert [compiles(), compiles()] == [True, True]
+
+
+def test_loaded_programs_are_bounded(folder, monkeypatch):
+    monkeypatch.setattr(runtime, "_MOST_LOADED", 2)
+    monkeypatch.setattr(runtime, "_loaded", collections.OrderedDict())
+    doubled, client = runtime.compiled(lambda x: 2 * x), jax.devices()[0].client
+    counts = []
+    for size in range(1, 7):
+        assert doubled(np.ones(size)).sum() == 2 * size
+        gc.collect()
+        counts.append(len(client.live_executables()))
+    assert counts[-1] <= counts[1]

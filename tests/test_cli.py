@@ -43,6 +43,29 @@ def test_options_mean_what_they_do_in_python(run, file):
     assert out.strip() == model.fit(js.read(file)).summary()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "model"),
+    [
+        (["y ~ x", "--model", "smooth", "--z", "z", "--at", 0], js.Model("y ~ x", js.Smooth(z="z", at=0.0))),
+        (["y ~ x; y ~ 1", "--model", "threshold", "--z", "time"], js.Model(["y ~ x", "y ~ 1"], js.Threshold(z="time"))),
+        (["y ~ x", "--fixed", "x = 0.3"], js.Model("y ~ x", js.Markov(), fixed={"x": 0.3})),
+    ],
+    ids=lambda value: str(value[0]) if isinstance(value, list) else "",
+)
+def test_more_options_mean_what_they_do_in_python(run, file, arguments, model, unoptimised):
+    assert run("fit", file, *arguments)[1].strip() == model.fit(js.read(file)).summary()
+
+
+def test_choose_finds_the_niles_break(run, unoptimised):
+    found = json.loads(
+        run("choose", "nile", "flow ~ 1", "--model", "threshold", "--z", "time", "--k", "1-3,9", "--json")[1]
+    )
+    assert [row["k"] for row in found["ranking"]] == [2, 3, 1]
+    assert list(found["skipped"]) == ["k=9"]
+    found = json.loads(run("fit", "nile", "flow ~ 1", "--model", "threshold", "--z", "time", "--json")[1])
+    assert found["breaks"] == ["1898-01-01"]
+
+
 def test_compare_prints_strict_json(run, file):
     code, out, _ = run("compare", file, "y ~ x", "--reps", 39, "--json")
     found = json.loads(out, parse_constant=pytest.fail)

@@ -8,7 +8,6 @@ from conftest import switching_data
 from families import FAMILIES, errors
 
 import jaxswitch as js
-from jaxswitch.numerics import runtime
 
 MECHANISMS = {
     "none": None,
@@ -21,29 +20,21 @@ MECHANISMS = {
     "duration": js.Markov(duration=3),
     "endogenous": js.Markov(endogenous=True),
 }
-MEANS = {"lags": ("y ~ lag(y, 1)", 0), "error_ar": ("y ~ 1", 1), "several": ("y + x ~ 1", 0)}
-
-
-@pytest.fixture
-def unoptimised(monkeypatch):
-    """These programs run once, on a size class of their own."""
-    monkeypatch.setitem(runtime._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+DISTRIBUTIONS = {"gaussian": "y", "t": "y", "poisson": "y", "multivariate": "y + x"}
 
 
 @pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize(
-    ("family", "mean", "mechanism"), itertools.product(["gaussian", "t", "poisson"], MEANS, MECHANISMS)
-)
-def test_every_combination_works_or_is_refused(mechanism, family, mean):
-    refused = (
-        (family == "poisson" and mean != "lags")
-        or (mechanism == "smooth" and mean == "error_ar")
-        or (mechanism == "endogenous" and (family != "gaussian" or mean == "several"))
-    )
+@pytest.mark.parametrize(("family", "error_ar", "mechanism"), itertools.product(DISTRIBUTIONS, [0, 1], MECHANISMS))
+def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
+    refused = error_ar and (family in ("poisson", "multivariate") or mechanism == "smooth")
+    refused = refused or (mechanism == "endogenous" and family != "gaussian")
 
     def model():
-        return js.Model(MEANS[mean][0], MECHANISMS[mechanism], error_ar=MEANS[mean][1], family=family)
+        formula = f"{DISTRIBUTIONS[family]} ~ {1 if error_ar else 'lag(y, 1)'}"
+        return js.Model(
+            formula, MECHANISMS[mechanism], error_ar=error_ar, family=family.replace("multivariate", "gaussian")
+        )
 
     if refused:
         with pytest.raises(js.InputError, match=r"^[^\n]*\.$"):

@@ -17,7 +17,7 @@ from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.expectation import expect
 from jaxswitch.estimation.scaling import standardise
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "unoptimised")
 
 SHAPES = {
     "linear": core.blank_model(None, [True, True]),
@@ -63,7 +63,7 @@ def random_case(name, length=6):
 
 
 def latent_index(rule, z):
-    return np.asarray(rule.index) @ (np.append(1, z) if rule.centre is None else z - rule.centre)
+    return np.asarray(rule.index) @ (np.append(1, z) if rule.centre is None else z - np.asarray(rule.centre))
 
 
 def transition(rule, z):

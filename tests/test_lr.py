@@ -18,7 +18,7 @@ MODELS = {
     "independent(z)": js.Model("y ~ x", js.Independent(z="z")),
     "markov(z)": js.Model("y ~ x", js.Markov(z="z")),
 }
-NESTED = [(null, larger) for larger, inside in CONTAINS.items() for null in inside]
+NESTED = [(null, larger) for larger in MODELS for null in CONTAINS[larger]]
 REGULAR = {("independent", "markov"): 1, ("independent", "independent(z)"): 1, ("independent", "markov(z)"): 3}
 REGULAR |= {("markov", "markov(z)"): 2, ("independent(z)", "markov(z)"): 2}
 
@@ -125,7 +125,7 @@ def test_a_batch_gives_each_sample_its_own_statistic_and_draws():
     [
         (js.Model("z ~ x"), "not on one sample.*cox_test"),
         (js.Model("y ~ z", js.Markov()), "not nested.*cox_test"),
-        (js.Model("y ~ 1", js.Markov()), "drops regressors.*wald_test"),
+        (js.Model("y ~ x", js.Markov(), family="t"), "wrong way round"),
         (MODELS["threshold"], "not nested.*cox_test or embedding_test"),
     ],
 )

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 import jaxswitch as js
 from jaxswitch import core
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 DATA = switching_data("markov(z)", 3)
 MARKOV, VARIANCES = js.Model("y ~ x", js.Markov()), js.Model("y ~ 1", js.Markov(), variance="switching")
 quietly = pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
@@ -35,11 +37,12 @@ def test_forty_equal_values_cannot_win():
 
 def test_regimes_that_cannot_be_filled_are_named():
     y = np.random.default_rng(0).normal(size=60)
-    fit = js.Model("y ~ 1", js.Markov(4), variance="switching").fit({"y": y})
+    with pytest.warns(UserWarning, match=r"regime \d holds about") as caught:
+        fit = js.Model("y ~ 1", js.Markov(4), variance="switching").fit({"y": y})
     assert np.isfinite(fit.params).all()
     assert_allclose(fit.transition_matrix.sum(axis=1), 1)
     assert fit.smoothed.sum().min() >= 3 - 1e-4
-    assert any("regime 3" in note or "of regime" in note for note in fit.notes), fit.notes
+    assert f"regime {fit.smoothed.sum().idxmin()} holds about {fit.smoothed.sum().min():.0f}" in str(caught[0].message)
 
 
 def test_equal_starting_values_do_not_keep_regimes_together(x64):

@@ -14,6 +14,8 @@ from samples import row
 
 import jaxswitch as js
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 DATA = switching_data("markov", 3)
 
 

@@ -1,5 +1,6 @@
 """One E-step: the log-likelihood, its gradient by Fisher's identity, and the complete-data information."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -10,10 +11,11 @@ from jaxswitch.estimation.settings import Settings
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Evaluation
 from jaxswitch.numerics.descent import descend
-from jaxswitch.numerics.linalg import block_diagonal, identity, outer
+from jaxswitch.numerics.linalg import block_diagonal, identity, inverse, inverse_by_blocks, outer
 from jaxswitch.numerics.loops import add, time_sum
 from jaxswitch.numerics.vectors import flatten, folded
 from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.part import Family, Rule
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -94,11 +96,15 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
             ]
         )
 
-    def information() -> Array:
-        matrix = from_parts() if regimes.has_information and family.has_information else from_gradients()
-        return matrix * outer(*[1 - model.holding.vector] * 2)[..., None] if model.held else matrix
+    def metric() -> Array:
+        by_parts = regimes.has_information and family.has_information
+        matrix = from_parts() if by_parts else from_gradients()
+        matrix = matrix * outer(*[1 - model.holding.vector] * 2)[..., None] if model.held else matrix
+        if by_parts and type(regimes) is Latent and regimes.rows > 4:  # then most parameters are the rows' own
+            return inverse_by_blocks(matrix, regimes.rows, math.prod(regimes.index.shape[1:3]))
+        return inverse(matrix)
 
-    return Evaluation(value, gradient, information, tally), found.terms * sample.mask
+    return Evaluation(value, gradient, metric, tally), found.terms * sample.mask
 
 
 def expect_within_bounds(

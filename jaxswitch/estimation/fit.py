@@ -67,15 +67,18 @@ def fit_block(
         loglik=estimate.loglik + standard.loglik_shift, highest=estimate.highest + standard.loglik_shift
     )
     for model, sub in floors:
-        floor = estimate._replace(model=model, loglik=sub.loglik, converged=sub.converged, tier=sub.tier)
+        floor = estimate._replace(
+            model=model, loglik=sub.loglik, converged=sub.converged, tier=sub.tier, counts=sub.counts
+        )
         higher = (sub.loglik > estimate.loglik) | (estimate.tier == Tier.COLLAPSED)
         estimate = select(higher & (sub.tier > Tier.COLLAPSED), floor, estimate)
 
-    inner = ordered(estimate.model, standard.sample)
+    inner, counts = ordered(estimate.model, estimate.counts, standard.sample)
     model = standard.outward.convert(inner).with_held(like)
     return estimate._replace(
         model=model,
         converged=estimate.converged & jnp.isfinite(estimate.loglik),
+        counts=counts,
         sharp=sharp_rows(inner),
         natural=natural(model),
         touching=touching(inner, settings.variance_ratio).vector,

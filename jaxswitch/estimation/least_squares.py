@@ -43,7 +43,7 @@ def _bounded(variances: Array, counts: Array, ratio: Array | float) -> tuple[Arr
     # Variances held up by the bound pull the largest one down.
     tied = low | (variances == top)
     top = add(tied * counts * jnp.where(low, variances / ratio, variances)) / add(tied * counts)
-    return jnp.clip(variances, ratio * top, top), low.any(0)
+    return jnp.clip(variances, ratio * top, top), jnp.any(low, 0)
 
 
 def _errors(model: Switching, squares: Array, counts: Array, ratio: Array | float) -> tuple[Gaussian, Array, Array]:
@@ -55,7 +55,11 @@ def _errors(model: Switching, squares: Array, counts: Array, ratio: Array | floa
     variances, on_bound = _bounded(jnp.maximum(squares / jnp.maximum(counts, 1e-9), SMALLEST_VARIANCE), counts, ratio)
     log_sigma = 0.5 * jnp.log(variances)
     loglik = -add(add(counts * (log_sigma + LOG_ROOT_TWO_PI) + 0.5 * squares / variances))
-    return Gaussian(log_sigma, lower) if model.mean.responses else Gaussian(log_sigma[:, 0]), loglik, on_bound.any(0)
+    return (
+        Gaussian(log_sigma, lower) if model.mean.responses else Gaussian(log_sigma[:, 0]),
+        loglik,
+        jnp.any(on_bound, 0),
+    )
 
 
 def _without_held(model: Switching, products: Array) -> Array:

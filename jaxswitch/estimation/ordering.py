@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, select, time_sum
+from jaxswitch.numerics.vectors import taken
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -30,17 +31,17 @@ def _key(model: Switching, sample: Sample) -> Array:
     return scales[:, 0] if scales.ndim > 2 else scales
 
 
-def ordered(model: Switching, sample: Sample) -> Switching:
+def ordered(model: Switching, counts: Array, sample: Sample) -> tuple[Switching, Array]:
     """Number the regimes of a standardised model: along z if it alone drives them, else by mean, else by variance.
 
     A restricted model keeps its own order unless this one fits as well.
     """
     if not model.regimes.relabels:
-        return model
-    renamed = model.reordered(jnp.argsort(_key(model, sample), axis=0)).with_held(model)
+        return model, counts
+    order = jnp.argsort(_key(model, sample), axis=0)
+    renamed = model.reordered(order).with_held(model), taken(counts, order)
     if not names_regimes(model):
         return renamed
-    values = jax.lax.map(
-        lambda point: model.with_vector(point).loglik(sample), jnp.stack([renamed.vector, model.vector])
-    )
-    return select(jnp.abs(values[0] - values[1]) < 1e-5, renamed, model)
+    points = jnp.stack([renamed[0].vector, model.vector])
+    values = jax.lax.map(lambda point: model.with_vector(point).loglik(sample), points)
+    return select(jnp.abs(values[0] - values[1]) < 1e-5, renamed, (model, counts))

@@ -123,7 +123,10 @@ def fit_from_starts(
         Tier.INTERIOR,
     )
     tier = jnp.where(jnp.isfinite(linear), int(Tier.EQUAL_REGIMES), int(Tier.COLLAPSED)).astype(int)
-    fallback = Best(unswitched[0].vector, linear, tier, jnp.ones(samples, bool), 0 * tier)
+    tally = blank_tally(anchor, samples)._replace(counts=jnp.tile(standard.nobs / anchor.k, (anchor.k, 1)))
+    fallback = Best(unswitched[0].vector, linear, tier, jnp.ones(samples, bool), 0 * tier, tally)
     best, starts, highest = search(problem, fallback, wanted, settings.starts, settings.stopping, width)
     model = within_bounds(anchor.with_vector(best.point), settings.variance_ratio)
-    return Estimate(model, best.value, best.converged, best.tier, starts, best.agreed, highest, jnp.ones(samples, bool))
+    return Estimate(
+        model, best.value, best.converged, best.tier, starts, best.agreed, highest, best.notes.counts, starts >= 0
+    )

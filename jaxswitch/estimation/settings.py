@@ -49,6 +49,7 @@ class Estimate(NamedTuple):
     starts: Array
     agreed: Array  # how many starts reached this optimum
     highest: Array  # the best log-likelihood met in any tier
+    counts: Array  # (regime,): expected observations
     exhaustive: Array  # whether every threshold was tried
     sharp: Any = None  # (row,): whether z decides the next regime with certainty
     natural: Natural | None = None
@@ -81,7 +82,7 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         first, agree, most = (
             (128, 200, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
         )
-        cost = max(length * model.states / model.k / 600, 1)
+        cost = max(length * model.chain.count / model.k / 600, 1) * max(model.k / 5, 1) ** 2
         fewest = 24 if length < 2_000 else 8 if length < 20_000 else 2
         first, agree, most = (max(int(count / cost), fewest) for count in (first, agree, most))
         if model.mean.memory:
@@ -89,7 +90,8 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         return Starts(first, agree, max(most, 8 * fewest), eager=True, majority=0.5)
     if options.effort == "test":
         return Starts(others * 8, 6, others * 16) if with_z else Starts(others * 3, 6, others * 24)
-    return Starts(others * 12, 12, others * 96) if with_z else Starts(others * 3, 10, others * 96)
+    most = min(others, 4) * 96
+    return Starts(others * 12, 12, most) if with_z else Starts(others * 3, 10, most)
 
 
 def settings_for(model: Switching, length: int, options: Options) -> Settings:

@@ -104,7 +104,7 @@ def _smooth(anchor: Switching, rough: Sample, dice: Dice, number: Array) -> Swit
         variable=1.0 * (leading(np.arange(count), 1) == number % count),
     )
     model = anchor.replace(regimes=regimes).with_held(anchor)
-    return _fitted(model, rough, jax.vmap(model.regimes.weights)(rough.z))[0]  # ty: ignore[unresolved-attribute]
+    return _fitted(model, rough, jax.vmap(model.regimes.weights)(rough.z))[0]  # ty: ignore[missing-attribute]
 
 
 def _chain(regimes: Latent, guesses: Guesses, shares: Array, dice: Dice, alternating: bool) -> Latent:

@@ -132,7 +132,7 @@ class Splitter:
         tier = jnp.where(allowed, jnp.where(on_bound, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR), Tier.COLLAPSED)
         one = jnp.ones_like(tier)
         return preference(loglik, allowed, on_bound), Estimate(
-            model, loglik, converged, tier, one, one, loglik, one > 0
+            model, loglik, converged, tier, one, one, loglik, 1.0 * counts, one > 0
         )
 
     def _chunk(self, values: int) -> int:

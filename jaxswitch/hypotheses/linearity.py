@@ -31,7 +31,8 @@ def least_squares_problem(name: str, model: Model, data: Any, simulation: Simula
     problem = against_linear(model, data, simulation)
     if not isinstance(model.mechanism, kinds):
         wanted = " or ".join(kind.__name__ for kind in kinds)
-        raise InputError(f"{name} takes a {wanted} model; against {describe(model)} use lr_test.")
+        others = "lr_test" + " or chp_test" * isinstance(model.mechanism, Markov)
+        raise InputError(f"{name} takes a {wanted} model; against {describe(model)} use {others}.")
     if not is_least_squares(problem):
         raise InputError(f"{name} takes one Gaussian response and no restrictions: use lr_test.")
     return problem

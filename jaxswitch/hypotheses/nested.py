@@ -26,7 +26,8 @@ class Arrow:
     def __init__(self, problem: Problem, null: int = 0, alternative: int = 1) -> None:
         self.smaller, self.larger = problem.nodes[null], problem.nodes[alternative]
         models = problem.models[null], problem.models[alternative]
-        self.words = tuple(describe(model, models[0].formulas != models[1].formulas) for model in models)
+        differ = models[0].formulas != models[1].formulas
+        self.words = describe(models[0], differ), describe(models[1], differ)
         self.ratio = np.asarray(float(options_of(problem.models, "batch").variance_ratio))
         self.df = self.larger.like.free - self.smaller.like.free
 

@@ -33,8 +33,8 @@ ERRORS = {
 Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted"]
 
 
-class Simulating(TypedDict, total=False):
-    """The keywords that every test takes; `Simulation` has their defaults."""
+class Drawing(TypedDict, total=False):
+    """The keywords of a simulation; `Simulation` has their defaults."""
 
     reps: int
     seed: int
@@ -42,6 +42,11 @@ class Simulating(TypedDict, total=False):
     starts: int | None
     dates: str | None
     progress: bool
+
+
+class Simulating(Drawing, total=False):
+    """The keywords that every test takes."""
+
     method: Any
     steps: int | None
 

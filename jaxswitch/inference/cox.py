@@ -12,6 +12,7 @@ from jaxswitch.inference.covariance import by_sample, unexplained
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -53,7 +54,7 @@ def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_samp
             return other - own
 
         weights, law, locations = laws[0]
-        if binned:
+        if shocks is not None and isinstance(law, Gaussian):
             possible, chances = jax.vmap(lambda shock: law.shifted(locations, shock))(shocks), leading(_WEIGHTS, 2)
         else:
             draw = jax.vmap(lambda key, law, locations: law.draw(key, locations), (None, -1, -1), -1)

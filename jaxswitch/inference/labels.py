@@ -26,7 +26,7 @@ def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
     old, new = origin.natural, fit.natural
     assert old is not None and new is not None
 
-    def distance(before: Array, after: Array, scale: Array | float = 1.0) -> np.ndarray:
+    def distance(before: Array, after: Array, scale: Array | float = 1.0) -> Array:
         """(old regime, new regime, sample)."""
         squares = (before[:, None] - after) ** 2 / scale
         return squares.sum(tuple(range(2, squares.ndim - 1)))

@@ -26,7 +26,7 @@ def _score_groups(like: Switching, found: Derivatives, level_switches: bool) -> 
         groups["variance"] = columns(jax.tree.leaves(scores.family)[0])
     if isinstance(scores.regimes, Latent):
         # Raising every index of a row makes regime 0 less likely; with one row that is the only move needed.
-        odds = np.moveaxis(scores.regimes.index[:, :, 0], (0, 1), (2, 3))
+        odds = np.moveaxis(np.asarray(scores.regimes.index)[:, :, 0], (0, 1), (2, 3))
         stays = [-odds[:, :, 0].sum(2), *(odds[:, :, j % like.regimes.rows, j - 1] for j in range(1, like.k))]
         groups["odds"] = np.stack(stays[like.regimes.rows == 1 :], axis=2)
     return groups

@@ -25,10 +25,12 @@ def block_size(length: int, columns: int, most: int) -> int:
     return min(most if on_cpu else 16 * most, 2 ** (max(fitting, 1).bit_length() - 1))
 
 
-def workers() -> int:
-    if jax.default_backend() != "cpu":
-        return 1
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers() -> int:
+    return cores() if jax.default_backend() == "cpu" else 1
 
 
 def blocks(count: int, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

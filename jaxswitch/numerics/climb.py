@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import apply, inverse, outer
+from jaxswitch.numerics.linalg import apply, outer
 from jaxswitch.numerics.loops import add, select
 
 _SUFFICIENT_GAIN = 1e-4
@@ -22,7 +22,7 @@ _RESTART_EVERY = 40  # BFGS forgets the curvature of a distant region too slowly
 class Evaluation(NamedTuple):
     value: Array
     gradient: Array
-    information: Callable[[], Array]  # complete-data information, computed only when a lane needs it
+    metric: Callable[[], Array]  # the inverse of the complete-data information, computed only when a lane needs it
     notes: Any  # kept for the best point
 
 
@@ -75,14 +75,14 @@ def _bfgs(old: Climb, gradient: Array) -> Array:
 def advance(old: Climb, evaluate: Callable[[Array], Evaluation], stopping: Stopping) -> Climb:
     """One iteration of every lane that is not done."""
     trial = old.point + old.length * old.direction
-    value, gradient, information, notes = evaluate(trial)
+    value, gradient, em_metric, notes = evaluate(trial)
     slope = old.length * add(old.gradient * old.direction)
     better = jnp.isfinite(value + add(gradient)) & (value >= old.value + _SUFFICIENT_GAIN * slope) & ~old.done
 
     em = (old.accepted < stopping.em_steps) | (old.accepted % _RESTART_EVERY == 0)
     metric = lax.cond(
         jnp.any(em & better),
-        lambda updated: jnp.where(em, inverse(information()), updated),
+        lambda updated: jnp.where(em, em_metric(), updated),
         lambda updated: updated,
         _bfgs(old, gradient),
     )

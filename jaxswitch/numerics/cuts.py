@@ -101,6 +101,7 @@ def best_partition(
     best = lax.fori_loop(0, blocks, extend, [opening] + [jnp.full_like(opening, -jnp.inf)] * (parts - 2))
 
     def cut_before(end: Array, earlier: Array) -> tuple[Array, Array]:
-        return ((earlier + gains(positions, end[None])[0]).argmax(0),) * 2
+        start = jnp.argmax(earlier + gains(positions, end[None])[0], 0)
+        return start, start
 
     return lax.scan(cut_before, rows, jnp.stack(best), reverse=True)[1]

@@ -42,7 +42,7 @@ def descend(
     def update(at: Array, value: Array, gradient: Array, memory: Any, own: Any) -> tuple[Array, Any]:
         extras = {"value": -value, "grad": -gradient, "value_fn": lambda trial: -loglik(trial, own)}
         change, memory = rule.update(-gradient, memory, at, **extras)
-        return at + change, memory
+        return at + jnp.asarray(change), memory
 
     def step(state: tuple) -> tuple:
         count, at, memory, best, live, _ = state

@@ -78,3 +78,10 @@ def sweep(matrix: Array, count: int) -> Array:
 def inverse(matrix: Array) -> Array:
     """A generalised inverse of a positive semi-definite matrix."""
     return -sweep(matrix, len(matrix))
+
+
+def inverse_by_blocks(matrix: Array, count: int, size: int) -> Array:
+    """`inverse`, where the first `count` blocks of this size along the diagonal stand alone."""
+    blocks = jnp.stack([matrix[i : i + size, i : i + size] for i in range(0, count * size, size)], axis=2)
+    rest = matrix[count * size :, count * size :]
+    return block_diagonal([along_diagonal(jnp.moveaxis(inverse(blocks), 2, 0)), inverse(rest)])

@@ -44,6 +44,7 @@ class Best(NamedTuple):
     tier: Array
     converged: Array
     agreed: Array
+    notes: Any
 
 
 class Problem(NamedTuple):
@@ -82,10 +83,11 @@ def _report(found: Found, lanes: Climb, tier: Array, mine: Array) -> Found:
     grades = jnp.where(usable, _grade(tier, lanes.value)[:, None], -jnp.inf)
     held = _grade(best.tier, best.value)
     top = jnp.maximum(grades.max(0), held)
-    values = jnp.where(grades == top, lanes.value[:, None], -jnp.inf)
-    agreed = jnp.where(held == top, best.agreed, 0) + (grades == top).sum(0)
+    leaders = usable & (grades == top)
+    values = jnp.where(leaders, lanes.value[:, None], -jnp.inf)
+    agreed = jnp.where(held == top, best.agreed, 0) + leaders.sum(0)
     winner = jnp.where(values == values.max(0), jnp.arange(len(values))[:, None], len(values)).min(0)  # beats argmax
-    challenger = take_lanes(Best(lanes.point, lanes.value, tier, lanes.converged, tier), winner)
+    challenger = take_lanes(Best(lanes.point, lanes.value, tier, lanes.converged, tier, lanes.notes), winner)
     best = select((top > held) | (values.max(0) > best.value), challenger, best)
     highest = jnp.maximum(found.highest, jnp.where(usable, lanes.value[:, None], -jnp.inf).max(0))
     return Found(best._replace(agreed=agreed), found.starts + mine.sum(0), highest)

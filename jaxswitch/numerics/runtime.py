@@ -1,5 +1,6 @@
 """How compiled code is run: in 64 bits, with tuned compiler options."""
 
+import collections
 import functools
 import threading
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.core
 
+from jaxswitch.numerics.batching import cores
 from jaxswitch.numerics.cache import cached
 
 P = ParamSpec("P")
@@ -17,11 +19,28 @@ R = TypeVar("R")
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 1,
+    "xla_cpu_parallel_codegen_split_count": min(cores(), 8),
     # The library fusions store their inputs, which costs more than they save on arrays this small.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
+
+
+# A program takes up to a few hundred memory mappings, and a process that passes Linux's 65,530 crashes.
+_MOST_LOADED = 96
+_loaded: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+_loading = threading.Lock()
+
+
+def _recall(key: Any, program: Any = None) -> Any:
+    """The loaded program, which becomes the last to be dropped; or else `program`, which is then kept."""
+    with _loading:
+        if (program := _loaded.pop(key, program)) is not None:
+            _loaded[key] = program
+        if len(_loaded) > _MOST_LOADED:
+            _loaded.popitem(last=False)
+        return program
 
 
 def require_float64() -> None:
@@ -47,21 +66,25 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
     flat.__name__ = getattr(function, "__name__", "compiled")
     nested = jax.jit(flat, static_argnums=(1, 2))
 
-    executables: dict[Any, Any] = {}
     compiling = threading.Lock()
 
     def executable(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> Any:
-        signature = (structure, others, tuple(None if a is None else (a.shape, a.dtype) for a in arrays))
-        if signature not in executables:
+        shapes = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
+        signature = (structure, others, shapes, tuple(_CPU_OPTIONS.items()))
+
+        def build() -> Any:
             options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-            tuned = jax.jit(flat, static_argnums=(1, 2), compiler_options=options)
+            # A function of its own, so that JAX's caches let go of the program when it is dropped.
+            own = jax.jit(lambda arrays: flat(arrays, structure, others), compiler_options=options)
+            return own.lower(arrays).compile()
+
+        if (program := _recall((flat, signature))) is None:
             with compiling:
-                if signature not in executables:
-                    executables[signature] = cached(
-                        f"{function.__module__}.{flat.__name__}{signature}",
-                        lambda: tuned.lower(arrays, structure, others).compile(),
-                    )
-        return executables[signature]
+                program = _recall((flat, signature)) or cached(
+                    f"{function.__module__}.{flat.__name__}{signature}", build
+                )
+                _recall((flat, signature), program)
+        return program
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -7,7 +7,7 @@ Densities come by history. Transition matrices have a row for each regime left, 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -77,7 +77,7 @@ def _total(values: Array, members: np.ndarray, arithmetic: Arithmetic = PROBABIL
     return arithmetic.total(jnp.where(present, values[np.maximum(members, 0)], arithmetic.nothing), 1)
 
 
-def next_row(row: Array, regime: Array, ages: int) -> Array:
+def next_row(row: Any, regime: Any, ages: int) -> Any:
     """The row of the transition matrix that applies after a move from `row` into `regime`."""
     return regime * ages + (regime == row // ages) * (row % ages + (row % ages < ages - 1))
 

@@ -36,7 +36,10 @@ def smooth(k: int = 2, covariates: int = 1, transition: Shape = "logistic", trim
 
 
 def _latent(endogenous: bool, **fields: Any) -> Latent:
-    return Endogenous(**fields | {"link": "probit"}, dependence=np.zeros(1)) if endogenous else Latent(**fields)
+    if not endogenous:
+        return Latent(**fields)
+    fields["link"] = "probit"
+    return Endogenous(**fields, dependence=np.zeros(1))
 
 
 def independent(

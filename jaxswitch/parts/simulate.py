@@ -90,7 +90,7 @@ def simulate(
         regime = rule.pick(softmax(weights, 0), uniform)
         history, window = regime * k**depth + history // k, Window(push(row.y, window.y), push(read["x"], window.x))
         law, location = rule.law(model.family, model.mean.location(window), read["z"])
-        drawn = law.draw(noise, location) if shocks is None else law.shifted(location, noise)  # ty: ignore
+        drawn = law.draw(noise, location) if shocks is None else law.shifted(location, noise)
         y = jnp.where(row.mask > 0, drawn[history % len(drawn)], row.y)
         series = y - (feedback.y * past).sum(0)
         window = window._replace(y=jnp.asarray(window.y).at[0].set(y))

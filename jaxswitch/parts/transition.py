@@ -62,7 +62,7 @@ class Transition(Rule):
         return family.blended(weights), blend(location, weights)
 
     def pick(self, probabilities: Array, uniform: Array) -> Array:
-        return probabilities.argmax()
+        return jnp.argmax(probabilities)
 
     def units(self, z: Array, mask: Array) -> tuple[Array, Array]:
         ordered, nobs = jnp.sort(jnp.where(mask[:, None] > 0, z, jnp.inf), axis=0), mask.sum(0).astype(int)

@@ -44,6 +44,9 @@ def doubts(model: Model, estimate: Estimate) -> list[str]:
             f"No optimum has {model.k} distinct regimes with enough observations in each, so regime {others} "
             "repeats regime 0: try fewer regimes, or look for outliers."
         )
+    if estimate.model.regimes.hidden and (thin := np.flatnonzero(estimate.counts < estimate.model.fewest + 5)).size:
+        sizes = listed([f"regime {regime} holds about {estimate.counts[regime]:.0f}" for regime in thin])
+        found.append(f"Of the observations, {sizes}: so few may be chance or outliers, and fewer regimes may do.")
     if estimate.tier == Tier.COLLAPSED:
         found.append("Every optimum that keeps the restrictions leaves a regime too few observations.")
     if estimate.tier == Tier.ON_VARIANCE_BOUND:
