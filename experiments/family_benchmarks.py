@@ -30,7 +30,8 @@ def lstar(options):
 if (is.null(m)) c(NA, NA) else c(sum(residuals(m)^2, na.rm = TRUE), coef(m)[["th"]])"""
 
     def scores(found, samples):
-        low, high = np.quantile([y[:-2] for y in samples], [0.1, 0.9], axis=1)
+        z = np.sort([y[:-2] for y in samples])
+        low, high = z[:, z.shape[1] // 10], z[:, -1 - z.shape[1] // 10]
         inside = (found[:, 1] >= low) & (found[:, 1] <= high)
         return np.where(inside, gaussian_loglik(found[:, 0], len(samples[0]) - 2), -np.inf)
 

@@ -35,7 +35,8 @@ def draw(
 ):
     """y = gap * regime + slope * x + ar * lag(y) + sigma * error, with x standard normal.
 
-    z is standard normal and "independent" or "persistent", runs evenly with "time", or is the "lagged" y less half the gap.
+    z is standard normal and "independent" or "persistent", runs evenly with "time", or is the "lagged"
+    y less half the gap.
     Regime 1 has the probability `share` where nothing else drives it. `outer` is the further gap of
     a third regime, which splits regime 1 by the same mechanism. A "smooth" kind blends the means.
     `ageing` changes the log odds of staying in each of a regime's first six periods, and `rho` ties

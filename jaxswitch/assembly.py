@@ -58,11 +58,10 @@ def _thresholds(mechanism: Mechanism, design: Design) -> np.ndarray | None:
     index = table.frame.index
     index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
     try:
-        rows = index.searchsorted(
-            pd.DatetimeIndex([pd.Period(text).end_time for text in known.tolist()]).as_unit(index.unit), "right"
-        )  # ty: ignore
+        ends = [np.datetime64(pd.Period(text).end_time) for text in known.tolist()]  # ty: ignore
     except ValueError:
         raise InputError(f"at holds a date that does not exist: {listed(known.tolist())}.") from None
+    rows = (index.to_numpy()[:, None] <= ends).sum(0)
     if (np.diff(rows, prepend=0, append=len(index)) <= 0).any():
         raise InputError(f"at must hold ascending dates inside the sample; got {listed(known.tolist())}.")
     return table.column("time", np.zeros(1, int))[rows - 1, 0]

@@ -50,7 +50,8 @@ class Ranking:
         notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
         notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
         sections = [
-            f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, {label(index[0])} to {label(index[-1])}",
+            f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "
+            f"{label(index[0])} to {label(index[-1])}",
             table(cells, ["candidate", "log-likelihood", "parameters", "AIC", "BIC", "HQ"]),
             "\n".join(paragraph(note, "* ") for note in notes),
             paragraph(describe(self.best.model, True), "Best: "),

@@ -91,7 +91,7 @@ def clustered_levels(residuals: Array, mask: Array, k: int) -> Array:
 
 
 class Guesses:
-    """Each regime after the first claims rows by a guess of its own, and the highest claim wins: `path` is (time, lane)."""
+    """Each regime after the first claims rows by a guess of its own. The highest claims make the `path`."""
 
     def __init__(
         self, model: Switching, rough: Sample, dice: Dice, number: Array, plain: Array, levels: Array | None

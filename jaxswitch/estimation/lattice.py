@@ -47,9 +47,11 @@ def seeds(smaller: Node, larger: Node) -> bool:
 
 
 def _simpler_rules(regimes: Rule, count: int) -> list[Rule]:
+    if isinstance(regimes, Transition):
+        return [blank.threshold(regimes.k, count)]
+    if not isinstance(regimes, Latent) or (type(regimes) is Latent and not count):
+        return []
     cuts = blank.threshold(regimes.k, count)
-    if not isinstance(regimes, Latent):
-        return [cuts] * isinstance(regimes, Transition)
     k, link = regimes.k, regimes.link
     plain = Latent(**{field.name: getattr(regimes, field.name) for field in dataclasses.fields(Latent)})
     rules: list[Rule] = []
@@ -65,7 +67,7 @@ def _simpler_rules(regimes: Rule, count: int) -> list[Rule]:
 def foundations(node: Node) -> list[Node]:
     """The submodels that a model always starts from, smallest first."""
     inside = [node.with_regimes(rule) for rule in _simpler_rules(node.like.regimes, len(node.covariates))]
-    return [extra for extra in (node.linear, *inside) if seeds(extra, node)]
+    return ([node.linear] if _needs_linear_fit(node.like) else []) + [extra for extra in inside if seeds(extra, node)]
 
 
 def with_foundations(nodes: Sequence[Node]) -> list[Node]:

@@ -27,7 +27,7 @@ from jaxswitch.parts.transition import Transition
 
 _NO_DOUBT = 2e-3  # fewer expected moves against the odds than this, and a row is at its sharp limit
 _SOFTENED_SLOPES = (2.0, 8.0, 40.0)
-_SOFTENED_GAMMAS = (3.0, 10.0, 30.0, 90.0)
+_SOFTENED_GAMMAS = (3.0, 12.0, 50.0, 200.0)
 
 
 class _Data(NamedTuple):

@@ -22,7 +22,7 @@ class Column(NamedTuple):
 
 
 class Arrays(NamedTuple):
-    """Each sample's rows from its first complete one to its last, moved to the top, with zeros below. Samples are the last axis."""
+    """Each sample's rows, from the first complete one to the last, with zeros below. Samples are the last axis."""
 
     y: np.ndarray  # (time, sample), or with several responses (time, response, sample)
     x: np.ndarray
@@ -77,7 +77,8 @@ class Design:
                 why = "where another response is not" if self.gaps else "which error_ar cannot step over"
                 why = why if column in self.responses else f"and {column.name} is needed there"
                 return InputError(
-                    f"Column {name!r} is missing at {place}, inside the sample, {why}: fill the gap or fit one side of it."
+                    f"Column {name!r} is missing at {place}, inside the sample, {why}: "
+                    "fill the gap or fit one side of it."
                 )
             if not abs(value) < _LARGEST:
                 return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")

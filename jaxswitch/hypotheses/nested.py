@@ -135,7 +135,7 @@ def nested_problem(null: Model, alternative: Model, data: Any, simulation: Simul
 
 def default_draws(null: Model, alternative: Model) -> str:
     more_regimes = null.k < alternative.k
-    # Residuals of a mixture are themselves a mixture, so resampling them would leave no power. Likewise for another law.
+    # Residuals of a mixture, or of a fat-tailed law, are so themselves, and resampling them would leave no power.
     if (alternative.kind == "independent" and more_regimes) or null.family_name != alternative.family_name:
         return "parametric"
     if alternative.kind in ("threshold", "none") or (

@@ -28,7 +28,8 @@ class Form(NamedTuple):
 
 
 def by_sample(array: Array) -> np.ndarray:
-    return np.nan_to_num(np.moveaxis(np.asarray(array), -1, 0), posinf=0, neginf=0)
+    array = np.asarray(array).transpose(-1, *range(array.ndim - 1))
+    return np.where(np.isfinite(array), array, 0.0)
 
 
 def _spectrum(matrix: np.ndarray, floor: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:

@@ -35,6 +35,6 @@ def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
     scale = len(sample.mask) * (1.0 if old.variances is None else old.variances[:, None, None])
     cost = distance(*fitted, scale) + distance(old.ar, new.ar)
     cost = cost + 2 * sum(map(distance, *(jax.tree.leaves(each.model.family) for each in (origin, fit))))
-    order = np.stack([linear_sum_assignment(one)[1] for one in np.nan_to_num(np.moveaxis(cost, -1, 0))], axis=1)
+    order = np.stack([linear_sum_assignment(one)[1] for one in np.nan_to_num(cost.transpose(2, 0, 1))], axis=1)
     model, values = _reordered(fit.model, order)
     return fit._replace(model=model, natural=values)

@@ -65,7 +65,7 @@ def _centred(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 def portmanteau(values: np.ndarray, mask: np.ndarray, lags: int) -> np.ndarray:
-    """The sum of squared autocovariances of (time, ..., sample) values, each over its own variance, which allows ARCH."""
+    """The sum of squared autocovariances along the first axis, each over its own variance, which allows ARCH."""
     values = _centred(values, mask)
     products = (values[lag:] * values[:-lag] for lag in range(1, lags + 1))
     return np.sum([terms.sum(0) ** 2 / np.maximum((terms**2).sum(0), 1e-300) for terms in products], axis=0)

@@ -52,8 +52,8 @@ def critical_value(level: float) -> float:
 def robust_scale(z: np.ndarray, threshold: float, gaps: np.ndarray, shocks: np.ndarray) -> float:
     """The variance of standardised errors near the threshold, weighted by the squared gap between the regimes' means.
 
-    Both have a column for each response. The kernel is Epanechnikov's, over the nearest T^(4/5) rows. The result is at least 1, because a
-    threshold is estimated where the errors happen to be small.
+    Both have a column for each response. The kernel is Epanechnikov's, over the nearest T^(4/5) rows.
+    The result is at least 1, because a threshold is estimated where the errors happen to be small.
     """
     distance = np.abs(z - threshold)
     reach = np.sort(distance)[int(len(z) ** 0.8)] * (1 + 1e-9) + 1e-300

@@ -34,7 +34,7 @@ def descend(
     loglik: Callable[[Array, Any], Array],
     data: Any,
 ) -> Array:
-    """The best (parameter, lane) point met in `steps` steps. A line search calls `loglik` on one lane and its `data`."""
+    """The best (parameter, lane) point met in `steps`. A line search calls `loglik` on one lane and its `data`."""
     import optax
 
     rule = optax.with_extra_args_support(optimiser.transformation)

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 import jax.core
+import numpy as np
 
 from jaxswitch.numerics.batching import cores
 from jaxswitch.numerics.cache import cached
@@ -43,6 +44,11 @@ def _recall(key: Any, program: Any = None) -> Any:
         return program
 
 
+@functools.cache
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def require_float64() -> None:
     if not jax.enable_x64.value:
         raise RuntimeError(
@@ -73,7 +79,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         signature = (structure, others, shapes, tuple(_CPU_OPTIONS.items()))
 
         def build() -> Any:
-            options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+            options = _CPU_OPTIONS if _on_cpu() else None
             # A function of its own, so that JAX's caches let go of the program when it is dropped.
             own = jax.jit(lambda arrays: flat(arrays, structure, others), compiler_options=options)
             return own.lower(arrays).compile()
@@ -95,6 +101,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
             require_float64()
             return nested(arrays, structure, others)
         with jax.enable_x64(True):
-            return jax.device_get(executable(arrays, structure, others)(arrays))
+            results, shape = jax.tree.flatten(executable(arrays, structure, others)(arrays))
+        # On a CPU these are views. Elsewhere `device_get` copies them all at once.
+        return jax.tree.unflatten(shape, map(np.asarray, results) if _on_cpu() else jax.device_get(results))
 
     return call

@@ -98,7 +98,7 @@ class Latent(Rule):
 
     @property
     def free(self) -> int:
-        pinned = int(np.minimum(np.isfinite(self.given).sum(1), self.k - 1).sum())
+        pinned = int(np.minimum(np.isfinite(self.given).sum(1), self.k - 1).sum()) if self.pinned else 0
         return super().free - pinned * self.index.shape[2] - (self.centre is not None)
 
     @property

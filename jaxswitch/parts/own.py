@@ -57,7 +57,7 @@ class Blueprint:
 
 
 class OwnDensity(Family):
-    """The module has `log_density(y, location)`, and may have `draw(key, location)`, `cdf(y, location)` and `link(y)`."""
+    """The module has `log_density(y, location)`, and perhaps `draw(key, location)`, `cdf(y, location)`, `link(y)`."""
 
     values: Array  # (1 or regime, parameter, ...)
     blueprint: Blueprint = eqx.field(static=True)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,16 +100,21 @@ def _lines(design: Design, node: Node, row: int) -> list[Entry]:
     ]
 
 
-def _probabilities(regimes: Latent, row: int) -> list[Entry]:
-    """One of a row's is implied by the others. It is never a pinned one, nor that of staying if another will do."""
-    free = np.flatnonzero(np.isnan(regimes.given[row])).tolist()
-    implied = free[:1] if regimes.rows == 1 else ([j for j in free if j != row] or free)[-1:]
-    return [
-        Entry(f"p{_move(regimes, row, j)}", "probabilities", (row, j)) for j in range(regimes.k) if j not in implied
-    ]
+def _probabilities(regimes: Latent) -> list[Entry]:
+    """One of each row's is implied. It is never a pinned one, nor that of staying if another will do."""
+    entries, given = [], regimes.given.tolist()
+    for i, row in enumerate(given):
+        free = [j for j, value in enumerate(row) if math.isnan(value)]
+        implied = free[:1] if len(given) == 1 else ([j for j in free if j != i] or free)[-1:]
+        entries += [
+            Entry(f"p{_move(regimes, i, j)}", "probabilities", (i, j)) for j in range(len(row)) if j not in implied
+        ]
+    return entries
 
 
 def _beside_rows(regimes: Latent) -> list[Entry]:
+    if type(regimes) is Latent and regimes.first_index is None:
+        return []
     entries = [Entry(f"stay[{j}].age", "ageing", (j,)) for j in range(regimes.k) if regimes.ages > 1]
     entries += _by_regime("rho", "correlation", not regimes.exogenous)
     return entries + _by_regime("initial", "initial", regimes.k * (regimes.first_index is not None))[1:]
@@ -124,9 +130,9 @@ def _switching(design: Design, node: Node) -> list[Entry]:
     if isinstance(regimes, OwnRule):
         return [Entry(f"rule.{name}", "rule", (i,)) for i, name in enumerate(regimes.blueprint.names)]
     assert isinstance(regimes, Latent)
-    by_line = regimes.uses_z or regimes.ages > 1
-    rows = (_lines(design, node, row) if by_line else _probabilities(regimes, row) for row in range(regimes.rows))
-    return [*itertools.chain(*rows), *_beside_rows(regimes)]
+    if not regimes.uses_z and regimes.ages == 1:
+        return _probabilities(regimes) + _beside_rows(regimes)
+    return [*itertools.chain(*(_lines(design, node, row) for row in range(regimes.rows))), *_beside_rows(regimes)]
 
 
 def estimated(design: Design, node: Node) -> list[Entry]:
