@@ -65,11 +65,26 @@ class Fit:
         self.model, self.node = problem.models[position], problem.nodes[position]
         self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
         self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
-        self.nobs, self.nparams = problem.nobs, self.node.like.free
-        self.aic, self.bic, self.hq = map(float, criteria(self.loglike, self.nparams, self.nobs))
+        self.nobs = problem.nobs
 
     def __repr__(self) -> str:
         return f"<Fit of {self.model.title!r}, {self.model.kind}: loglike {self.loglike:.4f}, nobs {self.nobs}>"
+
+    @cached_property
+    def nparams(self) -> int:
+        return self.node.like.free
+
+    @property
+    def aic(self) -> float:
+        return float(criteria(self.loglike, self.nparams, self.nobs)[0])
+
+    @property
+    def bic(self) -> float:
+        return float(criteria(self.loglike, self.nparams, self.nobs)[1])
+
+    @property
+    def hq(self) -> float:
+        return float(criteria(self.loglike, self.nparams, self.nobs)[2])
 
     @property
     def core(self) -> Switching:
