@@ -155,7 +155,9 @@ class Problem:
         """The varying columns that a simulation holds fixed."""
         columns = [*self.design.regressors, *self.design.covariates]
         rebuilt = self.feedback.rebuilt
-        return list(dict.fromkeys(c.name for c, own in zip(columns, rebuilt) if not own and c.name != "Intercept"))
+        return list(
+            dict.fromkeys(c.name for c, own in zip(columns, rebuilt) if not own and c.name not in ("Intercept", "time"))
+        )
 
 
 def shared_design(models: Sequence[Model], table: Table) -> Design:

@@ -263,8 +263,12 @@ class Fit:
         """Under z="time", the last date before each break, or before the middle of each gradual change."""
         if self.threshold_variable != "time":
             raise InputError('breaks are for a Threshold or Smooth model with z="time".')
+        return self.dates_at(self.natural.thresholds)
+
+    def dates_at(self, times: Any) -> pd.Index:
+        """The last date whose value of the term time is not above each of these."""
         time = np.asarray(self.sample.z[self.problem.used] @ self.core.regimes.variable)  # ty: ignore
-        return self.problem.index[np.maximum(np.searchsorted(time, self.natural.thresholds, "right") - 1, 0)]  # ty: ignore
+        return self.problem.index[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]
 
     @cached_property
     def notes(self) -> list[str]:

@@ -111,6 +111,16 @@ def _choices(model: Model, ranges: dict[str, list[int]]) -> Iterator[dict[str, i
         yield choice
 
 
+def _name(model: Model, choice: dict[str, int], models: Sequence[Model]) -> str:
+    """With as much of the model as tells it from the others."""
+    words = [f"{option}={value}" for option, value in choice.items()]
+    if len(models) > 1 or not words:
+        model = model.without_switching() if choice.get("k") == 1 else model
+        text = describe(model, len({other.title for other in models}) > 1)
+        words.insert(0, re.sub(r", \d+ regimes", "", text) if "k" in choice else text)
+    return ", ".join(words)
+
+
 def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
     ranges = {}
     for name, values in given.items():
@@ -155,23 +165,21 @@ def choose(
     options_of(models, "single", starts), checked_seed(seed), shared_design(models, frame)
 
     candidates: dict[str, tuple[Model, dict[str, int]]] = {}
+    origins: dict[str, Model] = {}
     skipped: dict[str, str] = {}
-    for model in models:
+    for number, model in enumerate(models, 1):
         for choice in _choices(model, ranges):
-            kind = describe(model, True) if not ranges else "" if len(models) == 1 else describe(model)
-            name = ", ".join(filter(None, [kind, *(f"{option}={value}" for option, value in choice.items())]))
+            name = _name(model, choice, models)
+            if name in candidates and model is not origins[name] and choice.get("k") != 1:
+                name += f" (model {number})"
+            origins[name] = model
             try:
                 # A candidate that the data cannot bear by itself must not shorten the others' sample.
                 Problem([candidate := _variant(model, choice)], shared_design([candidate], frame))
             except InputError as error:
                 skipped[name] = str(error)
             else:
-                if all(
-                    candidate != other
-                    for other, _ in candidates.values()
-                    if isinstance(candidate.family, str) and candidate.kind == "none"
-                ):
-                    candidates[name] = candidate, choice
+                candidates[name] = candidate, choice
     rows, fits, remaining = [], [], [model for model, _ in candidates.values()]
     design, skip = shared_design(remaining or models, frame), max((model.error_ar for model in remaining), default=0)
     with progress_bar(len(candidates), "fit", progress) as bar:

@@ -12,7 +12,9 @@ del EXAMPLES["data-files.md"]  # it reads the user's own files
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_examples_run(page):
+def test_examples_run(page, request):
+    if page not in ("comparing.md", "testing.md", "intervals.md"):  # the pages that simulate at length
+        request.getfixturevalue("unoptimised")
     names = {}
     for block in EXAMPLES[page]:
         exec(block, names)

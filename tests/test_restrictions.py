@@ -140,6 +140,7 @@ def test_a_break_may_be_given_as_a_date():
     nile = js.datasets.load("nile")
     known, found = (js.Model("flow ~ 1", js.Threshold(z="time", at=at)).fit(nile) for at in ("1898", None))
     assert known.breaks.equals(found.breaks)
+    assert found.breaks[0] in found.threshold_set().dates
     assert (known.loglike, known.nparams) == pytest.approx((found.loglike, found.nparams - 1))
 
 
@@ -154,3 +155,8 @@ def test_a_poisson_threshold_equals_scipy_at_every_threshold():
 
     y, x, z = data.y.to_numpy(), data.x.to_numpy(), data.z.to_numpy()
     assert fit.loglike == pytest.approx(-min(best(z > c) for c in np.sort(z)[8:-9]), abs=1e-6)
+
+
+def test_a_wald_test_follows_the_nulls_numbering():
+    high = js.Model("y ~ x", js.Markov(), fixed={"Intercept[0]": 3.0})
+    assert js.wald_test(high, js.Model("y ~ x", js.Markov()), DATA, reps=0).chi2_pvalue > 0.05

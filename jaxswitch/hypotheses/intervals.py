@@ -22,7 +22,7 @@ from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.problem import checked_covariance, options_of
 from jaxswitch.report import parameters
-from jaxswitch.report.text import listed
+from jaxswitch.report.text import label, listed
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
@@ -39,6 +39,7 @@ class ThresholdSet:
     profile: pd.DataFrame  # the LR of each threshold from a value of z up to, but not at, the `next`
     critical: float
     scale: float  # the robust factor in `critical`
+    dates: pd.Index | None = None  # for a break: each date in the set, as the last one before it
 
     @property
     def pieces(self) -> list[tuple[float, float]]:
@@ -54,7 +55,8 @@ class ThresholdSet:
 
     def __repr__(self) -> str:
         pieces = listed([f"[{low:.6g}, {high:.6g})" for low, high in self.pieces])
-        return f"Threshold {self.estimate:.6g}, {100 * self.level:g}% set {pieces}"
+        dates = "" if self.dates is None else f": a break after {label(self.dates[0])} to {label(self.dates[-1])}"
+        return f"Threshold {self.estimate:.6g}, {100 * self.level:g}% set {pieces}{dates}"
 
 
 def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> ThresholdSet:
@@ -77,7 +79,9 @@ def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> Thresho
             np.reshape(values, (len(x), -1)) for values in (gaps, fit.quantile_residuals.dropna().to_numpy())
         )
         scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
-    return ThresholdSet(estimate, level, profile.dropna(), scale * threshold_sets.critical_value(level), scale)
+    critical = scale * threshold_sets.critical_value(level)
+    dates = fit.dates_at(profile.index[profile.lr <= critical]) if fit.threshold_variable == "time" else None
+    return ThresholdSet(estimate, level, profile.dropna(), critical, scale, dates)
 
 
 def _profiled(fit: "Fit", quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.nodes import nests, placement
+from jaxswitch.estimation.ordering import names_regimes
 from jaxswitch.estimation.settings import Tier
 from jaxswitch.hypotheses.quantities import Written
 from jaxswitch.hypotheses.restrictions import restriction_test
@@ -15,6 +16,7 @@ from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference import nested
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
+from jaxswitch.inference.labels import matched
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, checked_covariance, options_of
 from jaxswitch.report.text import covariance_in_words, describe
@@ -87,7 +89,10 @@ class Arrow:
         kind = checked_covariance(cov)
 
         def compute(lanes: Lanes) -> list[Reading]:
-            found = derivatives(lanes.fits[-1].model, self.larger.own(lanes.sample), self.ratio)
+            (null, fit), sample = lanes.fits, self.larger.own(lanes.sample)
+            # A restriction is about the regimes as the null numbers them.
+            fit = matched(fit, null, sample) if null.model.regimes.hidden and names_regimes(null.model) else fit
+            found = derivatives(fit.model, sample, self.ratio)
             if self.at_limit:
                 return [Reading(nested.limit_wald(self.larger.like, found, kind))]
             return [Reading(*nested.wald(found, *nested.restricted(*self._restricted(lanes))[1:], kind))]

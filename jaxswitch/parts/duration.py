@@ -14,6 +14,8 @@ from jaxswitch.numerics.vectors import taken
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.part import Rule
 
+_RARE = 1e-20  # keeps every age possible, and second derivatives finite
+
 
 class Duration(Latent):
     """The log odds of staying gain `ageing` times the periods spent in the regime, counted up to `ages`."""
@@ -34,8 +36,8 @@ class Duration(Latent):
         leaves = add(moves * leading(1 - np.eye(self.k)[:, None], moves.ndim - 3), 2)
         reaches = [jnp.ones_like(leaves[:, 0])]
         for age in range(self.ages - 1):
-            reaches.append(reaches[-1] * (1 - leaves[:, age]) + 1e-100)
-        return moves, jnp.stack([*reaches[:-1], reaches[-1] / (leaves[:, -1] + 1e-40)], axis=1)
+            reaches.append(reaches[-1] * (1 - leaves[:, age]) + _RARE)
+        return moves, jnp.stack([*reaches[:-1], reaches[-1] / (leaves[:, -1] + _RARE)], axis=1)
 
     def _age_laws(self, z: Array) -> tuple[Array, Array]:
         """Each regime's long-run law of ages, and the matrix averaged over it."""

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from jaxswitch.assembly import is_held
+from jaxswitch.estimation.least_squares import solves
 from jaxswitch.problem import checked_covariance
 from jaxswitch.report.equations import equations
 from jaxswitch.report.parameters import as_threshold
@@ -34,10 +35,8 @@ def _coefficients(fit: "Fit", cov: str) -> tuple[str, list[str]]:
 
 
 def _regimes(fit: "Fit") -> str:
-    if fit.node.kind == "smooth":
-        return table(
-            ([str(j), f"{share:.3f}"] for j, share in enumerate(fit.smoothed.mean())), ["regime", "mean weight"]
-        )
+    if fit.node.kind == "smooth" or fit.threshold_variable == "time":
+        return table(([str(j), f"{share:.3f}"] for j, share in enumerate(fit.smoothed.mean())), ["regime", "share"])
     rows = zip(fit.smoothed.mean(), fit.expected_durations, fit.transition_matrix.to_numpy())
     moves = [
         f"{'mean ' * (bool(fit.node.covariates) or fit.core.regimes.ages > 1)}P(to {regime})"
@@ -49,16 +48,23 @@ def _regimes(fit: "Fit") -> str:
     return table(cells, ["regime", "share", "duration", *moves])
 
 
+def _search(fit: "Fit") -> str:
+    if fit.node.kind not in ("none", "threshold"):
+        return f"{fit.starts_agreed} of {fit.starts} starts agreed"
+    if not fit.estimate.exhaustive:
+        return "the best of a refined grid"
+    searched = fit.node.kind == "threshold" and fit.node.known is None
+    return "exact" if solves(fit.core) else "climbed from least squares" + " at every threshold" * searched
+
+
 def fit_summary(fit: "Fit", cov: str) -> Text:
     index = fit.problem.index
     coefficients, missing = _coefficients(fit, cov)
-    search = f"{fit.starts_agreed} of {fit.starts} starts agreed" if fit.starts > 1 else "exact"
-    search = search if fit.estimate.exhaustive else "the best of a refined grid"
     head = [
         f"{fit.model.title}  ({describe(fit.model)})",
         f"Observations: {fit.nobs}, {label(index[0])} to {label(index[-1])}",
         f"Log-likelihood: {fit.loglike:.4f}   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}   Parameters: {fit.nparams}",
-        f"Optimum: {search}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
+        f"Optimum: {_search(fit)}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
     ]
     notes = fit.notes + [f"No standard error for {listed(missing)}: on a bound, or not identified."] * bool(missing)
     sections = ["\n".join(head), "\n".join(equations(fit)), coefficients, _regimes(fit) if fit.model.k > 1 else ""]
