@@ -1,6 +1,6 @@
 """Time jaxswitch and its peers in one run, and score the peers' estimates under our likelihood.
 
-    uv run --group peers python experiments/benchmark.py [job ...] [--potter potter_gnp.csv]
+    uv run --group peers --with numba python experiments/benchmark.py [job ...] [--potter potter_gnp.csv]
 
 Run it on an idle machine. Warm times are medians; peers fit part of a batch and are scaled up.
 """
@@ -25,6 +25,7 @@ from dynamax.hidden_markov_model import LinearRegressionHMM
 from family_benchmarks import breaks, counts, growth, lstar, tvar
 from hmmlearn.hmm import GaussianHMM
 from samples import draw, row
+from study_benchmarks import million, paper
 from tabulate import tabulate
 from timing import in_r, optima, timed, warm
 
@@ -230,7 +231,7 @@ def comparison(options):
 
 def main():
     jobs = (regressions, means, em_step, hamilton, long_sample, standard_errors, hansen, comparison)
-    jobs = {job.__name__: job for job in (*jobs, lstar, tvar, breaks, counts, growth)}
+    jobs = {job.__name__: job for job in (*jobs, lstar, tvar, breaks, counts, growth, paper, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(jobs))
     parser.add_argument("--potter", help="Potter's (1995) GNP series, with a growth column; else Hamilton's is used")

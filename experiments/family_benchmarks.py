@@ -1,16 +1,12 @@
 """The benchmark's jobs for smooth transitions, VARs, counts, breaks and very long samples."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import jax.numpy as jnp
 import numpy as np
 from families import FAMILIES, simulate
 from hmmlearn.hmm import PoissonHMM
 from samples import row
 from scipy.special import expit
-from timing import in_r, optima, timed, warm
+from timing import in_r, optima, peak_memory, tenfold, timed, warm
 
 import jaxswitch as js
 from jaxswitch import core
@@ -100,19 +96,15 @@ def counts(_):
 
 
 def measure_growth(kind, length):
-    """In a process of its own, so that the peak of memory is this fit's."""
     rng = np.random.default_rng(0)
     x, z, noise = rng.normal(size=(3, length))
     regime = z > 0 if kind == "threshold" else (rng.random(length) < 0.1).cumsum() % 2
     model = js.Model("y ~ x", js.Threshold(z="z") if kind == "threshold" else js.Markov())
     seconds = warm(lambda: model.fit({"y": 2 * regime + (1 - regime) * x + noise, "x": x, "z": z}), 3)[1]
-    print(seconds, int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6)
+    print(seconds, peak_memory())
 
 
 def growth(_):
-    """Each length against ten times the time of a tenth of it."""
     for kind in ("threshold", "markov"):
-        codes = (f"import family_benchmarks as b; b.measure_growth({kind!r}, {10**power})" for power in (5, 6))
-        runs = [subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent) for code in codes]
-        (shorter, _), (seconds, peak) = (map(float, run.split()) for run in runs)
-        yield f"{kind}, T = 1,000,000 (peak {peak:.2f} GB)", "10 times T = 100,000", 10 * shorter, seconds, ""
+        tenth, seconds, peak = tenfold(f"family_benchmarks.measure_growth({kind!r}, {{}})", 100_000)
+        yield f"{kind}, T = 1,000,000 (peak {peak:.2f} GB)", "10 times T = 100,000", tenth, seconds, ""

@@ -80,8 +80,7 @@ def threshold_tests(data, reps):
 def hansen_tests(data, reps):
     setar = js.Model(AR, js.Threshold(z=LAG))
     tests = {f"Hansen {over}-LM": js.hansen_test(setar, data, over=over, reps=199) for over in ("sup", "ave", "exp")}
-    for over in ("sup", "ave", "exp"):
-        tests[f"Hansen {over}-Wald"] = js.hansen_test(setar, data, over=over, form="wald", reps=reps)
+    tests["Hansen sup-Wald"] = js.hansen_test(setar, data, form="wald", reps=reps)
     return tests | {"Davies' bound, threshold": js.davies_test(setar, data)}
 
 
@@ -144,7 +143,7 @@ def cases():
     for kind in RULES:
         tests = nested(f"2 in 3 regimes, {kind}", model(kind, "y ~ 1"), model(kind, "y ~ 1", 3), ["LR"])
         two = {"kind": kind, "gap": 3.0, **MEANS}
-        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind != "markov(z)")
+        yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind in ("threshold", "independent"))
     for pair in (("markov", "threshold"), ("threshold", "markov")):
         null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
         yield Case("cox", cox_tests(*pair), null, other, 2, own_pvalues=True)

@@ -2,8 +2,10 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +23,23 @@ def timed(work, repeats=1):
 def warm(work, repeats=7):
     work()
     return timed(work, repeats)
+
+
+def peak_memory():
+    """This process's, in GB."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6
+
+
+def tenfold(call, smaller):
+    """Ten times the seconds that `call(smaller)` prints, then its seconds and memory at ten times that size.
+
+    Each runs in a process of its own.
+    """
+    module = call.partition(".")[0]
+    codes = (f"import {module}; {call.format(size)}" for size in (smaller, 10 * smaller))
+    runs = [subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent) for code in codes]
+    (shorter, _), (seconds, peak) = (map(float, run.split()) for run in runs)
+    return 10 * shorter, seconds, peak
 
 
 def optima(ours, theirs):

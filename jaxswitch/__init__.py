@@ -21,14 +21,17 @@ if TYPE_CHECKING:
     from jaxswitch.model import Model
     from jaxswitch.results import Fit
     from jaxswitch.selection import Ranking, choose
+    from jaxswitch.studies.designs import DGP
+    from jaxswitch.studies.results import Study
+    from jaxswitch.studies.runner import read_study, study
 
 __version__ = "0.1.0"
 __all__ = [
-    "Choice", "Comparison", "Custom", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "Ranking",
-    "Smooth", "TestResult", "Tests", "Threshold", "ThresholdSet", "TransitionChoice", "chan_test", "choose",
+    "DGP", "Choice", "Comparison", "Custom", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "Ranking",
+    "Smooth", "Study", "TestResult", "Tests", "Threshold", "ThresholdSet", "TransitionChoice", "chan_test", "choose",
     "chp_test", "compare", "constancy_test", "core", "cox_test", "datasets", "davies_test", "embedding_test", "f_test",
-    "hansen_test", "lm_test", "lr_test", "lst_test", "read", "specification_tests", "transition_test", "tsay_test",
-    "wald_test",
+    "hansen_test", "lm_test", "lr_test", "lst_test", "read", "read_study", "specification_tests", "study",
+    "transition_test", "tsay_test", "wald_test",
 ]  # fmt: skip
 
 _HOMES = {
@@ -48,6 +51,9 @@ _HOMES = {
     "model": ("Model",),
     "results": ("Fit",),
     "selection": ("Ranking", "choose"),
+    "studies.designs": ("DGP",),
+    "studies.results": ("Study",),
+    "studies.runner": ("read_study", "study"),
 }
 
 

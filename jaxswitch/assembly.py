@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,29 @@ def _place(entry: Entry, like: Switching) -> tuple[str, tuple[int, ...]] | None:
     )
 
 
+def placed(like: Switching, values: Mapping[Entry, float]) -> dict[tuple[str, tuple[int, ...]], float]:
+    """The arrays' values, by place, for those entries that have a parameter of their own."""
+    found = {}
+    for entry, value in values.items():
+        try:
+            if place := _place(entry, like):
+                found[place] = _HELD_AS.get(entry.field, ("", float))[1](value)
+        except ValueError:
+            raise InputError(f"{entry.name} cannot be {value:g}.") from None
+    return found
+
+
+def with_values(like: Switching, values: Mapping[tuple[str, tuple[int, ...]], float]) -> Switching:
+    def changed(field: str, array: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        for (name, position), value in values.items():
+            if name == field:
+                array[position] = value
+        return array
+
+    return like.by_field(changed)
+
+
 def is_held(entry: Entry, like: Switching) -> bool:
     if entry.field == "probabilities":
         return entry.position in [pin[:2] for pin in getattr(like.regimes, "pinned", ())]
@@ -188,30 +211,13 @@ def _restricted(model: Model, design: Design, node: Node) -> Node:
     values |= {Entry("at", "thresholds", (i,)): at for i, at in enumerate([] if known is None else known)}
     entries = parameters.estimated(design, node) if fixed else []
     for name, value in fixed.items():
-        pattern = re.escape(name.replace(" ", "")) + r"(\[\d+\])?"  # without a regime, a name means every regime
-        if not (named := [entry for entry in entries if re.fullmatch(pattern, entry.name.replace(" ", ""))]):
-            raise InputError(f"fixed names {name!r}, but the parameters are {', '.join(e.name for e in entries)}.")
-        values |= dict.fromkeys(named, value)
+        values |= dict.fromkeys(parameters.named(name, entries, "fixed"), value)
     if not values:
         return node
-
-    held = {}
-    for entry, value in values.items():
-        if (place := _place(entry, like)) is None:
-            raise InputError(f"{entry.name} cannot be fixed{': give it as at' * (entry.field == 'thresholds')}.")
-        try:
-            held[place] = _HELD_AS.get(entry.field, ("", float))[1](value)
-        except ValueError:
-            raise InputError(f"{entry.name} cannot be {value:g}.") from None
-
-    def with_values(field: str, array: np.ndarray) -> np.ndarray:
-        array = array.copy()
-        for (name, position), value in held.items():
-            if name == field:
-                array[position] = value
-        return array
-
-    return node._replace(like=like.by_field(with_values).replace(held=tuple(sorted(held))))
+    for entry in [entry for entry in values if _place(entry, like) is None]:
+        raise InputError(f"{entry.name} cannot be fixed{': give it as at' * (entry.field == 'thresholds')}.")
+    held = placed(like, values)
+    return node._replace(like=with_values(like, held).replace(held=tuple(sorted(held))))
 
 
 def node_of(model: Model, design: Design, beside: Sequence[Model] = (), widen: bool = False) -> Node:

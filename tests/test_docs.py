@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxswitch.hypotheses.tester import Simulation
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES}
@@ -12,9 +14,8 @@ del EXAMPLES["data-files.md"]  # it reads the user's own files
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_examples_run(page, request):
-    if page not in ("comparing.md", "testing.md", "intervals.md"):  # the pages that simulate at length
-        request.getfixturevalue("unoptimised")
+def test_examples_run(page, unoptimised, monkeypatch):
+    monkeypatch.setattr(Simulation.__init__, "__defaults__", (19, *Simulation.__init__.__defaults__[1:]))  # reps
     names = {}
     for block in EXAMPLES[page]:
         exec(block, names)

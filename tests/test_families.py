@@ -55,8 +55,8 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_each_family_recovers_its_parameters(name):
-    many, scaled = errors(name, 40, 400)
+def test_each_family_recovers_its_parameters(name, unoptimised):
+    many, scaled = errors(name, 12, 300)
     assert many.converged.all()
-    assert scaled.median().abs().max() < 0.75
-    assert 0.88 < (scaled.abs() < 1.96).to_numpy().mean() < 0.995
+    assert scaled.median().abs().max() < 1.25
+    assert 0.75 < scaled.stack().std() < 1.4

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 import jaxswitch as js
 from jaxswitch import core
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def term(name):
     return re.sub(r"(\w+)\.L(\d+)", r"lag(\1, \2)", name).replace("const", "Intercept")

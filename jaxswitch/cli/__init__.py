@@ -8,6 +8,7 @@ import typer
 from jaxswitch.cli.hypotheses import test
 from jaxswitch.cli.models import compare, fit
 from jaxswitch.cli.selection import choose
+from jaxswitch.cli.studies import study
 from jaxswitch.errors import InputError
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, choose, compare, test):
+for command in (fit, choose, compare, test, study):
     app.command()(command)
 
 

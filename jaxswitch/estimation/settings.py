@@ -88,6 +88,11 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         if model.mean.memory:
             agree = max(7, 64 // model.states)
         return Starts(first, agree, max(most, 8 * fewest), eager=True, majority=0.5)
+    if getattr(model.regimes, "centre", None) is not None and not (
+        model.holds(model.mean) or model.holds(model.family)
+    ):
+        # Only the slope is in doubt, and the first starts come at it from the threshold fit, at every scale.
+        return Starts(5, 12, 80, majority=0.0, far=10.0)
     if options.effort == "test":
         return Starts(others * 8, 6, others * 16) if with_z else Starts(others * 3, 6, others * 24)
     most = min(others, 4) * 96

@@ -43,6 +43,7 @@ class Table:
     length: int
     samples: int
     is_batch = True
+    first = 0  # the first sample's number, which its bootstrap draws depend on
 
     def resolve(self, name: str) -> str:
         """The column that a formula means by `name`, whatever its letter case, accents and spaces."""
@@ -169,6 +170,8 @@ class FramesTable(Table):
 
 
 def batch_table(data: Any, dates: str | None = None) -> Table:
+    if isinstance(data, Table):
+        return data
     if not isinstance(data, Mapping | list | tuple):
         raise InputError(f"A batch is a dict of (samples, time) arrays or a list of frames; got {type(data).__name__}.")
     table = ArraysTable(data) if isinstance(data, Mapping) else FramesTable(data, dates)
@@ -180,4 +183,4 @@ def batch_table(data: Any, dates: str | None = None) -> Table:
 def table_of(data: Any, dates: str | None) -> Table:
     """A list, or a dict with a two-dimensional array, is a batch."""
     arrays = isinstance(data, Mapping) and any(np.ndim(values) == 2 for values in data.values())
-    return batch_table(data, dates) if arrays or isinstance(data, list | tuple) else FrameTable(data, dates)
+    return batch_table(data, dates) if arrays or isinstance(data, list | tuple | Table) else FrameTable(data, dates)

@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -132,6 +132,19 @@ def evaluate(expression: Expression, column: Callable[[str], np.ndarray]) -> np.
                 values = np.asarray(function(*inputs), float)
             return np.where(sum(map(np.isnan, inputs)), np.nan, np.where(np.isnan(values), np.inf, values))
     return np.asarray(expression)
+
+
+def evaluate_with(arrays: Any, expression: Expression | Category, values: Mapping[str, Any]) -> Any:
+    """In another array library, for values that are never missing. Lags wrap around."""
+    match expression:
+        case Variable(name):
+            return values[name]
+        case Lag(of, periods):
+            return arrays.roll(evaluate_with(arrays, of, values), periods)
+        case Operation(function, arguments):
+            function = getattr(arrays, function.__name__) if isinstance(function, np.ufunc) else function
+            return 1.0 * function(*(evaluate_with(arrays, argument, values) for argument in arguments))
+    return expression
 
 
 def reach(expression: Expression) -> set[tuple[str, int]]:

@@ -46,7 +46,7 @@ class _Scanner:
             *lane((self.linear, problem.block), own),
             splits.rank_grid(like.k, nobs, fewest, self.variant),
             np.asarray(fewest),
-            np.array([self.seed, sample], np.uint32),
+            np.array([self.seed, problem.design.table.first + sample], np.uint32),
             np.resize(draws, self.size).reshape(-1, self.lanes),
             np.asarray(-(-len(draws) // self.lanes)),
             self.variant,

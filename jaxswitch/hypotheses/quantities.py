@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.terms import Operation, Variable, parse_factor
+from jaxswitch.frames.terms import evaluate_with, parse_factor
 from jaxswitch.parts.natural import Natural
 from jaxswitch.report.parameters import Entry
 
@@ -22,16 +22,6 @@ _DURATION = re.compile(r"duration\[\d+\]|[1-9][\d.]*")
 class _Parameters(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise InputError(f"The model has no parameter {name!r}; it has {', '.join(self)}.")
-
-
-def _evaluated(expression: Any, values: Mapping[str, Any]) -> Any:
-    if isinstance(expression, Variable):
-        return values[expression.name]
-    if isinstance(expression, Operation):
-        function = expression.function
-        function = getattr(jnp, function.__name__) if isinstance(function, np.ufunc) else function
-        return function(*(_evaluated(argument, values) for argument in expression.arguments))
-    return float(expression)
 
 
 def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Callable]]:
@@ -56,7 +46,9 @@ def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Ca
             raise InputError(
                 f"Cannot read {restored(code)!r}: write arithmetic on the parameters, which are {', '.join(names)}."
             ) from None
-        return lambda p: _evaluated(term.expression, _Parameters(p) | {f"_{i}_": p[n] for i, n in enumerate(found)})
+        return lambda p: evaluate_with(
+            jnp, term.expression, _Parameters(p) | {f"_{i}_": p[n] for i, n in enumerate(found)}
+        )
 
     parts = []
     for part in re.split("[,;]", re.sub(rf"(?<![\w.])(?:{'|'.join(loosely)})(?![\w\[])", aliased, text)):

@@ -33,6 +33,7 @@ class TestResult:
     df2: Numbers | None = None
     simulated: np.ndarray = field(default_factory=lambda: np.zeros(0))
     notes: tuple[str, ...] = ()
+    converged: Numbers = True  # whether the sample's own fits did
 
     @property
     def chi2_pvalue(self) -> Numbers | None:

@@ -1,5 +1,6 @@
 """From models, data and a statistic to results in words: what every test shares."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -135,7 +136,9 @@ class Tester:
         self.positions = range(len(problem.nodes)) if positions is None else positions
         options = options_of(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         nodes = [problem.nodes[i] for i in self.positions]
-        self.bootstrap = Bootstrap(nodes, problem.block, problem.length, options, simulation.seed)
+        self.bootstrap = Bootstrap(
+            nodes, problem.block, problem.length, options, simulation.seed, problem.design.table.first
+        )
         if not problem.design.table.is_batch:
             for i in self.positions:
                 refuse_failed(problem.models[i], lane(self.observed(i), 0))
@@ -219,4 +222,6 @@ class Tester:
             drawn = self.simulate(null, measures, readings, draws, enough, advance)
             notes += fixed_series_note(problem)
         each = zip(questions, (reading for own in readings for reading in own), drawn)
-        return [result_of(problem, *parts, self._in_words(null, draws), notes) for parts in each]
+        converged = converged if problem.design.table.is_batch else bool(converged[0])
+        results = (result_of(problem, *parts, self._in_words(null, draws), notes) for parts in each)
+        return [dataclasses.replace(result, converged=converged) for result in results]

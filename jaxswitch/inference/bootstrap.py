@@ -59,9 +59,12 @@ def _usable(fit: Estimate) -> np.ndarray:
 class Bootstrap:
     """Fits `nodes`, smallest first, to padded samples and to draws from any of those fits."""
 
-    def __init__(self, nodes: Sequence[Node], samples: Sample, length: int, options: Options, seed: int) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], samples: Sample, length: int, options: Options, seed: int, first: int
+    ) -> None:
+        """`first` is the first sample's number."""
         self.nodes, self.samples = with_foundations(nodes), samples
-        self.length, self.options, self.seed = length, options, seed
+        self.length, self.options, self.seed, self.first = length, options, seed, first
         self.size = block_size(length, samples.x.shape[1] + 1, 64)
         self.observed = self.fit_observed(options)
 
@@ -125,7 +128,7 @@ class Bootstrap:
 
         def work(job: Job) -> np.ndarray:
             origin, like, own_errors, past = lane((fitted, self.samples, errors, feedback.past), job.samples)
-            keys = np.array(np.broadcast_arrays(self.seed, stream, job.samples, job.draws), np.uint32)
+            keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
             block = draw_block(
                 origin.model, like, feedback._replace(past=past), own_errors, source.reads, np.asarray(kind), keys
             )

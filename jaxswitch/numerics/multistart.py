@@ -20,13 +20,12 @@ _ROUND = 5
 # A lane gives up when this many times its predicted gain would leave it short of the best. On real
 # series that saves a third of the steps and loses a tenth of the lanes that would have won.
 _HOPE = 1000
-_DECISIVE = 25.0  # log-likelihood points above the fallback, which chance patterns rarely reach
 
 
 class Starts(NamedTuple):
     """Run `first` starts. Double them, up to `most`, until `agree` of them share the best.
 
-    Fewer suffice when a `majority` of them agree on an optimum that is far above the fallback.
+    Fewer suffice when a `majority` of them agree on an optimum that is `far` above the fallback.
     """
 
     first: Array | int
@@ -34,6 +33,7 @@ class Starts(NamedTuple):
     most: Array | int
     eager: Array | bool = False  # judge laggards by the best so far, not by earlier waves: for one sample only
     majority: Array | float = 1.0
+    far: Array | float = 25.0  # log-likelihood points, which chance patterns rarely reach
 
 
 class Best(NamedTuple):
@@ -132,7 +132,7 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
         found = _report(queue.found, lanes, tier, lanes.done[:, None] & (owner[:, None] == samples))
         wave_over = found.starts == queue.allowed
         decisive = (found.best.agreed >= starts.majority * found.starts) & (
-            found.best.value > fallback.value + _DECISIVE
+            found.best.value > fallback.value + starts.far
         )
         settled = (found.best.tier == problem.top_tier) & (decisive | (found.best.agreed >= starts.agree))
         unsure = wave_over & ~settled

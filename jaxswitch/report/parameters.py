@@ -3,11 +3,13 @@
 import functools
 import itertools
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxswitch.errors import InputError
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
@@ -89,7 +91,7 @@ def _of_row(regimes: Latent, row: int) -> str:
     return f"[from {row}]" if regimes.rows > 1 else ""
 
 
-def _lines(design: Design, node: Node, row: int) -> list[Entry]:
+def lines(design: Design, node: Node, row: int) -> list[Entry]:
     regimes = node.like.regimes
     assert isinstance(regimes, Latent)
     terms = list(enumerate(["Intercept", *(design.covariates[i].name for i in node.covariates)]))
@@ -132,7 +134,7 @@ def _switching(design: Design, node: Node) -> list[Entry]:
     assert isinstance(regimes, Latent)
     if not regimes.uses_z and regimes.ages == 1:
         return _probabilities(regimes) + _beside_rows(regimes)
-    return [*itertools.chain(*(_lines(design, node, row) for row in range(regimes.rows))), *_beside_rows(regimes)]
+    return [*itertools.chain(*(lines(design, node, row) for row in range(regimes.rows))), *_beside_rows(regimes)]
 
 
 def estimated(design: Design, node: Node) -> list[Entry]:
@@ -168,6 +170,14 @@ def nameable(design: Design, node: Node) -> list[Entry]:
     return list(dict.fromkeys(entries))
 
 
+def named(name: str, entries: list[Entry], option: str) -> list[Entry]:
+    """Without a regime, a name means every regime."""
+    pattern = re.escape(name.replace(" ", "")) + r"(\[\d+\])?"
+    if not (found := [entry for entry in entries if re.fullmatch(pattern, entry.name.replace(" ", ""))]):
+        raise InputError(f"{option} names {name!r}, but the parameters are {', '.join(e.name for e in entries)}.")
+    return found
+
+
 class SharpRule(NamedTuple):
     """A row at its sharp limit. If one z decides, `regimes` are entered in turn as it passes `thresholds`."""
 
@@ -197,8 +207,10 @@ def _sharp(design: Design, node: Node, row: int, rule: SharpRule) -> list[Entry]
     if len(rule.regimes) == 1:
         return [Entry(f"p{_move(regimes, row, rule.regimes[0])}", fixed=1.0)]
     if rule.covariate is None:
-        lines = _lines(design, node, row)
-        entries = [Entry(e.name.replace(regimes.link, "boundary", 1), fixed=rule.line[e.position[1:]]) for e in lines]
+        coefficients = lines(design, node, row)
+        entries = [
+            Entry(e.name.replace(regimes.link, "boundary", 1), fixed=rule.line[e.position[1:]]) for e in coefficients
+        ]
     else:
         names = [entry.name + suffix for entry in _by_regime("threshold", "", count)]
         entries = [Entry(name, fixed=value) for name, value in zip(names, rule.thresholds) if regimes.centre is None]
@@ -224,7 +236,7 @@ def of_fit(design: Design, node: Node, estimate: Estimate, z: np.ndarray) -> lis
         ]
     assert isinstance(node.like.regimes, Latent)
     rows = range(node.like.regimes.rows)
-    by_row = [_sharp(design, node, row, rules[row]) if row in rules else _lines(design, node, row) for row in rows]
+    by_row = [_sharp(design, node, row, rules[row]) if row in rules else lines(design, node, row) for row in rows]
     return [*_density(design, node), *itertools.chain(*by_row), *_beside_rows(node.like.regimes)]
 
 

@@ -11,14 +11,22 @@ if TYPE_CHECKING:
     from jaxswitch.results import Fit
 
 
+def axes_of(ax: Axes | None, size: tuple[float, float] = (6.5, 4)) -> Axes:
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+
+
+def literal(text: str) -> str:
+    """For a legend, where a dollar sign would start mathematics and a leading underscore would hide the line."""
+    return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
+
+
 def plot_regimes(fit: "Fit", ax: Axes | None) -> Axes:
-    ax = plt.subplots(figsize=(9, 3.5), layout="constrained")[1] if ax is None else ax
+    ax = axes_of(ax, (9, 3.5))
     index = fit.problem.index
     time = index if isinstance(index, pd.DatetimeIndex) or index.dtype.kind in "iuf" else np.arange(len(index))
     responses = fit.responses
     for position, (name, values) in enumerate(responses.items()):
-        # In a legend, a dollar sign would start mathematics and a leading underscore would hide the line.
-        text = "\u200b" + str(name).replace("$", r"\$") if responses.shape[1] > 1 else None
+        text = literal(str(name)) if responses.shape[1] > 1 else None
         dashes, shade = ("-", "--", ":", "-.")[position % 4], str(position // 4 / 4)
         ax.plot(time, values.to_numpy(), color=shade, linestyle=dashes, linewidth=0.9, label=text)
     # The bands' heights are the probabilities, on a scale of their own from 0 to 1.

@@ -1,0 +1,1 @@
+"""Monte Carlo studies: designs, the runner, its folder, and summaries."""

@@ -1,0 +1,97 @@
+"""A study's work, in chunks of replications that run here or on a Dask cluster."""
+
+import contextlib
+import itertools
+from collections import abc
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from jaxswitch.errors import InputError
+from jaxswitch.numerics.batching import in_parallel
+from jaxswitch.studies.generator import Generator
+from jaxswitch.studies.statistics import COLUMNS, figures_of
+
+SCHEMA = pa.schema(
+    [
+        ("replication", pa.int32()),
+        ("statistic", pa.dictionary(pa.int32(), pa.string())),
+        *((name, pa.bool_() if name == "failed" else pa.float64()) for name in COLUMNS),
+    ]
+)
+_RETRIES = 3
+
+
+class Chunk(NamedTuple):
+    design: int
+    first: int
+    stop: int
+
+
+Results = abc.Generator[tuple[Chunk, pa.Table], None, None]
+
+
+def default_size(length: int) -> int:
+    """A multiple of the estimator's blocks that takes a second or two."""
+    rows = 200_000 if jax.default_backend() == "cpu" else 3_200_000
+    return 256 * (rows // (256 * length)) or max(64 * (length < 20_000), 4)
+
+
+def compute(generator: Generator, statistics: Mapping[str, Any], chunk: Chunk) -> pa.Table:
+    """A row for each replication and quantity. Where every sample failed, one under the statistic's own name."""
+    count = chunk.stop - chunk.first
+    data, seed = generator.samples(chunk.first, count), int(np.bitwise_xor.reduce(generator.stream))
+    found = {}
+    for name, statistic in statistics.items():
+        figures = figures_of(statistic, data, chunk.first, seed) or {"": {"failed": np.ones(count, bool)}}
+        found |= {".".join(filter(None, [name, part])): columns for part, columns in figures.items()}
+    columns = [np.concatenate([own.get(name, np.full(count, np.nan)) for own in found.values()]) for name in COLUMNS]
+    names = pa.DictionaryArray.from_arrays(np.repeat(np.arange(len(found), dtype=np.int32), count), list(found))
+    return pa.table([np.tile(np.arange(chunk.first, chunk.stop), len(found)), names, *columns], schema=SCHEMA)
+
+
+@contextlib.contextmanager
+def _connected(client: Any) -> abc.Generator[Any, None, None]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('A cluster needs Dask: pip install "jaxswitch[dask]".') from None
+    if isinstance(client, Client):
+        yield client
+        return
+    try:
+        own = Client(client, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {client!r}: {error}") from None
+    with own:
+        yield own
+
+
+def _on_cluster(client: Any, jobs: Iterator[tuple]) -> Results:
+    """A few chunks a worker are out at a time. Dask sends those of a lost worker to another."""
+    with _connected(client) as client:
+        from distributed import as_completed
+
+        running, chunks = as_completed(loop=client.loop), {}
+        try:
+            while True:
+                wanted = 3 * max(sum(client.nthreads().values()), 1) - len(chunks)
+                for job in itertools.islice(jobs, max(wanted, 0)):
+                    future = client.submit(compute, *job, pure=False, retries=_RETRIES)
+                    chunks[future] = job[-1]
+                    running.add(future)
+                if (future := next(running, None)) is None:
+                    return
+                yield chunks.pop(future), future.result()
+        finally:
+            client.cancel(list(chunks))
+
+
+def finished(jobs: Iterator[tuple], client: Any) -> Results:
+    """For jobs that are the arguments of `compute`, in any order."""
+    if client is not None:
+        return _on_cluster(client, jobs)
+    return in_parallel(lambda *job: (job[-1], compute(*job)), jobs, 1)

@@ -1,0 +1,92 @@
+"""A study as a TOML file. It names models and tests, and can hold no code."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jaxswitch as js
+from jaxswitch.errors import InputError, one_of
+from jaxswitch.hypotheses.tester import Simulating
+from jaxswitch.model import Model
+from jaxswitch.studies.designs import DGP
+from jaxswitch.studies.statistics import TESTS
+
+_KINDS = ("none", "threshold", "smooth", "independent", "markov")
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{where} must be a table of keys and values.")
+    return dict(value)
+
+
+def _only(table: Mapping[str, Any], allowed: list[str], required: list[str], where: str) -> None:
+    for key in [key for key in table if key not in allowed]:
+        raise InputError(f"{where} has the key {key!r}, and takes only {', '.join(allowed)}.")
+    for key in [key for key in required if key not in table]:
+        raise InputError(f"{where} needs the key {key!r}.")
+
+
+def _fields(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)] if kind else []
+
+
+def _model(name: str, given: Any) -> Model:
+    table = _table(given, where := f"[models.{name}]")
+    kind = one_of(f"mechanism in {where}", table.get("mechanism", "none"), _KINDS)
+    rule = None if kind == "none" else getattr(js, kind.title())
+    _only(table, _fields(Model) + _fields(rule), ["formula"], where)
+    mechanism = rule and rule(**{key: table.pop(key) for key in _fields(rule) if key in table})
+    table["mechanism"] = mechanism
+    return Model(**table)
+
+
+def _statistic(name: str, given: Any, model: Callable[[Any], Model]) -> Any:
+    table = _table(given, where := f"[statistics.{name}]")
+    if "test" not in table:
+        _only(table, ["model", "test"], ["model"], where)
+        return model(table["model"])
+    names = {test.rpartition("_")[0]: test for test in TESTS}
+    test = getattr(js, names[one_of(f"test in {where}", table["test"], tuple(names))])
+    arguments = inspect.signature(test).parameters
+    options = [key for key, argument in arguments.items() if argument.kind is argument.KEYWORD_ONLY]
+    options += [
+        key for key in Simulating.__annotations__ if "options" in arguments and key not in ("seed", "progress", "dates")
+    ]
+    roles = ["null", "model"] if list(arguments).index("data") == 2 else ["model"]
+    if test is js.wald_test and "restriction" in table:
+        roles[0] = "restriction"
+    _only(table, ["test", *roles, *options], roles, where)
+    models = [table[role] if role == "restriction" else model(table[role]) for role in roles]
+    return functools.partial(test, *models, **{key: table[key] for key in options if key in table})
+
+
+def arguments_of(path: str | os.PathLike) -> dict[str, Any]:
+    """Those of `study`."""
+    try:
+        content = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    _only(content, ["reps", "seed", "models", "designs", "statistics"], ["models", "designs", "statistics"], str(path))
+    models = {name: _model(name, table) for name, table in _table(content.pop("models"), "[models]").items()}
+
+    def model(name: Any) -> Model:
+        if not isinstance(name, str) or name not in models:
+            raise InputError(f"{path} has no [models.{name}]; it has {', '.join(models)}.")
+        return models[name]
+
+    def design(given: Any) -> DGP:
+        _only(table := _table(given, "[[designs]]"), _fields(DGP), ["model", "params"], "[[designs]]")
+        table.update(name=table.get("name", table["model"]), model=model(table["model"]))
+        return DGP(**table)
+
+    designs, statistics = content["designs"], _table(content["statistics"], "[statistics]")
+    return content | {
+        "designs": [design(table) for table in (designs if isinstance(designs, list) else [designs])],
+        "statistics": {name: _statistic(name, table, model) for name, table in statistics.items()},
+    }

@@ -1,0 +1,149 @@
+"""Samples from one design. Each depends only on the seed, the design and its own number."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxswitch.assembly import node_of
+from jaxswitch.errors import InputError
+from jaxswitch.frames.design import Design
+from jaxswitch.frames.recursion import recursion_of
+from jaxswitch.frames.table import ArraysTable
+from jaxswitch.frames.terms import Category, Expression, Variable, evaluate_with, reach
+from jaxswitch.inference.draws import key_of
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.batching import block_size, blocks
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.simulate import Feedback, simulate
+from jaxswitch.parts.switching import Switching
+from jaxswitch.studies.designs import DGP, error_law, series_law
+from jaxswitch.studies.identity import digest
+from jaxswitch.studies.truth import truth_of
+
+BURN_IN = 200
+
+
+class Recipe(NamedTuple):
+    """Its text and counts are static, so designs that differ only in numbers share one program."""
+
+    truth: Switching
+    feedback: Feedback
+    series: dict[str, tuple[str, Array]]  # each outside variable's law and its arguments
+    errors: tuple[str, Array]
+    columns: tuple[Expression | None, ...]  # of x and then z; None for those made of the response's lags
+    responses: tuple[str, ...]
+    scales: Array
+    length: int
+    lead: int  # rows before the sample
+
+
+def _series(law: str, arguments: Array, key: Array, rows: int) -> Array:
+    if law == "fixed":
+        return jnp.pad(arguments, (rows - len(arguments), 0), mode="wrap")
+    if law in ("uniform", "bernoulli"):
+        uniform = jax.random.uniform(key, (rows,))
+        return 1.0 * (uniform < arguments[0]) if law == "bernoulli" else arguments[0] + uniform * jnp.diff(arguments)
+    normal = jax.random.normal(key, (rows + 1,))
+    if law == "normal":
+        return arguments[0] + arguments[1] * normal[1:]
+    shocks = jnp.sqrt(1 - arguments[0] ** 2) * normal[1:]
+    return lax.scan(lambda last, shock: (arguments[0] * last + shock,) * 2, normal[0], shocks)[1]
+
+
+def _shocks(law: str, arguments: Array, key: Array, shape: tuple[int, ...]) -> Array | None:
+    if law == "t":
+        return jax.random.t(key, arguments[0], shape) * jnp.sqrt(1 - 2 / arguments[0])
+    if law == "chi2":
+        return (jax.random.chisquare(key, arguments[0], shape) - arguments[0]) / jnp.sqrt(2 * arguments[0])
+    if law != "garch":
+        return jax.random.normal(key, shape) if law == "gaussian" else None
+
+    def step(variance: Array, normal: Array) -> tuple[Array, Array]:
+        shock = jnp.sqrt(variance) * normal
+        return 1 + arguments[0] * (shock**2 - 1) + arguments[1] * (variance - 1), shock
+
+    return lax.scan(step, jnp.ones(shape[1:]), jax.random.normal(key, shape))[1]
+
+
+@compiled
+def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
+    rows, truth = recipe.lead + recipe.length, recipe.truth
+
+    def one(number: Array) -> dict[str, Array]:
+        regime_key, shock_key, *keys = jax.random.split(
+            jax.random.fold_in(key_of(stream), number), 2 + len(recipe.series)
+        )
+        outside = {name: _series(*law, key, rows) for (name, law), key in zip(recipe.series.items(), keys)}
+        known = outside | {"time": jnp.arange(1.0 - recipe.lead, recipe.length + 1)}
+        columns = [jnp.zeros(rows) + (0 if c is None else evaluate_with(jnp, c, known)) for c in recipe.columns]
+        columns, size = jnp.stack([jnp.zeros(rows), *columns], axis=1)[:, 1:], len(truth.mean.switches)
+        y = jnp.zeros((rows, *truth.mean.responses))
+        like = Sample(y, columns[:, :size], columns[:, size:], jnp.ones(rows))
+        path = simulate(truth, regime_key, like, recipe.feedback, _shocks(*recipe.errors, shock_key, y.shape))
+        drawn = dict(zip(recipe.responses, (path.series.reshape(rows, -1) / recipe.scales).T))
+        return {name: values[recipe.lead :] for name, values in ({"regime": path.regimes} | outside | drawn).items()}
+
+    return jax.vmap(one)(numbers)
+
+
+class Generator:
+    """`others` are the variables that the statistics read, which are drawn too."""
+
+    def __init__(self, design: DGP, seed: int, others: frozenset[str] = frozenset()) -> None:
+        model = design.model
+        terms = [
+            *model.terms.responses,
+            *model.terms.regressors,
+            *(model.mechanism.covariates if model.mechanism else ()),
+        ]
+        if any(isinstance(term.expression, Category) for term in terms):
+            raise InputError('A design cannot draw a category: use a series such as "bernoulli(0.5)".')
+        read = {pair for term in terms for pair in reach(term.expression)}  # ty: ignore[invalid-argument-type]
+        names, longest = sorted({name for name, _ in read} - {"time"}), max(lag for _, lag in read)
+        # Any numbers will do to learn the columns.
+        example = dict(zip(names, 1 + np.random.default_rng(0).random((len(names), 1, 2 * longest + 50))))
+        columns = Design(
+            model.terms, model.mechanism.covariates if model.mechanism else (), ArraysTable(example), False
+        )
+        node, recursion = node_of(model, columns), recursion_of(columns, columns.arrays())
+        responses = tuple(series.name for series in recursion.series if isinstance(series, Variable))
+        if len(responses) < len(recursion.series):
+            raise InputError("A design's response must be a variable or its difference, such as y or diff(y).")
+        truth, self.true_values = truth_of(model, columns, node, design.params)
+        feedback, errors = Feedback(0 * recursion.past[..., 0], *recursion[3:]), error_law(design.errors)  # ty: ignore
+        model.require("draw(key, location)", "A design")
+        if errors[0] != "model" and not truth.resamples:
+            raise InputError(f'This model has no shocks for errors="{design.errors}" to replace.')
+
+        outside = sorted({*names, *design.series} - {"time", *responses})
+        if lacking := sorted(others - {*outside, *responses, "time"}):
+            raise InputError(
+                f'A statistic reads {lacking[0]}, which a design lacks: add series={{"{lacking[0]}": "normal"}}.'
+            )
+        laws = {name: series_law(name, design.series.get(name, "normal")) for name in outside}
+        for name in [name for name, (law, values) in laws.items() if law == "fixed" and len(values) != design.length]:
+            raise InputError(f"The fixed series {name} must have the design's length, {design.length}.")
+        expressions = [column.expression for column in (*columns.regressors, *columns.covariates)]
+        remembers = len(feedback.past) or model.error_ar or errors[0] == "garch"
+        self.recipe = Recipe(
+            truth,
+            feedback,
+            {name: (law, np.asarray(values)) for name, (law, values) in laws.items()},
+            (errors[0], np.asarray(errors[1])),
+            tuple(None if own else expression for expression, own in zip(expressions, feedback.rebuilt)),
+            responses,
+            recursion.scales,
+            int(design.length),  # ty: ignore[invalid-argument-type]
+            longest + BURN_IN * bool(remembers),
+        )
+        self.stream = np.array([seed, *np.frombuffer(bytes.fromhex(digest(design)), "<u4")], np.uint32)
+
+    def samples(self, first: int, count: int) -> dict[str, Any]:
+        """(sample, time) arrays by name."""
+        size = block_size(self.recipe.lead + self.recipe.length, 2, 256)
+        parts = [_draw(self.recipe, self.stream, (first + own).astype(np.uint32)) for own, _ in blocks(count, size)]
+        return {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}

@@ -1,0 +1,50 @@
+"""Designs and statistics as plain data, by which a folder knows its study and a design its random numbers."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jaxswitch.parts.own import Blueprint
+
+
+def _default(field: dataclasses.Field) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+
+def plain(value: Any) -> Any:
+    """For JSON. Options left at their defaults are left out, so that a later option changes no description."""
+    if isinstance(value, eqx.Module):
+        blueprint, values = Blueprint.of(value)
+        return {"module": blueprint.title, "values": dict(zip(blueprint.names, values.tolist()))}
+    if dataclasses.is_dataclass(value):
+        fields = {
+            field.name: (plain(getattr(value, field.name)), _default(field)) for field in dataclasses.fields(value)
+        }
+        given = {
+            name: own
+            for name, (own, default) in fields.items()
+            if default is dataclasses.MISSING or own != plain(default)
+        }
+        return {"type": type(value).__name__, **given}
+    if isinstance(value, functools.partial):
+        return {"function": plain(value.func), "arguments": plain(value.args), "options": plain(value.keywords)}
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, numbers.Real | np.bool_) and not isinstance(value, bool):
+        return int(value) if float(value).is_integer() else float(value)
+    return value if isinstance(value, str | bool | None) else getattr(value, "__name__", type(value).__name__)
+
+
+def digest(design: Any) -> str:
+    """Of everything but its name."""
+    described = {name: value for name, value in plain(design).items() if name != "name"}
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]

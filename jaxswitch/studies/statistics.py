@@ -1,0 +1,149 @@
+"""What a study computes on each sample: a test, a model's estimates, or a user's JAX function."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxswitch as js
+from jaxswitch.errors import InputError
+from jaxswitch.frames.table import ArraysTable
+from jaxswitch.frames.terms import Category, reach
+from jaxswitch.hypotheses.results import Choice, TestResult
+from jaxswitch.hypotheses.transitions import TransitionChoice
+from jaxswitch.model import Model
+from jaxswitch.numerics.batching import blocks
+
+# For each quantity, its columns. A column that does not apply is left out.
+Figures = dict[str, dict[str, np.ndarray]]
+COLUMNS = ("value", "se", "draw", "pvalue", "asymptotic_pvalue", "failed")
+TESTS = tuple(name for name in js.__all__ if name.endswith(("_test", "_tests")))
+_LARGEST = 1e100
+_BLOCK = 64
+
+
+class Numbered(ArraysTable):
+    """Replications from `first` on. It remembers which one a refusal was about."""
+
+    blamed: int | None = None
+
+    def __init__(self, data: Mapping[str, Any], first: int) -> None:
+        super().__init__(data)
+        self.first = first
+
+    def place(self, row: int, sample: int) -> str:
+        self.blamed = sample
+        return f"row {row} of replication {self.first + sample}"
+
+    def mention(self, sample: int) -> str:
+        self.blamed = sample
+        return f" in replication {self.first + sample}"
+
+
+def is_test(statistic: Any) -> bool:
+    return isinstance(statistic, functools.partial) and any(statistic.func is getattr(js, name) for name in TESTS)
+
+
+def is_own(statistic: Any) -> bool:
+    return not (is_test(statistic) or isinstance(statistic, Model))
+
+
+def checked(statistics: Any) -> dict[str, Any]:
+    if not (isinstance(statistics, Mapping) and statistics and all(isinstance(name, str) for name in statistics)):
+        raise InputError('The statistics are a dict by name, such as {"LR": partial(js.lr_test, null, alternative)}.')
+    for name, statistic in statistics.items():
+        if getattr(getattr(statistic, "func", statistic), "__module__", "").startswith("jaxswitch") and is_own(
+            statistic
+        ):
+            raise InputError(f"{name} must be a test with its models, as in partial(js.lr_test, null, alternative).")
+        if not (callable(statistic) or isinstance(statistic, Model)):
+            raise InputError(f"{name} must be a test, a Model or a JAX function of one sample; got {statistic!r}.")
+    return dict(statistics)
+
+
+def variables(statistics: Mapping[str, Any]) -> frozenset[str]:
+    """Those that the statistics' models read."""
+    given = (item for statistic in statistics.values() for item in getattr(statistic, "args", [statistic]))
+    models = [model for model in given if isinstance(model, Model)]
+    terms = [
+        term
+        for m in models
+        for term in (*m.terms.responses, *m.terms.regressors, *(m.mechanism.covariates if m.mechanism else ()))
+    ]
+    return frozenset(
+        name for term in terms if not isinstance(term.expression, Category) for name, _ in reach(term.expression)
+    )
+
+
+def _of_test(result: TestResult) -> dict[str, np.ndarray]:
+    figures = {"value": result.statistic, "failed": np.isnan(result.statistic) | ~np.asarray(result.converged)}
+    asymptotic = result.f_pvalue if result.chi2_pvalue is None else result.chi2_pvalue
+    figures |= {"draw": result.simulated[:, 0]} if result.simulated.shape[1] == 1 else {"pvalue": result.pvalue}
+    return figures | ({} if asymptotic is None else {"asymptotic_pvalue": asymptotic})
+
+
+def _tested(test: functools.partial, table: Numbered, seed: int) -> Figures:
+    simulates = "options" in inspect.signature(test.func).parameters
+    options: dict[str, Any] = {"reps": 1, "seed": seed, "progress": False} if simulates else {}
+    if test.func in (js.cox_test, js.embedding_test):
+        options["level"] = 0.5  # the only one that one draw resolves; a study's own come later
+    result = test.func(*test.args, table, **options | test.keywords)
+    result = (
+        result.tests
+        if isinstance(result, Choice)
+        else result.linearity
+        if isinstance(result, TransitionChoice)
+        else result
+    )
+    return {name: _of_test(each) for name, each in (result if isinstance(result, dict) else {"": result}).items()}
+
+
+def _estimated(model: Model, table: Numbered, seed: int) -> Figures:
+    many = model.fit_many(table, seed=seed, progress=False)
+    figures = {
+        str(name): {"value": values.to_numpy(), "se": many.se[name].to_numpy()} for name, values in many.params.items()
+    }
+    figures |= {name: {"value": getattr(many, name)} for name in ("loglike", "aic", "bic")}
+    return {name: columns | {"failed": ~many.converged} for name, columns in figures.items()}
+
+
+_mapped = functools.lru_cache(32)(lambda function: jax.jit(jax.vmap(function)))
+
+
+def own_values(function: Callable[..., Any], data: Mapping[str, np.ndarray]) -> Figures:
+    count = len(next(iter(data.values())))
+    with jax.enable_x64(True):
+        parts = [
+            jax.device_get(_mapped(function)({name: v[own] for name, v in data.items()}))
+            for own, _ in blocks(count, _BLOCK)
+        ]
+    parts = [part if isinstance(part, Mapping) else {"": part} for part in parts]
+    values = {name: np.concatenate([part[name] for part in parts])[:count].astype(float) for name in parts[0]}
+    if any(each.ndim != 1 for each in values.values()):
+        raise InputError("Your function must return one number for a sample, or a dict of such numbers.")
+    return {name: {"value": each, "failed": np.isnan(each)} for name, each in values.items()}
+
+
+def figures_of(statistic: Any, data: Mapping[str, np.ndarray], first: int, seed: int) -> Figures:
+    """A sample that cannot be fitted, such as an explosive one, is counted as failed."""
+    if is_own(statistic):
+        return own_values(statistic, data)
+    lost = ~np.all([(np.abs(values) < _LARGEST).all(1) for values in data.values()], axis=0)
+    while not lost.all():
+        stand_ins = np.where(lost, lost.argmin(), np.arange(len(lost)))
+        table = Numbered({name: values[stand_ins] for name, values in data.items()} if lost.any() else data, first)
+        try:
+            figures = (_estimated if isinstance(statistic, Model) else _tested)(statistic, table, seed)
+        except InputError as error:
+            if table.blamed is None or str(error).startswith("Too few rows"):
+                raise
+            lost[stand_ins[table.blamed]] = True
+        else:
+            blank = {column: column == "failed" or np.nan for column in COLUMNS}
+            return {
+                name: {c: np.where(lost, blank[c], v) for c, v in columns.items()} for name, columns in figures.items()
+            }
+    return {}

@@ -1,0 +1,262 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.stats
+from families import FAMILIES
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import jaxswitch as js
+from jaxswitch.assembly import node_of
+from jaxswitch.frames.design import Design
+from jaxswitch.frames.table import FrameTable
+from jaxswitch.numerics import runtime
+from jaxswitch.report.parameters import estimated
+from jaxswitch.studies.files import arguments_of
+from jaxswitch.studies.generator import Generator
+
+LINEAR, SHARP = js.Model("y ~ 1"), js.Model("y ~ 1", js.Threshold(z="z", at=0.0))
+NULL = js.DGP(LINEAR, {"Intercept": 1, "sigma2": 4}, 32, series={"z": "normal"}, name="null")
+SHIFT = js.DGP(SHARP, {"Intercept[0]": 1, "Intercept[1]": [2, 3], "sigma2": 4}, 32, name="shift")
+STATISTICS = {"F": partial(js.f_test, SHARP), "fit": LINEAR}
+TOML = """
+reps = 300
+[models.linear]
+formula = "y ~ 1"
+[models.sharp]
+formula = "y ~ 1"
+mechanism = "threshold"
+z = "z"
+at = 0
+[[designs]]
+name = "null"
+model = "linear"
+length = 32
+params = { Intercept = 1, sigma2 = 4 }
+series = { z = "normal" }
+[statistics]
+F = { test = "f", model = "sharp" }
+fit = { model = "linear" }
+"""
+
+
+def run(designs=NULL, statistics=STATISTICS, **options):
+    return js.study(designs, statistics, **{"reps": 300} | options)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def large():
+    return run([NULL, SHIFT], reps=4000)
+
+
+def test_tables_agree_with_exact_theory(large):
+    def close(row, column, exact, error="mc_error"):
+        assert abs(row[column] - exact) < 3.5 * row[error] < 0.35 * max(exact, 0.2)
+
+    point = scipy.stats.f.isf(0.05, 1, 30)
+    close(large.size().iloc[0], "rate", 0.05)
+    close(large.size().iloc[0], "asymptotic_rate", 0.05, "asymptotic_mc_error")
+    close(large.critical_values().iloc[0], "critical_value", point)
+    above = np.arange(3, 30)
+    for gap, (_, row) in zip((1, 2), large.power("null").iterrows()):
+        powers = scipy.stats.ncf.sf(point, 1, 30, gap**2 / 4 * above * (32 - above) / 32)
+        close(row, "power", powers @ scipy.stats.binom.pmf(above, 32, 0.5))
+    estimates = large.estimates().query("design == 0").set_index("statistic")
+    assert abs(estimates.bias["fit.sigma2"] + 4 / 32) < 3.5 * estimates.mc_error["fit.sigma2"]
+    close(estimates.loc["fit.Intercept"], "coverage", 1 - 2 * scipy.stats.t.sf(1.96, 31), "coverage_mc_error")
+
+
+def test_plots_draw_each_design(large):
+    assert len(large.plot_distribution("F", 1).lines) == 4
+    assert len(large.plot_discrepancy("F").lines) == 3
+    assert_allclose(
+        large.plot_power("Intercept[1]", "null").lines[0].get_ydata().astype(float), large.power("null").power
+    )
+
+
+def test_a_replication_depends_only_on_its_seed_design_and_number(large):
+    alone = run(SHIFT.designs()[1], reps=150, chunk=37).draws
+    among = large.draws.query("design == 2 and replication < 150").reset_index(drop=True)
+    assert_frame_equal(alone.drop(columns="design"), among.drop(columns="design"), check_exact=True)
+    values = np.concatenate([run(seed=seed).draws.query("statistic == 'F'")[["value", "draw"]] for seed in (1, 2, 3)])
+    assert len(np.unique(values)) == values.size
+
+
+def test_other_parameter_values_compile_nothing(large, monkeypatch):
+    run(SHIFT)
+    monkeypatch.setattr(runtime, "cached", pytest.fail)
+    other = js.DGP(SHARP, {"Intercept[0]": -5, "Intercept[1]": 9, "sigma2": 0.1}, 32, series={"z": "normal(0.1, 2)"})
+    assert run(other).size().rate[0] == 1
+
+
+@pytest.mark.parametrize("name", ["Markov VAR", "duration", "forbidden move", "endogenous"])
+def test_a_design_has_the_parameters_it_was_given(name, x64):
+    model, _, truth = FAMILIES[name]
+    natural = js.core.natural(Generator(js.DGP(model, truth), 0).recipe.truth)
+    columns = dict(zip("yw", np.random.default_rng(0).normal(size=(2, 50))))
+    design = Design(model.terms, (), FrameTable(columns), False)
+    entries = estimated(design, node_of(model, design))
+    assert {e.name: float(e.read(natural)) for e in entries if e.name in truth} == pytest.approx(truth)
+
+
+def test_series_and_errors_follow_their_laws(unoptimised):
+    def moments(sample):
+        y, x, z = (sample[name] for name in "yxz")
+        errors = (y[2:] - 0.5 * y[1:-1] - 2 * jnp.abs(x[:-2])) / 3
+        return {
+            "mean": errors.mean(),
+            "variance": (errors**2).mean(),
+            "skew": (errors**3).mean(),
+            "z": (z[1:] * z[:-1]).mean(),
+            "x": x.mean(),
+        }
+
+    model, params = js.Model("y ~ 0 + lag(y, 1) + lag(abs(x), 2)"), {"lag(y, 1)": 0.5, "lag(abs(x), 2)": 2, "sigma2": 9}
+    design = js.DGP(model, params, 50, series={"z": "ar(0.6)", "x": "uniform(-1, 3)"}, errors=["chi2(8)", "garch"])
+    found = run(design, {"m": moments}, reps=1000).estimates()
+    expected = found.statistic.map({"m.mean": 0, "m.variance": 1, "m.skew": 1, "m.z": 0.6, "m.x": 1}).astype(float)
+    expected[(found.statistic == "m.skew") & (found.errors == "garch")] = 0
+    assert ((found["mean"] - expected).abs() < 4 * found.mc_error).all()
+
+
+def test_samples_that_cannot_be_fitted_are_counted(unoptimised):
+    rare = js.DGP(js.Model("y ~ 1", family="poisson"), {"Intercept": [-3, -30]}, 32)
+    study = run(rare, {"fit": LINEAR, "any": lambda sample: sample["y"].any()}, reps=60)
+    found = study.estimates().set_index(["design", "statistic"])
+    assert found.failed[0, "fit.Intercept"] == round(60 * (1 - found["mean"][0, "any"])) > 0
+    assert found.failed[1, "fit"] == 60
+
+
+def test_a_folder_extends_and_refuses_another_study(tmp_path):
+    run(reps=100, folder=tmp_path, chunk=64)
+    before = contents(tmp_path)
+    others = [{"seed": 1}, {"designs": SHIFT}, {"statistics": {"F": partial(js.f_test, SHARP, reps=0), "fit": LINEAR}}]
+    for options in others:
+        with pytest.raises(js.InputError, match="differs in its"):
+            run(folder=tmp_path, **options)
+    assert contents(tmp_path) == before
+    assert_frame_equal(run(folder=tmp_path).draws, run().draws, check_exact=True)
+    assert contents(tmp_path).items() > before.items()
+    assert_frame_equal(js.read_study(tmp_path).draws, run().draws)
+    assert run(reps=10, folder=tmp_path).size().reps[0] == 10
+
+
+def test_a_changed_function_and_a_strangers_folder_are_refused(tmp_path):
+    run(statistics={"f": lambda sample: sample["y"].mean()}, folder=tmp_path / "a")
+    with pytest.raises(js.InputError, match="differs in its statistics"):
+        run(statistics={"f": lambda sample: sample["y"].max()}, folder=tmp_path / "a")
+    with pytest.raises(js.InputError, match="holds no study"):
+        run(folder=tmp_path)
+    assert os.listdir(tmp_path) == ["a"]
+
+
+def test_a_full_disk_loses_only_the_chunk_at_hand(tmp_path, monkeypatch):
+    def sync(descriptor):
+        if len(os.listdir(tmp_path)) > 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(js.InputError, match=r"No space left.*resumes"):
+        patch.setattr(os, "fsync", sync)
+        run(folder=tmp_path, chunk=64)
+    assert len(os.listdir(tmp_path)) == 3
+    assert_frame_equal(run(folder=tmp_path).draws, run().draws, check_exact=True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_the_command_resumes_after_a_signal(tmp_path, name):
+    (tmp_path / "size.toml").write_text(TOML)
+    # A job in the background ignores Ctrl-C unless it is told otherwise.
+    code = "import signal, jaxswitch.cli as cli; signal.signal(signal.SIGINT, signal.default_int_handler); cli.main()"
+    command, folder = [sys.executable, "-c", code, "study", tmp_path / "size.toml"], tmp_path / "size.study"
+    with subprocess.Popen([*command, "--reps", "1000000", "--chunk", "50"], stderr=subprocess.PIPE) as process:
+        while len(list(folder.glob("*.parquet"))) < 2 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(getattr(signal, name))
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
+    expected = run(reps=3000)
+    assert_frame_equal(run(reps=3000, folder=folder).draws, expected.draws, check_exact=True)
+    if name == "SIGKILL":
+        found = json.loads(subprocess.check_output([*command, "--reps", "3000", "--json"]))
+        assert found["size"][0]["rate"] == expected.size().rate[0]
+
+
+def test_a_cluster_survives_a_killed_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        victim, left = next(iter(client.run(os.getpid).values())), []
+
+        def kill():
+            while len(list(tmp_path.glob("*.parquet"))) < 3:
+                time.sleep(0.005)
+            os.kill(victim, signal.SIGKILL if os.name == "posix" else signal.SIGTERM)
+            left.append(60 - len(list(tmp_path.glob("*.parquet"))))
+
+        threading.Thread(target=kill, daemon=True).start()
+        found = run(reps=3000, chunk=50, folder=tmp_path, client=cluster.scheduler_address)
+    assert left[0] > 10
+    assert_frame_equal(found.draws, run(reps=3000).draws, check_exact=True)
+
+
+def test_a_stored_study_of_format_1_opens_and_extends(tmp_path):
+    stored = shutil.copytree(Path(__file__).with_name("stored") / "study-1", tmp_path / "study")
+    old = js.read_study(stored)
+    assert old.size()[["statistic", "reps"]].to_numpy().tolist() == [["F", 20]]
+    assert_frame_equal(run(reps=40, folder=stored).draws.query("replication < 20").reset_index(drop=True), old.draws)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: run(js.DGP(SHARP, {"Intercept": 0})), "params lacks sigma2"),
+        (lambda: run(js.DGP(LINEAR, {"Intercept": 0, "sigma2": 1})), "reads z, which a design lacks"),
+        (lambda: run(js.DGP(LINEAR, {"Intercept": 0, "sigma2": -1})), "sigma2 cannot be -1"),
+        (lambda: run(js.DGP(LINEAR, {"mean": 0})), "params names 'mean'"),
+        (lambda: js.DGP(LINEAR, {}, errors="t(2)"), "errors must be a law such as"),
+        (lambda: js.DGP(LINEAR, {}, series={"z": "ar(1)"}), "The series z must be a law"),
+        (lambda: run(js.DGP(LINEAR, {"Intercept": range(1000), "sigma2": range(1, 1001)})), "1,000,000 designs"),
+        (lambda: run([NULL, NULL]), "the same"),
+        (lambda: run(reps=10**9), "reps must be"),
+        (lambda: run(statistics={"F": js.f_test}), "a test with its models"),
+        (lambda: run(statistics={"F": partial(js.f_test, LINEAR)}), "takes the switching model"),
+        (lambda: run(statistics={"y": lambda sample: sample["y"]}), "one number"),
+        (lambda: run().power("other"), "one of the names 'null'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_studies(call, message):
+    with pytest.raises(js.InputError, match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("reps = 300", "reps = ", "Cannot read"),
+        ("at = 0", "threshold = 0", r"\[models.sharp\] has the key 'threshold'"),
+        ('test = "f"', 'test = "os.system"', "test in .* must be one of"),
+        ('test = "f"', 'test = "lr"', "needs the key 'null'"),
+        ('model = "sharp"', 'model = "blunt"', r"no \[models.blunt\]"),
+    ],
+)
+def test_bad_files(tmp_path, old, new, message):
+    (tmp_path / "study.toml").write_text(TOML.replace(old, new))
+    with pytest.raises(js.InputError, match=message):
+        arguments_of(tmp_path / "study.toml")
