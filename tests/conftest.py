@@ -32,6 +32,12 @@ def dataset(file):
     return js.read(SHARED_DATA / file)
 
 
+def slow_if(is_slow, cases):
+    """Cases for `parametrize`, of which some run only with `-m ""`."""
+    cases = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [pytest.param(*case, marks=[pytest.mark.slow] * bool(is_slow(*case))) for case in cases]
+
+
 def switching_data(kind, seed, length=150, gap=3.0):
     """y = 0.5 x + gap * regime + noise, from a simulator that shares no code with the package."""
     rng = np.random.default_rng(seed)

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import switching_data
+from conftest import slow_if, switching_data
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
@@ -20,7 +20,7 @@ def stacked(frames):
     return {name: np.array([frame[name] for frame in frames]) for name in ("y", "x", "z")}
 
 
-@pytest.mark.parametrize("kind", ["threshold", "markov", "markov(z)"])
+@pytest.mark.parametrize("kind", slow_if(lambda kind: "(z)" in kind, ["threshold", "markov", "markov(z)"]))
 def test_each_sample_of_a_ragged_batch_equals_its_own_fit(kind):
     frames = [switching_data(kind, seed, length) for seed, length in enumerate([150, 146, 149])]
     model = js.Model("y ~ x", MECHANISMS[kind][0])
@@ -47,7 +47,7 @@ def test_default_starts_match_500_on_switching_samples():
     assert (model.fit_many(data).loglike > model.fit_many(data, starts=500, seed=1).loglike - 1e-3).mean() >= 0.99
 
 
-@pytest.mark.parametrize("kind", MECHANISMS)
+@pytest.mark.parametrize("kind", slow_if(lambda kind: "(z)" in kind, MECHANISMS))
 def test_a_traced_study_agrees_with_fit_many(kind, x64):
     mechanism, regimes = MECHANISMS[kind]
     frame = switching_data(kind, 0)

@@ -3,8 +3,6 @@ import pytest
 
 import jaxswitch as js
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 LYNX = js.datasets.load("lynx").rename(columns={"log10_lynx": "log lynx"})
 SETAR = js.Model("`log lynx` ~ lag(`log lynx`, 7)", js.Threshold(z="lag(`log lynx`, 1)"))
 

@@ -52,11 +52,11 @@ def test_options_mean_what_they_do_in_python(run, file):
     ],
     ids=lambda value: str(value[0]) if isinstance(value, list) else "",
 )
-def test_more_options_mean_what_they_do_in_python(run, file, arguments, model, unoptimised):
+def test_more_options_mean_what_they_do_in_python(run, file, arguments, model):
     assert run("fit", file, *arguments)[1].strip() == model.fit(js.read(file)).summary()
 
 
-def test_choose_finds_the_niles_break(run, unoptimised):
+def test_choose_finds_the_niles_break(run):
     found = json.loads(
         run("choose", "nile", "flow ~ 1", "--model", "threshold", "--z", "time", "--k", "1-3,9", "--json")[1]
     )

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from conftest import slow_if
 
 from jaxswitch.hypotheses.tester import Simulation
 
@@ -13,8 +14,8 @@ EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"
 del EXAMPLES["data-files.md"]  # it reads the user's own files
 
 
-@pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_examples_run(page, unoptimised, monkeypatch):
+@pytest.mark.parametrize("page", slow_if(lambda page: page == "testing.md", filter(EXAMPLES.get, EXAMPLES)))
+def test_examples_run(page, monkeypatch):
     monkeypatch.setattr(Simulation.__init__, "__defaults__", (19, *Simulation.__init__.__defaults__[1:]))  # reps
     names = {}
     for block in EXAMPLES[page]:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from conftest import switching_data
+from conftest import slow_if, switching_data
 from families import FAMILIES, errors
 
 import jaxswitch as js
@@ -23,20 +23,42 @@ MECHANISMS = {
 DISTRIBUTIONS = {"gaussian": "y", "t": "y", "poisson": "y", "multivariate": "y + x"}
 
 
+# Each mechanism once, and each distribution with each form of the mean that it takes.
+SAMPLED = {
+    ("t", 1, "none"),
+    ("multivariate", 0, "threshold"),
+    ("poisson", 0, "smooth"),
+    ("poisson", 0, "independent"),
+    ("t", 0, "markov"),
+    ("poisson", 0, "independent(z)"),
+    ("multivariate", 0, "markov(z)"),
+    ("gaussian", 1, "duration"),
+    ("gaussian", 0, "endogenous"),
+}
+
+
+def is_refused(family, error_ar, mechanism):
+    if mechanism == "endogenous" and family != "gaussian":
+        return True
+    return error_ar and (family in ("poisson", "multivariate") or mechanism == "smooth")
+
+
 @pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize(("family", "error_ar", "mechanism"), itertools.product(DISTRIBUTIONS, [0, 1], MECHANISMS))
+@pytest.mark.parametrize(
+    ("family", "error_ar", "mechanism"),
+    slow_if(
+        lambda *case: not (is_refused(*case) or case in SAMPLED), itertools.product(DISTRIBUTIONS, [0, 1], MECHANISMS)
+    ),
+)
 def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
-    refused = error_ar and (family in ("poisson", "multivariate") or mechanism == "smooth")
-    refused = refused or (mechanism == "endogenous" and family != "gaussian")
-
     def model():
         formula = f"{DISTRIBUTIONS[family]} ~ {1 if error_ar else 'lag(y, 1)'}"
         return js.Model(
             formula, MECHANISMS[mechanism], error_ar=error_ar, family=family.replace("multivariate", "gaussian")
         )
 
-    if refused:
+    if is_refused(family, error_ar, mechanism):
         with pytest.raises(js.InputError, match=r"^[^\n]*\.$"):
             model()
         return
@@ -54,7 +76,7 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
     assert family != "poisson" or (drawn.y[:3] % 1 == 0).all()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("own", "smooth", "missing")), FAMILIES))
 def test_each_family_recovers_its_parameters(name, unoptimised):
     many, scaled = errors(name, 12, 300)
     assert many.converged.all()

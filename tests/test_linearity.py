@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.stats
-from conftest import dataset, reference, switching_data
+from conftest import dataset, reference, slow_if, switching_data
 
 import jaxswitch as js
 from jaxswitch.inference import splits
@@ -64,7 +64,7 @@ def test_wald_in_time_equals_strucchange(series):
         assert test.statistic * (1 - 2 / len(data)) == pytest.approx(best[f"{over}F"]["statistic"], rel=1e-8)
 
 
-@pytest.mark.parametrize("series", ["lynx", "sunspots", "iip"])
+@pytest.mark.parametrize("series", slow_if(lambda series: series != "lynx", ["lynx", "sunspots", "iip"]))
 def test_chans_statistic_equals_tsdyns(series):
     case = reference(f"setar_test_{series}")
     spec, y = case["spec"], case["spec"]["y"]

@@ -12,8 +12,6 @@ from numpy.testing import assert_allclose
 import jaxswitch as js
 from jaxswitch.numerics import cache
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 DATA = switching_data("markov", 3)
 BUILT_IN = js.Model("y ~ x", js.Markov())
 

@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose
 import jaxswitch as js
 from jaxswitch import core
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 DATA = switching_data("markov(z)", 3)
 MARKOV, VARIANCES = js.Model("y ~ x", js.Markov()), js.Model("y ~ 1", js.Markov(), variance="switching")
 quietly = pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")

@@ -12,8 +12,6 @@ from numpy.testing import assert_allclose
 import jaxswitch as js
 from jaxswitch import core
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def term(name):
     return re.sub(r"(\w+)\.L(\d+)", r"lag(\1, \2)", name).replace("const", "Intercept")
@@ -57,7 +55,7 @@ def our_name(name, order, names, fit):
         "ms_sp500_daily",
         "msar_hamilton",
         "msar_hamilton_switching_ar2",
-        "msar_filardo_tvtp",
+        pytest.param("msar_filardo_tvtp", marks=pytest.mark.slow),
     ],
 )
 def test_markov(case):

@@ -14,8 +14,6 @@ from samples import row
 
 import jaxswitch as js
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 DATA = switching_data("markov", 3)
 
 

@@ -33,6 +33,7 @@ def test_cox_statistic_for_two_regressions_has_its_closed_form():
     assert test.statistic == pytest.approx(terms.sum() / np.linalg.norm(left))
 
 
+@pytest.mark.slow
 def test_hamilton_and_potter_share_every_row_that_both_can_use():
     gnp = js.datasets.load("hamilton_gnp")
     hamilton = js.Model("growth ~ 1", js.Markov(), error_ar=4)

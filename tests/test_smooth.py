@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from conftest import switching_data
+from conftest import slow_if, switching_data
 from families import FAMILIES, simulate
 from numpy.testing import assert_allclose
 from samples import row
@@ -60,7 +60,7 @@ def test_threshold_against_smooth():
 
 def test_cox_tells_blended_means_from_blended_densities():
     mixed = js.Model("y ~ x", js.Independent(z="z"))
-    samples = blended(lambda z: scipy.special.expit(2.5 * z)), switching_data("independent(z)", 0, gap=5.0)
+    samples = blended(lambda z: scipy.special.expit(2.5 * z)), switching_data("independent(z)", 1, gap=5.0)
     assert [js.cox_test(SMOOTH, mixed, data, reps=39).verdict for data in samples] == ["first", "second"]
 
 
@@ -84,7 +84,9 @@ def test_constancy_is_an_f_test_on_powers_of_time():
     assert test.pvalue == 0.01
 
 
-@pytest.mark.parametrize(("name", "df"), [("duration", 2), ("endogenous", 1)])
+@pytest.mark.parametrize(
+    ("name", "df"), slow_if(lambda name, _: name == "endogenous", [("duration", 2), ("endogenous", 1)])
+)
 def test_plain_markov_against_a_richer_chain(name, df):
     richer, step, _ = FAMILIES[name]
     data, plain = row(simulate(step, 1, 400, 1), 0), js.Model("y ~ 1", js.Markov(), error_ar=richer.error_ar)

@@ -32,7 +32,7 @@ def algorithms(run):
     null = js.DGP(SHARP, means([0.5, 1]), run.lengths(100), name="threshold")
     searches = {name: partial(js.lr_test, SHARP, BLURRED, reps=0, method=name) for name in ("auto", "em", "bfgs")}
     grid = {f"slope {b}": dataclasses.replace(BLURRED, fixed={"probit[1].z": b}) for b in (1, 2, 5, 10, 20, 50, 100)}
-    study, rows = run.study("searches", null, searches | grid | {"null": SHARP}, 2000), []
+    study, rows = run.study("searches", null, searches | grid | {"null": SHARP}, 1000), []
     for design, values in wide(study).groupby("design"):
         found = values[list(searches)].copy()
         found["grid"] = (2 * (values.filter(regex="slope.*loglike").max(axis=1) - values["null.loglike"])).clip(0)

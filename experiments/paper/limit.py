@@ -35,7 +35,7 @@ def limit(run):
     markov = {"LR": partial(js.lr_test, SHARP, js.Model("y ~ 1", js.Markov(z="z", link="probit")), reps=0)}
     run.table(
         "markov",
-        null_laws(run.study("markov", js.DGP(SHARP, means([0.5, 1]), run.lengths(100, 400)), markov, 4000), 7.815),
+        null_laws(run.study("markov", js.DGP(SHARP, means([0.5, 1]), run.lengths(100, 400)), markov, 2000), 7.815),
     )
 
     designs = [js.DGP(SHARP, means([0.25, 0.5, 1]), run.lengths(100), name="threshold")]

@@ -55,9 +55,8 @@ def checked(statistics: Any) -> dict[str, Any]:
     if not (isinstance(statistics, Mapping) and statistics and all(isinstance(name, str) for name in statistics)):
         raise InputError('The statistics are a dict by name, such as {"LR": partial(js.lr_test, null, alternative)}.')
     for name, statistic in statistics.items():
-        if getattr(getattr(statistic, "func", statistic), "__module__", "").startswith("jaxswitch") and is_own(
-            statistic
-        ):
+        ours = str(getattr(getattr(statistic, "func", statistic), "__module__", "")).startswith("jaxswitch")
+        if ours and is_own(statistic):
             raise InputError(f"{name} must be a test with its models, as in partial(js.lr_test, null, alternative).")
         if not (callable(statistic) or isinstance(statistic, Model)):
             raise InputError(f"{name} must be a test, a Model or a JAX function of one sample; got {statistic!r}.")
