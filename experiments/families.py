@@ -197,7 +197,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", help="; ".join(FAMILIES))
     parser.add_argument("--samples", type=int, default=1000)
-    parser.add_argument("--length", type=int, default=1000)
+    parser.add_argument("--length", type=int, default=800)
     options, rows = parser.parse_args(), []
     for name in options.families or FAMILIES:
         start = time.perf_counter()

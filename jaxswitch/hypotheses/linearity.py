@@ -40,9 +40,8 @@ def least_squares_problem(name: str, model: Model, data: Any, simulation: Simula
 
 def is_least_squares(problem: Problem) -> bool:
     model, like = problem.models[1], problem.nodes[1].like
-    return model.family_name == "Gaussian" and not (
-        like.mean.responses or like.holds(like.mean) or like.holds(like.family)
-    )
+    restricted = like.held and (like.holds(like.mean) or like.holds(like.family))
+    return model.family_name == "Gaussian" and len(problem.design.responses) == 1 and not restricted
 
 
 def threshold_problem(name: str, model: Model, data: Any, simulation: Simulation, *others: type) -> Problem:
