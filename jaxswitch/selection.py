@@ -155,14 +155,15 @@ def choose(
 
     `k=1` is no switching, `lags` counts lags of the response, and `delay` is the lag of z.
     """
-    models, criterion = (
-        list(models) if isinstance(models, list | tuple) else [models],
-        one_of("criterion", criterion, ("aic", "bic", "hq")),
-    )
+    models = list(models) if isinstance(models, list | tuple) else [models]
+    criterion = one_of("criterion", criterion, ("aic", "bic", "hq"))
     if not all(isinstance(model, Model) for model in models):
         raise InputError("choose takes a Model, or a list of them, and then the data.")
     ranges, frame = _ranges(models, k=k, lags=lags, delay=delay, error_ar=error_ar), FrameTable(data, dates)
-    options_of(models, "single", starts), checked_seed(seed), shared_design(models, frame)
+    # A fault in what all candidates share is an error, not a reason to skip each.
+    checked_seed(seed)
+    options_of(models, "single", starts)
+    shared_design(models, frame)
 
     candidates: dict[str, tuple[Model, dict[str, int]]] = {}
     origins: dict[str, Model] = {}

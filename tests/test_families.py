@@ -82,3 +82,12 @@ def test_each_family_recovers_its_parameters(name, unoptimised):
     assert many.converged.all()
     assert scaled.median().abs().max() < 1.25
     assert 0.75 < scaled.stack().std() < 1.4
+
+
+@pytest.mark.slow
+def test_twenty_regimes():
+    rng = np.random.default_rng(0)
+    regimes = np.repeat([rng.permutation(20) for _ in range(3)], 15)
+    fit = js.Model("y ~ 1", js.Markov(20)).fit({"y": 5 * regimes + rng.normal(size=900)})
+    assert fit.converged
+    assert (fit.most_likely == regimes).mean() > 0.99

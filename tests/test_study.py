@@ -234,6 +234,7 @@ def test_a_stored_study_of_format_1_opens_and_extends(tmp_path):
         (lambda: run(js.DGP(LINEAR, {"Intercept": range(1000), "sigma2": range(1, 1001)})), "1,000,000 designs"),
         (lambda: run([NULL, NULL]), "the same"),
         (lambda: run(reps=10**9), "reps must be"),
+        (lambda: run(reps=10**7), "would keep 60,000,000 draws"),
         (lambda: run(statistics={"F": js.f_test}), "a test with its models"),
         (lambda: run(statistics={"F": partial(js.f_test, LINEAR)}), "takes the switching model"),
         (lambda: run(statistics={"y": lambda sample: sample["y"]}), "one number"),

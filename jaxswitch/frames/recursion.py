@@ -70,10 +70,8 @@ def recursion_of(design: Design, arrays: Arrays) -> Recursion:
                 matrix[position, : len(weights), i] = weights
         return matrix if len(series) > 1 else matrix[..., 0]
 
-    history, before = (
-        design.values(series, np.arange(len(arrays.first))),
-        arrays.first - 1 - np.arange(depth)[:, None, None],
-    )
+    history = design.values(series, np.arange(len(arrays.first)))
+    before = arrays.first - 1 - np.arange(depth)[:, None, None]
     past = np.nan_to_num(np.take_along_axis(history, np.maximum(before, 0), 0)) * (before >= 0) * scales[:, None]
     for place, values in copied.items():
         past[place] = values

@@ -58,10 +58,8 @@ def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_samp
             possible, chances = jax.vmap(lambda shock: law.shifted(locations, shock))(shocks), leading(_WEIGHTS, 2)
         else:
             draw = jax.vmap(lambda key, law, locations: law.draw(key, locations), (None, -1, -1), -1)
-            possible, chances = (
-                jax.vmap(draw, (0, None, None))(jax.random.split(key, _DRAWS), law, locations),
-                1 / _DRAWS,
-            )
+            possible = jax.vmap(draw, (0, None, None))(jax.random.split(key, _DRAWS), law, locations)
+            chances = 1 / _DRAWS
         return ratio(y) - (jax.vmap(jax.vmap(ratio))(possible) * weights * chances).sum((0, 1))
 
     keys = jax.random.split(jax.random.key(0), len(null_sample.y))

@@ -23,8 +23,8 @@ def explosive(simulated: Array, observed: Array, mask: Array) -> np.ndarray:
     used = np.expand_dims(np.asarray(mask) > 0, tuple(range(1, observed.ndim - 1)))
     seen = np.where(used, observed, np.nan)
     low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
-    masked = simulated == 0  # as every row that is not drawn is
-    return ~np.all(masked | (np.abs(simulated - low) < _EXPLOSIVE * (high - low)), axis=0)
+    near = np.abs(simulated - low) < _EXPLOSIVE * (high - low)
+    return ~np.all(near | (simulated == 0), axis=0)  # masked rows, which are not drawn, hold zeros
 
 
 def key_of(numbers: Array) -> Array:
@@ -47,10 +47,8 @@ def _shocks(family: Gaussian, key: Array, kind: Array, residuals: Residuals, mas
     the likeliest regime alone would have their tails cut off. Wild and permuted draws use each period
     once.
     """
-    weights, values = (
-        residuals.weights.ravel() / residuals.weights.sum(),
-        residuals.shocks.reshape(-1, *family.responses),
-    )
+    weights = residuals.weights.ravel() / residuals.weights.sum()
+    values = residuals.shocks.reshape(-1, *family.responses)
     normal = type(family) is Gaussian
     if normal:
         values = values - weights @ values

@@ -76,10 +76,8 @@ def markov(
 def _family(family: Any, regimes: int, responses: tuple[int, ...]) -> Family:
     if not isinstance(family, str):
         return own_density(family, regimes)
-    log_sigma, lower = (
-        np.zeros((regimes, *responses)),
-        np.zeros((regimes, math.comb(*responses, 2))) if responses else None,
-    )
+    log_sigma = np.zeros((regimes, *responses))
+    lower = np.zeros((regimes, math.comb(*responses, 2))) if responses else None
     families = {
         "gaussian": Gaussian(log_sigma, lower),
         "t": StudentT(log_sigma, lower, log_df=np.log([8.0])),

@@ -31,10 +31,8 @@ def _finished(ax: Axes, across: str, up: str) -> Axes:
 
 
 def plot_distribution(study: "Study", statistic: str, df: int | None, ax: Axes | None) -> Axes:
-    groups, ax = (
-        [(design, np.sort(rows.value)) for design, _, rows, _ in study.groups(statistic) if len(rows)],
-        axes_of(ax),
-    )
+    groups = [(design, np.sort(rows.value)) for design, _, rows, _ in study.groups(statistic) if len(rows)]
+    ax = axes_of(ax)
     ends = np.array([np.quantile(values, [0.005, 0.995]) for _, values in groups] or [[0, 1]])
     grid = np.linspace(
         ends.min() if df is None else 0, max(ends.max(), scipy.special.chdtri(df or 1, 0.01) * bool(df)), 400

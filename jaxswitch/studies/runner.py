@@ -22,7 +22,7 @@ from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.identity import digest, plain
 from jaxswitch.studies.results import Study
 
-MOST_REPLICATIONS = 20_000_000  # over all designs
+MOST_DRAWS = 30_000_000  # replications times the quantities of each, over all designs
 
 
 def _described(statistic: Any, generator: Generator) -> Any:
@@ -59,7 +59,7 @@ def study(
     call resumes or extends the study. `client` is a Dask client or a scheduler's address.
     """
     designs, statistics, seed = designs_of(designs), measures.checked(statistics), checked_seed(seed)
-    reps = whole_number("reps", reps, 1, MOST_REPLICATIONS // len(designs))
+    reps = whole_number("reps", reps, 1, MOST_DRAWS // len(designs) // len(statistics))
     chunk = None if chunk is None else whole_number("chunk", chunk, 1, 1_000_000)
     if len(set(map(digest, designs))) < len(designs):
         raise InputError("Two designs are the same but for their names, and would get the same samples.")
@@ -90,6 +90,8 @@ def study(
         contextlib.closing(finished(jobs, client if work else None)) as results,
     ):
         for each, table in results:
+            if (draws := len(table) // (each.stop - each.first) * reps * len(designs)) > MOST_DRAWS:
+                raise InputError(f"This study would keep {draws:,} draws, and the limit is {MOST_DRAWS:,}: split it.")
             if store is not None:
                 if is_new:  # only now, so that a study that cannot run claims no folder
                     store.start(description)
