@@ -155,7 +155,7 @@ def choose(
 
     `k=1` is no switching, `lags` counts lags of the response, and `delay` is the lag of z.
     """
-    models = list(models) if isinstance(models, list | tuple) else [models]
+    models = list(models) if isinstance(models, Sequence) else [models]
     criterion = one_of("criterion", criterion, ("aic", "bic", "hq"))
     if not all(isinstance(model, Model) for model in models):
         raise InputError("choose takes a Model, or a list of them, and then the data.")
