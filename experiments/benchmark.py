@@ -23,6 +23,7 @@ import statsmodels.api as sm
 import tsecon
 from dynamax.hidden_markov_model import LinearRegressionHMM
 from family_benchmarks import breaks, counts, growth, lstar, tvar
+from forecast_benchmarks import backtests, paths
 from hmmlearn.hmm import GaussianHMM
 from samples import draw, row
 from study_benchmarks import million, paper
@@ -231,7 +232,7 @@ def comparison(options):
 
 def main():
     jobs = (regressions, means, em_step, hamilton, long_sample, standard_errors, hansen, comparison)
-    jobs = {job.__name__: job for job in (*jobs, lstar, tvar, breaks, counts, growth, paper, million)}
+    jobs = {job.__name__: job for job in (*jobs, lstar, tvar, breaks, counts, growth, paper, million, backtests, paths)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(jobs))
     parser.add_argument("--potter", help="Potter's (1995) GNP series, with a growth column; else Hamilton's is used")
@@ -243,7 +244,7 @@ def main():
     rows = [
         (job, peer, f"{theirs:.3g}", f"{ours:.3g}", f"{theirs / ours:.3g}", gap)
         for name in options.jobs or jobs
-        if options.rscript or name not in ("lstar", "tvar", "breaks")
+        if options.rscript or name not in ("lstar", "tvar", "breaks", "paths")
         for job, peer, theirs, ours, gap in jobs[name](options)
     ]
     print(f"JAX {jax.__version__} on {jax.default_backend()}, Python {sys.version.split()[0]}, {os.cpu_count()} cores")

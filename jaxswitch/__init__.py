@@ -8,7 +8,14 @@ if TYPE_CHECKING:
     from jaxswitch.batches import Fits
     from jaxswitch.comparison import Comparison, compare
     from jaxswitch.errors import InputError
+    from jaxswitch.forecasting.accuracy import Backtest
+    from jaxswitch.forecasting.backtest import backtest
+    from jaxswitch.forecasting.correlogram import Correlogram, correlogram
+    from jaxswitch.forecasting.impulses import ImpulseResponses
+    from jaxswitch.forecasting.results import Forecast
+    from jaxswitch.forecasting.stability import Stability
     from jaxswitch.frames.files import read
+    from jaxswitch.hypotheses.causality import granger_test
     from jaxswitch.hypotheses.hansen import davies_test, hansen_test
     from jaxswitch.hypotheses.intervals import ThresholdSet
     from jaxswitch.hypotheses.linearity import chan_test, chp_test, f_test, lst_test, tsay_test
@@ -26,18 +33,17 @@ if TYPE_CHECKING:
     from jaxswitch.studies.runner import read_study, study
 
 __version__ = "0.1.0"
-__all__ = [
-    "DGP", "Choice", "Comparison", "Custom", "Fit", "Fits", "Independent", "InputError", "Markov", "Model", "Ranking",
-    "Smooth", "Study", "TestResult", "Tests", "Threshold", "ThresholdSet", "TransitionChoice", "chan_test", "choose",
-    "chp_test", "compare", "constancy_test", "core", "cox_test", "datasets", "davies_test", "embedding_test", "f_test",
-    "hansen_test", "lm_test", "lr_test", "lst_test", "read", "read_study", "specification_tests", "study",
-    "transition_test", "tsay_test", "wald_test",
-]  # fmt: skip
-
 _HOMES = {
     "batches": ("Fits",),
     "comparison": ("Comparison", "compare"),
     "errors": ("InputError",),
+    "forecasting.accuracy": ("Backtest",),
+    "forecasting.backtest": ("backtest",),
+    "forecasting.correlogram": ("Correlogram", "correlogram"),
+    "forecasting.impulses": ("ImpulseResponses",),
+    "forecasting.results": ("Forecast",),
+    "forecasting.stability": ("Stability",),
+    "hypotheses.causality": ("granger_test",),
     "frames.files": ("read",),
     "hypotheses.hansen": ("davies_test", "hansen_test"),
     "hypotheses.intervals": ("ThresholdSet",),
@@ -55,6 +61,7 @@ _HOMES = {
     "studies.results": ("Study",),
     "studies.runner": ("read_study", "study"),
 }
+__all__ = sorted(["core", "datasets", *(name for names in _HOMES.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.nodes import Node
+from jaxswitch.frames.dates import rows_up_to
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.mechanisms import Custom, Independent, Markov, Mechanism, Smooth
@@ -53,15 +54,8 @@ def _thresholds(mechanism: Mechanism, design: Design) -> np.ndarray | None:
     if (known := mechanism.known) is None or known.dtype.kind != "U":
         return known
     table = design.table
-    if not isinstance(table, FrameTable) or not isinstance(table.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
-        raise InputError("at can be a date only for one sample with dates: give the row's number, from 1.")
-    index = table.frame.index
-    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
-    try:
-        ends = [np.datetime64(pd.Period(text).end_time) for text in known.tolist()]  # ty: ignore
-    except ValueError:
-        raise InputError(f"at holds a date that does not exist: {listed(known.tolist())}.") from None
-    rows = (index.to_numpy()[:, None] <= ends).sum(0)
+    index = table.frame.index if isinstance(table, FrameTable) else pd.RangeIndex(0)
+    rows = rows_up_to(index, known.tolist(), "at")
     if (np.diff(rows, prepend=0, append=len(index)) <= 0).any():
         raise InputError(f"at must hold ascending dates inside the sample; got {listed(known.tolist())}.")
     return table.column("time", np.zeros(1, int))[rows - 1, 0]

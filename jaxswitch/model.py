@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
+from jaxswitch.forecasting.direct import direct_model
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.formula import INTERCEPT, Formula, parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, batch_table
@@ -163,6 +164,11 @@ class Model:
         return dataclasses.replace(
             self, formula=formula, mechanism=None, switching="all", variance="common", fixed=None
         )
+
+    def direct(self, horizon: int, known: Sequence[str] = ()) -> "Model":
+        """The regression for `horizon` steps ahead: each variable's lags start there, unless it is `known`."""
+        known = [known] if isinstance(known, str) else known
+        return direct_model(self, whole_number("horizon", horizon, 1, 1000), known.__contains__)
 
     def _design(self, table: Any) -> Design:
         return Design(self.terms, () if self.mechanism is None else self.mechanism.covariates, table, not self.error_ar)

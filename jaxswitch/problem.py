@@ -51,7 +51,7 @@ def checked_seed(seed: int) -> int:
 def checked_covariance(cov: str) -> Covariance:
     if isinstance(cov, str) and (window := re.fullmatch(r"hac\((\d{1,6})\)", cov.lower().replace(" ", ""))):
         return Covariance("hac", int(window[1]))
-    return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hac")))
+    return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hc1", "hac")))
 
 
 def _refuse_other_than_counts(design: Design, arrays: Arrays, samples: np.ndarray) -> None:
@@ -121,11 +121,26 @@ class Problem:
         self.design, self.models = design, list(models)
         self.skip = max(skip, *(model.error_ar for model in models))
         self.nodes = [node_of(model, design, models, widen) for model in models]
+        self.widen = widen
         self.arrays = checked_arrays(design, self.nodes, np.arange(design.table.samples), self.skip)
         self.length = len(self.arrays.y)
         self.counts = self.arrays.observed[self.skip :].sum(0)  # of each sample's observations
         self.nobs = int(self.counts.max())
         self.block = padded(self.arrays, self.skip, self.length)
+
+    def on(self, table: Table) -> "Problem":
+        return Problem(self.models, self.design.on(table), self.skip, self.widen)
+
+    @property
+    def last_row(self) -> int:
+        """The row of the data at which the one sample ends."""
+        return int(self.arrays.first[0]) + self.length - 1
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The data of the one sample."""
+        assert isinstance(self.design.table, FrameTable)
+        return self.design.table.frame
 
     @property
     def sample(self) -> Sample:
@@ -138,8 +153,7 @@ class Problem:
 
     @property
     def index(self) -> pd.Index:
-        assert isinstance(self.design.table, FrameTable)
-        return self.design.table.frame.index[self.arrays.first[0] :][self.used]
+        return self.frame.index[self.arrays.first[0] :][self.used]
 
     @cached_property
     def recursion(self) -> Recursion:
@@ -149,6 +163,14 @@ class Problem:
     def feedback(self) -> Feedback:
         """Its past has a lane for each sample."""
         return Feedback(*self.recursion[2:])
+
+    @property
+    def level_names(self) -> list[str]:
+        """Of the series that the responses are differences of."""
+        if not self.recursion.y.any():
+            raise InputError("levels is for a response that is a difference, such as diff(y).")
+        names = (f"level of {response.name}" for response in self.design.responses)
+        return [getattr(series, "name", name) for series, name in zip(self.recursion.series, names)]
 
     @property
     def outside(self) -> list[str]:

@@ -1,5 +1,6 @@
 """A fitted model, with names and dates attached."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -13,8 +14,15 @@ from jaxswitch.estimation.decoding import Decoded, decode, quantile_residuals, s
 from jaxswitch.estimation.derivatives import Derivatives, derivatives
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate
+from jaxswitch.forecasting.forecast import Plan, forecast
+from jaxswitch.forecasting.impulses import ImpulseResponses, impulse_responses
+from jaxswitch.forecasting.lags import multipliers_of
+from jaxswitch.forecasting.results import Forecast
+from jaxswitch.forecasting.stability import Stability, stability
 from jaxswitch.frames.design import Design
+from jaxswitch.frames.later import with_later
 from jaxswitch.hypotheses import intervals
+from jaxswitch.hypotheses.causality import causality_test
 from jaxswitch.hypotheses.quantities import Written
 from jaxswitch.hypotheses.restrictions import restriction_test
 from jaxswitch.hypotheses.results import TestResult, Tests
@@ -53,15 +61,15 @@ def small_sample_factor(node: Node, cov: Covariance, nobs: Any) -> Any:
     like = node.like
     if cov.kind != "hessian" or not isinstance(like.regimes, Cuts) or type(like.family) is not Gaussian:
         return np.ones_like(nobs)
-    coefficients = like.mean.free - sum(hasattr(like.mean, field) for field, _ in like.held)
-    return nobs / (nobs - coefficients / max(like.mean.responses, default=1))
+    return nobs / (nobs - like.coefficients_per_equation)
 
 
 class Fit:
     """One fitted model. Standard errors and regime probabilities are computed when first asked for."""
 
-    def __init__(self, problem: Problem, position: int, estimate: Estimate) -> None:
-        self.problem, self.position, self.estimate = problem, position, estimate
+    def __init__(self, problem: Problem, position: int, estimate: Estimate, source: "Fit | None" = None) -> None:
+        """`source` is the fit to fewer rows whose parameters this one keeps."""
+        self.problem, self.position, self.estimate, self._source = problem, position, estimate, source
         self.model, self.node = problem.models[position], problem.nodes[position]
         self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
         self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
@@ -69,6 +77,11 @@ class Fit:
 
     def __repr__(self) -> str:
         return f"<Fit of {self.model.title!r}, {self.model.kind}: loglike {self.loglike:.4f}, nobs {self.nobs}>"
+
+    @property
+    def estimated(self) -> "Fit":
+        """The fit whose rows gave the parameters: this one, unless it was extended."""
+        return self._source or self
 
     @cached_property
     def nparams(self) -> int:
@@ -109,7 +122,8 @@ class Fit:
 
     @cached_property
     def entries(self) -> list[parameters.Entry]:
-        design, z = self.problem.design, self.problem.arrays.z[self.problem.used, self.node.covariates, 0]
+        problem = self.estimated.problem
+        design, z = problem.design, problem.arrays.z[problem.used, self.node.covariates, 0]
         absent = absent_entries(self.model, design, self.node)
         return [entry for entry in parameters.of_fit(design, self.node, self.estimate, z) if entry not in absent]
 
@@ -122,12 +136,13 @@ class Fit:
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        block = self.node.own(self.problem.block)
+        block = self.node.own(self.estimated.problem.block)
         return derivatives(lane(self.core, None), block, np.asarray(float(self.model.variance_ratio)))
 
     def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
         """For functions with (1, function, parameter) `slopes` in the coordinates of `derivatives`."""
-        return uncertainty(self.derivatives, cov).of(slopes)[0] * small_sample_factor(self.node, cov, self.nobs)
+        factor = small_sample_factor(self.node, cov, self.estimated.nobs)
+        return uncertainty(self.derivatives, cov).of(slopes)[0] * factor
 
     def _covariance(self, cov: str, entries: list[parameters.Entry] | None) -> tuple[np.ndarray, pd.Index]:
         entries, kind, jacobian = entries or self.entries, checked_covariance(cov), self.derivatives.natural
@@ -135,7 +150,7 @@ class Fit:
         return self.covariance_of(slopes[None], kind), parameters.index_of(tuple(entry.name for entry in entries))
 
     def covariance(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
-        """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", or "hac"."""
+        """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", "hc1" or "hac"."""
         matrix, names = self._covariance(cov, entries)
         return pd.DataFrame(matrix, names, names)
 
@@ -158,19 +173,35 @@ class Fit:
         **options: Unpack[Drawing],
     ) -> pd.DataFrame:
         """Intervals for every parameter, or `of` expressions such as "x[1] - x[0]", or of a JAX function."""
-        return intervals.conf_int(self, of, level, method, cov, Simulation(**options))
+        return intervals.conf_int(self.estimated, of, level, method, cov, Simulation(**options))
 
     def threshold_set(self, level: float = 0.95, *, which: int = 0, robust: bool = True) -> intervals.ThresholdSet:
         """Hansen's (2000) confidence set for threshold number `which`. `robust` allows heteroskedasticity."""
-        return intervals.threshold_set(self, level, which, robust)
+        return intervals.threshold_set(self.estimated, level, which, robust)
 
     def wald_test(self, restriction: Written, *, cov: str = "sandwich", **options: Unpack[Simulating]) -> TestResult:
         """Test a restriction such as "duration[0] = duration[1]", or that a JAX function of the parameters is zero."""
-        return restriction_test(self.problem, self.position, self.estimate, restriction, cov, Simulation(**options))
+        return restriction_test(*self._tested, restriction, cov, Simulation(**options))
+
+    def granger_test(
+        self,
+        cause: str | Sequence[str],
+        *,
+        effect: str | None = None,
+        regime: int | None = None,
+        cov: str = "hc1",
+        **options: Unpack[Simulating],
+    ) -> TestResult:
+        """Test that every lag of `cause` has a zero coefficient, in one `regime` or in all."""
+        return causality_test(*self._tested, cause, effect, regime, cov, Simulation(**options))
+
+    @property
+    def _tested(self) -> tuple[Problem, int, Estimate]:
+        return self.estimated.problem, self.position, self.estimated.estimate
 
     def specification_tests(self, *, lags: int = 4, **options: Unpack[Simulating]) -> Tests:
         """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
-        return check_fit(self.problem, self.position, self.loglike, lags, Simulation(**options))
+        return check_fit(self.estimated.problem, self.position, self.estimated.loglike, lags, Simulation(**options))
 
     def _by_response(self, values: Any) -> pd.DataFrame:
         problem = self.problem
@@ -285,6 +316,76 @@ class Fit:
         from jaxswitch.report.plots import plot_regimes
 
         return plot_regimes(self, ax)
+
+    def plot_probabilities(
+        self, ax: "Axes | None" = None, *, regime: int | None = None, kind: str = "smoothed", recessions: Any = None
+    ) -> "Axes":
+        """`kind` may be "filtered" or "predicted". `recessions` is a dated 0/1 series, or a column's name."""
+        from jaxswitch.report.plots import plot_probabilities
+
+        return plot_probabilities(self, ax, regime, kind, recessions)
+
+    def extend(self, later_rows: Any) -> "Fit":
+        """This fit, over its own rows and later ones, with its parameters and standard errors as they are."""
+        responses = self.problem.design.values([response.expression for response in self.problem.design.responses])
+        kept = int(np.flatnonzero(~np.isnan(responses).all((1, 2)))[-1]) + 1
+        table = with_later(self.problem.frame, kept, later_rows)
+        problem = self.problem.on(table)
+        problem.design.refuse_incomplete(max(problem.last_row + 1, kept))
+        if problem.length == self.problem.length:
+            raise InputError(f"The new rows have no value of {problem.design.responses[0].name} after the sample's.")
+        fit = Fit(problem, self.position, self.estimate, self.estimated)
+        fit.loglike = float(np.sum(fit.decoded.terms))
+        return fit
+
+    def forecast(
+        self,
+        horizon: int = 1,
+        data: Any = None,
+        *,
+        method: Literal["iterated", "direct", "two-step"] = "iterated",
+        shocks: Literal["model", "normal", "resampled"] = "model",
+        uncertainty: bool = False,
+        levels: bool = False,
+        x_lags: int = 1,
+        paths: int = 10_000,
+        seed: int = 0,
+    ) -> Forecast:
+        """The next `horizon` periods. `data` gives the later values of outside series that lags do not supply.
+
+        "direct" fits a model for each step, and "two-step" forecasts outside series from `x_lags` of their own.
+        `uncertainty` adds that of the parameters. `levels` forecasts y where the response is diff(y).
+        """
+        return forecast(self, Plan(horizon, method, paths, seed, x_lags, levels), data, shocks, uncertainty)
+
+    def multipliers(
+        self, variable: str, horizon: int = 12, *, cov: str = "hessian", level: float = 0.95
+    ) -> pd.DataFrame:
+        """The dynamic, cumulative and long-run effects of a unit of an outside series, while each regime lasts."""
+        return multipliers_of(self, variable, horizon, cov, level)
+
+    def impulse_responses(
+        self,
+        horizon: int = 20,
+        *,
+        sizes: float | Sequence[float] = (-1, 1),
+        shock: str | None = None,
+        orthogonal: bool = False,
+        levels: bool = False,
+        level: float = 0.9,
+        reps: int = 199,
+        paths: int = 4000,
+        seed: int = 0,
+    ) -> ImpulseResponses:
+        """The mean effect of errors of `sizes` standard deviations in the response `shock`, by the regime hit.
+
+        `orthogonal` takes the shocks in the formula's order. Bands are from `reps` bootstrap refits.
+        """
+        return impulse_responses(self, horizon, sizes, shock, orthogonal, levels, level, reps, paths, seed)
+
+    def stability(self, *, periods: int = 2000, paths: int = 200, seed: int = 0) -> Stability:
+        """Each regime's largest root, and whether simulated paths diverge."""
+        return stability(self, periods, paths, seed)
 
     def simulate(self, periods: int | None = None, *, seed: int = 0, data: Any = None) -> pd.DataFrame:
         """A new sample and its regimes, starting from the lags that the fitted sample started from.

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -62,23 +62,27 @@ class Ranking:
         return self.summary()
 
 
-def _with_lags(model: Model, count: int) -> dict[str, Any]:
-    """The formula with these lags of each response in place of its own, which switch if any did."""
+def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:
+    """The formula with these lags of each variable in place of its own. None stands for every response.
+
+    They switch if any of the variable's terms did.
+    """
     if not isinstance(model.formula, str):
         raise InputError("lags needs one formula for all regimes; pass a list of models to compare other lag orders.")
-    responses, regressors = model.terms
-    own = [
-        term
-        for term in regressors
-        if isinstance(term.expression, Lag) and term.expression.of in [y.expression for y in responses]
-    ]
-    lags = [term for y in responses for term in parse_terms(f"lags({y.code}, {count})")] if count else []
-    formula = str(Formula(responses, (*(term for term in regressors if term not in own), *lags)))
-    if model.switching == "all":
-        return {"formula": formula}
-    names = {term.name for term in own}
-    added = [term.name for term in lags if names & model.switching_terms]
-    return {"formula": formula, "switching": [*sorted(model.switching_terms - names), *added]}
+    (responses, regressors), switching = model.terms, set(model.switching_terms)
+    for variable, count in counts.items():
+        series = responses if variable is None else parse_terms(variable)
+        expressions = [term.expression for term in series]
+        own = [t for t in regressors if isinstance(t.expression, Lag) and t.expression.of in expressions]
+        lags = (
+            [term for each in series for term in parse_terms(f"lags({each.code.strip('{}')}, {count})")]
+            if count
+            else []
+        )
+        regressors, switches = (*(t for t in regressors if t not in own), *lags), {t.name for t in own} & switching
+        switching = switching - switches | {term.name for term in lags if switches}
+    formula = str(Formula(responses, regressors))
+    return {"formula": formula} | ({} if model.switching == "all" else {"switching": sorted(switching)})
 
 
 def _delayed(z: Sequence[Term], delay: int) -> list[str]:
@@ -87,7 +91,8 @@ def _delayed(z: Sequence[Term], delay: int) -> list[str]:
 
 
 def _variant(model: Model, choice: dict[str, int]) -> Model:
-    changes = _with_lags(model, choice["lags"]) if "lags" in choice else {}
+    lags = {name[5:-1] or None: count for name, count in choice.items() if name.startswith("lags")}
+    changes = _with_lags(model, lags) if lags else {}
     changes["error_ar"], mechanism = choice.get("error_ar", model.error_ar), model.mechanism
     if mechanism is None or choice.get("k") == 1:
         return dataclasses.replace(
@@ -142,7 +147,7 @@ def choose(
     data: Any,
     *,
     k: Counts = None,
-    lags: Counts = None,
+    lags: Counts | Mapping[str, Counts] = None,
     delay: Counts = None,
     error_ar: Counts = None,
     criterion: Literal["aic", "bic", "hq"] = "bic",
@@ -153,17 +158,21 @@ def choose(
 ) -> Ranking:
     """Fit each model with every combination of the values given, on the rows that all can use, and rank the fits.
 
-    `k=1` is no switching, `lags` counts lags of the response, and `delay` is the lag of z.
+    `k=1` is no switching, `delay` is the lag of z, and `lags` counts lags of the response, or of each variable
+    in a dict.
     """
     models = list(models) if isinstance(models, Sequence) else [models]
     criterion = one_of("criterion", criterion, ("aic", "bic", "hq"))
     if not all(isinstance(model, Model) for model in models):
         raise InputError("choose takes a Model, or a list of them, and then the data.")
-    ranges, frame = _ranges(models, k=k, lags=lags, delay=delay, error_ar=error_ar), FrameTable(data, dates)
+    counts: Any = {f"lags({name})": own for name, own in lags.items()} if isinstance(lags, Mapping) else {"lags": lags}
+    ranges, frame = _ranges(models, k=k, **counts, delay=delay, error_ar=error_ar), FrameTable(data, dates)
     # A fault in what all candidates share is an error, not a reason to skip each.
     checked_seed(seed)
     options_of(models, "single", starts)
     shared_design(models, frame)
+    for name in lags if isinstance(lags, Mapping) else ():
+        shared_design([Model(f"{name} ~ 1")], frame)
 
     candidates: dict[str, tuple[Model, dict[str, int]]] = {}
     origins: dict[str, Model] = {}

@@ -8,7 +8,12 @@ import pandas as pd
 import pytest
 
 import jaxswitch as js
+from jaxswitch.estimation.settings import Estimate, Tier
+from jaxswitch.frames.table import FrameTable
 from jaxswitch.numerics import runtime
+from jaxswitch.parts.natural import natural
+from jaxswitch.problem import Problem
+from jaxswitch.studies.truth import truth_of
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -55,6 +60,17 @@ def switching_data(kind, seed, length=150, gap=3.0):
         }[kind]
         regime[t] = odds > rng.logistic()
     return pd.DataFrame({"y": 0.5 * x + gap * regime + noise, "x": x, "z": z, "regime": regime})
+
+
+def with_params(model, params, data):
+    """A fit that has these parameters, without the cost of compiling the estimator."""
+    problem = Problem([model], model._design(FrameTable(data)))
+    core = truth_of(model, problem.design, problem.nodes[0], params)[0]
+    with jax.enable_x64(True):
+        values = jax.device_get(jax.jit(natural)(core))
+    rows, counts = core.regimes.rows, np.full(model.k, problem.nobs / model.k)
+    estimate = Estimate(core, 0.0, True, Tier.INTERIOR, 1, 1, 0.0, counts, True, np.zeros(rows, bool), values)
+    return js.Fit(problem, 0, estimate)
 
 
 @pytest.fixture

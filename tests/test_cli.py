@@ -141,3 +141,15 @@ def test_a_folder_is_a_batch(run, file):
 
 def test_an_option_of_another_test_is_refused(run, file):
     assert run("test", file, "y ~ x", "--over", "exp") == (2, "", "jaxswitch: --test lr does not take --over.\n")
+
+
+def test_forecast_and_backtest_equal_those_in_python(run, file, tmp_path, unoptimised):
+    model, data = js.Model("y ~ x"), js.read(file)
+    (tmp_path / "later.csv").write_text("X\n1\n2\n")
+    arguments = ("forecast", file, "y ~ x", "--model", "none", "--horizon", 2)
+    assert "needs x for 150 to 151" in run(*arguments)[2]
+    found = json.loads(run(*arguments, "--future", tmp_path / "later.csv", "--json")[1])
+    assert [row["mean"] for row in found["forecasts"]] == model.fit(data).forecast(2, {"x": [1, 2]}).mean.tolist()
+    found = json.loads(run("backtest", *arguments[1:], "--known", "x", "--first", 140, "--json")[1])
+    expected = js.backtest(model, data, horizon=2, known="x", origins=10).table.rmse
+    assert [row["rmse"] for row in found["scores"]] == expected.tolist()

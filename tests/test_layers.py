@@ -7,7 +7,7 @@ import pytest
 
 import jaxswitch
 
-LAYERS = ["numerics", "parts", "estimation", "inference"]
+LAYERS = ["numerics", "parts", "estimation", "inference", "dynamics", "sampling"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -5,6 +5,7 @@ import warnings
 
 import typer
 
+from jaxswitch.cli.forecasts import backtest, forecast
 from jaxswitch.cli.hypotheses import test
 from jaxswitch.cli.models import compare, fit
 from jaxswitch.cli.selection import choose
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, choose, compare, test, study):
+for command in (fit, choose, compare, test, forecast, backtest, study):
     app.command()(command)
 
 

@@ -27,6 +27,7 @@ _TESTS = {
     "chp": "over rho",
     "davies": "",
     "specification": "lags",
+    "granger": "cause effect regime cov",
 }
 _MARKOV_BY_DEFAULT = ("lr", "wald", "lm", "cox", "embedding", "chp", "specification")
 
@@ -47,15 +48,17 @@ def _content(result: Any) -> dict[str, Any]:
     return shared.fields_of(result, f"name null alternative {' '.join(FIELDS)} method notes")
 
 
-def _samples(file: str, *reading: Any) -> tuple[Any, list[str]]:
+def _samples(file: str, options: shared.Options) -> tuple[Any, list[str]]:
     """The data, and for a folder the names of the files that make up the batch."""
     if not Path(file).is_dir():
-        return shared.read(file, *reading), []
+        return shared.read(file, options), []
     paths = sorted(path for path in Path(file).iterdir() if path.is_file() and not path.name.startswith("."))
-    return [shared.read(str(path), *reading) for path in paths], [path.name for path in paths]
+    return [shared.read(str(path), options) for path in paths], [path.name for path in paths]
 
 
+@shared.taking(f"{shared.MODEL} reps starts {shared.RUN}")
 def test(
+    arguments: shared.Options,
     file: Annotated[str, Argument(help="A data file, a bundled dataset, or a folder with a file for each sample.")],
     formula: shared.Formula,
     test: Annotated[str, Option(help=f"{', '.join(_TESTS)}.")] = "lr",
@@ -66,20 +69,6 @@ def test(
         str | None, Option(help="The null. It is like the alternative, but for --null-*.  [default: none, or its kind]")
     ] = None,
     restriction: Annotated[list[str] | None, Option(help='For wald, a null such as "x[0] = x[1]". Repeatable.')] = None,
-    k: shared.K = 2,
-    z: shared.Z = None,
-    at: shared.At = None,
-    switching: shared.Switching = None,
-    variance: shared.Variance = "common",
-    error_ar: shared.ErrorAr = 0,
-    link: shared.Link = "logit",
-    trim: shared.Trim = 0.15,
-    transition: shared.Transition = None,
-    duration: shared.Duration = None,
-    endogenous: shared.Endogenous = False,
-    initial: shared.Initial = None,
-    family: shared.Family = "gaussian",
-    fixed: shared.Fixed = None,
     null_k: int | None = None,
     null_formula: str | None = None,
     null_z: list[str] | None = None,
@@ -89,7 +78,7 @@ def test(
     null_error_ar: int | None = None,
     null_family: str | None = None,
     null_fixed: list[str] | None = None,
-    cov: Annotated[str | None, Option(help="For wald and lm: sandwich, hessian, opg or hac.")] = None,
+    cov: Annotated[str | None, Option(help="For wald, lm and granger: sandwich, hc1, hessian, opg or hac.")] = None,
     over: Annotated[str | None, Option(help="For hansen and chp: sup, ave or exp.")] = None,
     form: Annotated[str | None, Option(help="For hansen: lm or wald.")] = None,
     robust: Annotated[bool | None, Option(help="For hansen: allow heteroskedasticity.")] = None,
@@ -97,25 +86,27 @@ def test(
     rho: Annotated[float | None, Option(help="For chp: the largest autocorrelation of the parameters.")] = None,
     lags: Annotated[int | None, Option(help="For specification: the lags of the residual checks.")] = None,
     level: Annotated[list[float] | None, Option(help="For cox and embedding. Twice: the null's, the model's.")] = None,
-    reps: shared.Reps = 999,
+    cause: Annotated[list[str] | None, Option(help="For granger: the series whose lags are tested.")] = None,
+    effect: Annotated[str | None, Option(help="For granger: one of several responses.")] = None,
+    regime: Annotated[int | None, Option(help="For granger: test in this regime only.")] = None,
     draws: Annotated[str | None, Option(help="resampled, permuted, wild or parametric.  [default: by test]")] = None,
-    starts: shared.Starts = None,
-    seed: shared.Seed = 0,
-    sheet: shared.Sheet = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    as_json: shared.Json = False,
 ) -> None:
     """Run one test, with a simulated p-value."""
-    arguments, test = dict(locals()), one_of("--test", test, tuple(_TESTS))
+    test, z, switching = one_of("--test", test, tuple(_TESTS)), arguments["z"], arguments["switching"]
     special = {name for names in _TESTS.values() for name in names.split()}
     given = {name: v for name, v in arguments.items() if v is not None and (name in special or name.startswith("null"))}
     takes = _TESTS[test].split()
     for name in given:
         if name not in takes and not (name.startswith("null") and "null" in takes):
             raise InputError(f"--test {test} does not take --{name.replace('_', '-')}.")
+    if test == "granger" and not cause:
+        raise InputError("--test granger needs --cause.")
     model = model or (
-        "none" if test == "constancy" else "markov" if test in _MARKOV_BY_DEFAULT or not z else "threshold"
+        "none"
+        if test == "constancy" or (test == "granger" and not z)
+        else "markov"
+        if test in _MARKOV_BY_DEFAULT or not z
+        else "threshold"
     )
 
     def stated(kind: str, prefix: str) -> Any:
@@ -127,7 +118,7 @@ def test(
         if prefix:
             options |= {"duration": None, "endogenous": False} if null else {}
             options |= {} if kind == other else {"transition": None, "initial": None, "fixed": given.get("null_fixed")}
-            options |= {"link": "probit"} if endogenous else {}
+            options |= {"link": "probit"} if arguments["endogenous"] else {}
         # Plain "markov" or "independent" takes --z only if the other model's name does not claim it.
         reads = [name in ("threshold", "smooth") or name.endswith("(z)") for name in (kind, other)]
         uses_z = (
@@ -145,14 +136,14 @@ def test(
     if "null" in takes:
         differs = any(name.startswith("null_") for name in given)
         models.insert(0, restriction or stated(null or (model if differs else "none"), "null_"))
-    if at and all(getattr(getattr(each, "mechanism", None), "at", None) is None for each in models):
+    if arguments["at"] and all(getattr(getattr(each, "mechanism", None), "at", None) is None for each in models):
         raise InputError("--at needs a threshold or smooth model, or an independent one with --z.")
     keywords = {name: value for name, value in given.items() if name in takes and name not in ("null", "restriction")}
     keywords |= {"level": level[0]} if level and len(level) == 1 else {}
-    keywords |= {} if test == "davies" else {"reps": reps, "draws": draws, "starts": starts, "seed": seed}
-    data, names = _samples(file, sheet, decimal, dates)
+    keywords |= {} if test == "davies" else shared.chosen(arguments, "reps draws starts seed")
+    data, names = _samples(file, arguments)
     result = getattr(js, f"{test}_test" + "s" * (test == "specification"))(*models, data, **keywords)
-    if as_json:
+    if arguments["json"]:
         return shared.print_json(_content(result) | ({"samples": names} if names else {}))
     print(result)
     if names:

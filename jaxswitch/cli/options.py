@@ -1,10 +1,12 @@
 """What the commands share: options, reading files, and printing JSON."""
 
 import dataclasses
+import functools
+import inspect
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,35 +17,78 @@ from jaxswitch.errors import InputError, one_of
 
 File = Annotated[str, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file, or the name of a bundled dataset.")]
 Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)". A ; separates one formula for each regime.')]
-Kind = Annotated[str, Option(help="markov, independent, threshold, smooth or none.")]
-Z = Annotated[list[str] | None, Option(help='What may drive the regime, such as "lag(y, 1)". Repeat for several.')]
-K = Annotated[int, Option(help="The number of regimes.")]
-Switching = Annotated[list[str] | None, Option(help='A term that switches, or "none". Repeatable.  [default: all]')]
-Variance = Annotated[str, Option(help="common or switching.")]
-ErrorAr = Annotated[int, Option(help="The order of autoregressive errors (Hamilton's form).")]
-Link = Annotated[str, Option(help="logit or probit.")]
-Trim = Annotated[float, Option(help="The least share of the sample on each side of a threshold.")]
-Seed = Annotated[int, Option(help="Fixes every result.")]
-Starts = Annotated[int | None, Option(help="A fixed number of starts.  [default: more while they disagree]")]
-Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark, where the file leaves it open.")]
-Dates = Annotated[str | None, Option(help="dmy, mdy, year.period, excel or none, where the file leaves it open.")]
-At = Annotated[list[str] | None, Option(help="A known threshold, or the last date before a break. Repeatable.")]
-Transition = Annotated[str | None, Option(help="For smooth: logistic or exponential.  [default: logistic]")]
-Duration = Annotated[int | None, Option(help="For markov: the odds of staying change with age, up to this one.")]
-Endogenous = Annotated[bool, Option("--endogenous", help="The regime's shock is correlated with the error.")]
-Initial = Annotated[str | None, Option(help='For markov: stationary, uniform, estimated, or such as "1,0".')]
-Family = Annotated[str, Option(help="gaussian, t or poisson.")]
-Fixed = Annotated[list[str] | None, Option(help='A parameter to hold, such as "p[0->2] = 0". Repeatable.')]
-Reps = Annotated[int, Option(help="Bootstrap draws from each null.")]
-Json = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
+Options = dict[str, Any]
+
+# Each shared option's type, default and help.
+_SHARED: dict[str, tuple[Any, Any, str]] = {
+    "model": (str, "markov", "markov, independent, threshold, smooth or none."),
+    "k": (int, 2, "The number of regimes."),
+    "z": (list[str], None, 'What may drive the regime, such as "lag(y, 1)". Repeat for several.'),
+    "at": (list[str], None, "A known threshold, or the last date before a break. Repeatable."),
+    "switching": (list[str], None, 'A term that switches, or "none". Repeatable.  [default: all]'),
+    "variance": (str, "common", "common or switching."),
+    "error_ar": (int, 0, "The order of autoregressive errors (Hamilton's form)."),
+    "link": (str, "logit", "logit or probit."),
+    "trim": (float, 0.15, "The least share of the sample on each side of a threshold."),
+    "transition": (str, None, "For smooth: logistic or exponential.  [default: logistic]"),
+    "duration": (int, None, "For markov: the odds of staying change with age, up to this one."),
+    "endogenous": (bool, False, "The regime's shock is correlated with the error."),
+    "initial": (str, None, 'For markov: stationary, uniform, estimated, or such as "1,0".'),
+    "family": (str, "gaussian", "gaussian, t or poisson."),
+    "fixed": (list[str], None, 'A parameter to hold, such as "p[0->2] = 0". Repeatable.'),
+    "reps": (int, 999, "Bootstrap draws from each null."),
+    "starts": (int, None, "A fixed number of starts.  [default: more while they disagree]"),
+    "seed": (int, 0, "Fixes every result."),
+    "sheet": (str, None, "A workbook's sheet, by name or number."),
+    "decimal": (str, None, "The decimal mark, where the file leaves it open."),
+    "dates": (str, None, "dmy, mdy, year.period, excel or none, where the file leaves it open."),
+    "json": (bool, False, "Print JSON instead of tables."),
+}
+MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed"
+RUN = "seed sheet decimal dates json"
 
 _MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
 
 
-def read(file: str, sheet: str | None, decimal: str | None, dates: str | None) -> Any:
+def taking(names: str) -> Callable[[Callable], Callable]:
+    """Give a command these shared options too. Its first argument gets every option, by name."""
+
+    def decorate(command: Callable) -> Callable:
+        own = list(inspect.signature(command).parameters.values())[1:]
+
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            command(options, **{parameter.name: options[parameter.name] for parameter in own})
+
+        def shared(name: str) -> inspect.Parameter:
+            kind, default, text = _SHARED[name]
+            annotation = Annotated[kind, Option(f"--{name.replace('_', '-')}", help=text)]  # ty: ignore
+            return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+        parameters = [*own, *map(shared, names.split())]
+        run.__signature__ = inspect.Signature(parameters)  # ty: ignore
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def chosen(options: Options, names: str) -> Options:
+    return {name: options[name] for name in names.split()}
+
+
+def read(file: str, options: Options) -> Any:
     bundled = file in js.datasets.SOURCES and not Path(file).exists()
-    return js.read(js.datasets.path(file) if bundled else file, sheet=sheet, decimal=decimal, dates=dates)
+    return js.read(js.datasets.path(file) if bundled else file, **chosen(options, "sheet decimal dates"))
+
+
+def counts(option: str, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part) for part in text.replace(" ", "").split(",")]
+    if not all(spans):
+        raise InputError(f'--{option} takes whole numbers, such as "1,2,4" or "1-4"; got {text!r}.')
+    return [count for span in spans if span for count in range(int(span[1]), int(span[2] or span[1]) + 1)]
 
 
 def _finite(value: Any) -> Any:
@@ -61,7 +106,11 @@ def fields_of(source: Any, fields: str) -> dict[str, Any]:
 
 
 def print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(_finite(content), indent=2))
+    print(json.dumps(_finite(content), indent=2, default=lambda date: str(date).removesuffix(" 00:00:00")))
+
+
+def records(frame: Any) -> list[dict[str, Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
 def _number(option: str, text: str) -> float:
@@ -109,3 +158,16 @@ def model_of(kind: str, options: Mapping[str, Any]) -> Any:
         fixed=fixed,
         **choices,
     )
+
+
+def models_of(kinds: list[str] | None, options: Options) -> list[Any]:
+    """Beside a model whose name claims z, plain "markov" and "independent" go without it."""
+    kinds = [kind.lower() for kind in kinds or ["markov"]]
+    claims = {kind for kind in kinds if kind in ("threshold", "smooth") or kind.endswith("(z)")}
+
+    def own(kind: str) -> Options:
+        dropped = ["z", "at"] * bool((claims and kind not in claims) or (kind == "none" and len(kinds) > 1))
+        dropped += ["transition"] * (kind != "smooth" and "smooth" in kinds)
+        return options | dict.fromkeys(dropped)
+
+    return [model_of(kind, own(kind)) for kind in kinds]

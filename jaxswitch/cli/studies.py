@@ -9,13 +9,14 @@ import jaxswitch as js
 from jaxswitch.cli import options as shared
 
 
+@shared.taking("json")
 def study(
+    options: shared.Options,
     file: Annotated[str, Argument(help="A study's TOML file; or its folder, to report on what has finished.")],
     folder: Annotated[str | None, Option(help="Where finished chunks go.  [default: the file's name + .study]")] = None,
     reps: Annotated[int | None, Option(help="Replications of each design, in place of the file's.")] = None,
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address.")] = None,
     chunk: Annotated[int | None, Option(help="Replications in a chunk.")] = None,
-    as_json: shared.Json = False,
 ) -> None:
     """Run, resume or extend a Monte Carlo study, and print its tables."""
     from jaxswitch.studies.files import arguments_of  # only now, so that --help does not load JAX
@@ -25,7 +26,7 @@ def study(
     else:
         arguments: dict[str, Any] = arguments_of(file) | ({} if reps is None else {"reps": reps})
         result = js.study(**arguments, folder=folder or Path(file).with_suffix(".study"), client=scheduler, chunk=chunk)
-    if not as_json:
+    if not options["json"]:
         return print(result)
     tables = {name: getattr(result, name)() for name in ("size", "critical_values", "estimates")}
     shared.print_json(

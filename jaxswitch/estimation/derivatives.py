@@ -29,6 +29,7 @@ class Derivatives(NamedTuple):
     natural: Natural  # (..., parameter, sample)
     level: Array  # (regressor, sample): the change of coefficients that adds a constant to the mean
     nobs: Array
+    coefficients: Array  # how many each equation estimates
 
 
 @compiled
@@ -59,4 +60,5 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
         jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at).with_held(inner))), inner.vector),
         (standard.sample.x * sample.mask[:, None]).sum(0) / standard.nobs,
         standard.nobs,
+        jnp.full(samples, model.coefficients_per_equation),
     )

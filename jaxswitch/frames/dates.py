@@ -186,7 +186,7 @@ def _from_labels(labels: list[str], where: str, dates: str | None) -> pd.Datetim
         raise _not_a_date(labels, min(readings, key=lambda reading: reading.count(None)).index(None), where)
     if valid[0].equals(valid[-1]):
         return valid[0]
-    even = [index for index in valid if (gaps := _gaps(index.sort_values())).max() <= 1.5 * gaps.min()]
+    even = [index for index in valid if (gaps := gaps_in_days(index.sort_values())).max() <= 1.5 * gaps.min()]
     if len(even) == 1 and len(labels) > 2:
         return even[0]
     raise InputError(
@@ -233,7 +233,7 @@ def _not_a_date(labels: list[str], row: int, where: str) -> InputError:
     return InputError(f"Row {row + 1} of {where} has {cell}, not a date: correct it, or {_OR_AS_THEY_STAND}.")
 
 
-def _gaps(index: pd.Index) -> np.ndarray:
+def gaps_in_days(index: pd.Index) -> np.ndarray:
     """Days from each date to the next."""
     return np.diff(index.to_numpy(dtype="M8[us]")) / np.timedelta64(1, "D")
 
@@ -242,7 +242,7 @@ def _check_spacing(index: pd.Index) -> None:
     def shown(row: int) -> str:
         return str(index[row]).removesuffix(" 00:00:00")
 
-    gaps = _gaps(index)
+    gaps = gaps_in_days(index)
     if not gaps.size:
         return
     if gaps.min() == 0:
@@ -266,3 +266,15 @@ def _check_spacing(index: pd.Index) -> None:
                 f"The dates {shown(row)} and {shown(row + 1)} are less than the usual {period} apart: "
                 f"keep one row for each {period}, or {_OR_AS_THEY_STAND}."
             )
+
+
+def rows_up_to(index: pd.Index, dates: list[str], option: str) -> np.ndarray:
+    """How many rows are not after the end of each period, such as "1973" or "1973Q2"."""
+    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        raise InputError(f"{option} can be a date only for one sample with dates: give the row's number, from 1.")
+    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
+    try:
+        ends = [np.datetime64(pd.Period(text).end_time) for text in dates]  # ty: ignore
+    except ValueError:
+        raise InputError(f"{option} holds a date that does not exist: {', '.join(dates)}.") from None
+    return (index.to_numpy()[:, None] <= ends).sum(0)

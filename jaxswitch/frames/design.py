@@ -39,6 +39,7 @@ class Design:
         self, formula: Formula, covariates: Sequence, table: Table, gaps: bool, spare: Mapping[str, int] | None = None
     ) -> None:
         """With `gaps`, y may be missing. `spare` counts, by term, the leading rows that no model reads."""
+        self.formula, self.covariate_terms = formula, covariates
         self.table, self.gaps, self.spare = table, gaps, spare or {}
         self.responses = self._columns(formula.responses, spanned=True)
         self.regressors = self._columns(formula.regressors, spanned=INTERCEPT in formula.regressors)
@@ -48,6 +49,13 @@ class Design:
             for role, columns in (("a regressor", self.regressors), ("z", self.covariates)):
                 for name in [column.name for column in columns if current and current <= reach(column.expression)]:
                     raise InputError(f"{name} holds the current response, so it cannot be {role}: use lag({name}, 1).")
+
+    def on(self, table: Table) -> "Design":
+        """The same columns, in a table with more rows."""
+        other = Design(self.formula, self.covariate_terms, table, self.gaps, self.spare)
+        for column in [c for c in (*other.regressors, *other.covariates) if c not in self.regressors + self.covariates]:
+            raise InputError(f"The new rows have a level of {column.term} that the model was not fitted to.")
+        return other
 
     def _columns(self, terms: Iterable, spanned: bool) -> list[Column]:
         """`spanned` says that a constant is present, so that a category must drop a level."""
@@ -83,6 +91,13 @@ class Design:
             if not abs(value) < _LARGEST:
                 return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")
         return InputError(f"{column.name} is undefined or infinite at {self.table.place(row, sample)}.")
+
+    def refuse_incomplete(self, first: int) -> None:
+        """From row `first` on, a response without all that explains it."""
+        columns = [*self.responses, *self.regressors, *self.covariates]
+        missing = np.isnan(self.values([column.expression for column in columns])[first:, :, 0])
+        for row, position in np.argwhere(missing & ~missing[:, : len(self.responses)].all(1, keepdims=True))[:1]:
+            raise self._refuse_value(columns[position], first + row, 0)
 
     def arrays(self, samples: np.ndarray = _ONE_SAMPLE) -> Arrays:
         """Incomplete rows are dropped from both ends of a sample. Inside it, only a row without y is allowed."""

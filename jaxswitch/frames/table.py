@@ -14,7 +14,7 @@ from jaxswitch.frames.dates import in_time_order
 from jaxswitch.frames.numbers import first_mistyped
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name)).casefold()
 
 
@@ -45,9 +45,14 @@ class Table:
     is_batch = True
     first = 0  # the first sample's number, which its bootstrap draws depend on
 
+    @property
+    def counts_time(self) -> bool:
+        """Whether the term time is the row's number, and not a column of the data."""
+        return "time" not in self.names
+
     def resolve(self, name: str) -> str:
         """The column that a formula means by `name`, whatever its letter case, accents and spaces."""
-        close = [name] * self.names.count(name) or [n for n in self.names if _loosely(n) == _loosely(name) != ""]
+        close = [name] * self.names.count(name) or [n for n in self.names if loosely(n) == loosely(name) != ""]
         if len(close) > 1:
             raise InputError(f"Several columns match the name {name!r}: {', '.join(map(repr, close))}.")
         if close or name == "time":
@@ -86,6 +91,10 @@ class FrameTable(Table):
     def __init__(self, data: Any, dates: str | None = None) -> None:
         self.frame, self._added = as_frame(data, dates), {}
         self.names, self.length, self.samples = [str(name) for name in self.frame.columns], len(self.frame), 1
+
+    @property
+    def counts_time(self) -> bool:
+        return "time" not in self.names or self._series("time").dtype.kind in "mM"
 
     def _series(self, name: str) -> pd.Series:
         return self.frame[self.frame.columns[self.names.index(name)]]

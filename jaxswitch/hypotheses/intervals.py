@@ -10,7 +10,7 @@ import scipy.special
 
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
 from jaxswitch.estimation.settings import settings_for
-from jaxswitch.hypotheses.quantities import Quantities, Written
+from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.restrictions import refuse_thresholds
 from jaxswitch.hypotheses.tester import Simulation, Tester
 from jaxswitch.inference import intervals, threshold_sets
@@ -123,7 +123,7 @@ def conf_int(
 ) -> pd.DataFrame:
     level, method = fraction("level", level), one_of("method", method, METHODS)
     entries, regular = parameters.nameable(fit.problem.design, fit.node), [e.name for e in fit.entries if e.field]
-    quantities = Quantities((lambda named: [named[name] for name in regular]) if written is None else written, entries)
+    quantities = quantities_of(regular if written is None else written, entries)
     values, gradients = quantities.at(lane(fit.natural, None))
     if written is not None:
         refuse_thresholds(fit.problem, fit.position, quantities, gradients)

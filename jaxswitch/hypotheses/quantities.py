@@ -1,5 +1,6 @@
 """Functions of a model's named parameters, written as text or in JAX, with their derivatives."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -63,6 +64,19 @@ def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Ca
             function_of(side)
         parts += zip(labels, map(function_of, codes))
     return parts
+
+
+@functools.lru_cache(32)
+def _from_texts(texts: tuple[str, ...], entries: tuple[Entry, ...], tested: bool) -> "Quantities":
+    return Quantities(texts, entries, tested)
+
+
+def quantities_of(written: Written, entries: Sequence[Entry], tested: bool = False) -> "Quantities":
+    """Text is compiled only once."""
+    texts = (written,) if isinstance(written, str) else written
+    if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
+        return _from_texts(tuple(texts), tuple(entries), tested)
+    return Quantities(written, entries, tested)
 
 
 class Quantities:

@@ -5,7 +5,7 @@ import numpy as np
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.settings import Estimate
-from jaxswitch.hypotheses.quantities import Quantities, Written
+from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
@@ -30,7 +30,7 @@ def restriction_test(
 ) -> TestResult:
     """Draws come from the nearest model that meets the restrictions, and each tests the values true of that model."""
     model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
-    quantities = Quantities(written, parameters.nameable(problem.design, node), tested=True)
+    quantities = quantities_of(written, parameters.nameable(problem.design, node), tested=True)
 
     ratio = np.asarray(float(model.variance_ratio))
 

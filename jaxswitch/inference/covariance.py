@@ -16,7 +16,7 @@ _TOUCHES = 1e-6  # the squared share of a direction that may be flat
 
 
 class Covariance(NamedTuple):
-    kind: str  # "hessian", "opg", "sandwich" or "hac"
+    kind: str  # "hessian", "opg", "sandwich", "hc1" or "hac"
     lags: int | None = None  # of the Newey-West window; by default 4 (T / 100)^(2/9)
 
 
@@ -56,6 +56,8 @@ def score_variance(found: Derivatives, cov: Covariance) -> np.ndarray:
         return -by_sample(found.hessian)
     scores = by_sample(found.scores)
     total = scores.mT @ scores
+    if cov.kind == "hc1":
+        return total * np.asarray(found.nobs / (found.nobs - found.coefficients))[:, None, None]
     if cov.kind == "hac":
         lags = np.floor(4 * (np.asarray(found.nobs) / 100) ** (2 / 9)) if cov.lags is None else np.full(1, cov.lags)
         for lag in range(1, min(int(lags.max()) + 1, scores.shape[1])):

@@ -40,6 +40,16 @@ def parametric_path(model: Switching, seed: Array, like: Sample, feedback: Feedb
     return simulate(model, jax.random.key(seed), like, feedback)
 
 
+def picked(family: Gaussian, residuals: Residuals, places: Array) -> Array:
+    """The residuals at these places, from 0 to 1, of all periods and states laid end to end."""
+    weights = residuals.weights.ravel() / residuals.weights.sum()
+    values = residuals.shocks.reshape(-1, *family.responses)
+    if type(family) is Gaussian:
+        values = values - weights @ values
+        values = values / jnp.sqrt(weights @ values**2)
+    return values[jnp.searchsorted(jnp.cumsum(weights), places)]
+
+
 def _shocks(family: Gaussian, key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
@@ -47,24 +57,16 @@ def _shocks(family: Gaussian, key: Array, kind: Array, residuals: Residuals, mas
     the likeliest regime alone would have their tails cut off. Wild and permuted draws use each period
     once.
     """
-    weights = residuals.weights.ravel() / residuals.weights.sum()
-    values = residuals.shocks.reshape(-1, *family.responses)
     normal = type(family) is Gaussian
-    if normal:
-        values = values - weights @ values
-        values = values / jnp.sqrt(weights @ values**2)
     uniforms = jax.random.uniform(key, mask.shape, minval=1e-17)
     ranks = jnp.cumsum(mask).astype(int) - 1
 
-    def picked(places: Array) -> Array:
-        return values[jnp.searchsorted(jnp.cumsum(weights), places)]
-
     def of_period(rank: Array) -> Array:
         # The low digits of a uniform are another uniform, which picks the state.
-        return picked((rank + jnp.clip(2**20 * uniforms % 1, 1e-6, 1 - 1e-6)) / mask.sum())
+        return picked(family, residuals, (rank + jnp.clip(2**20 * uniforms % 1, 1e-6, 1 - 1e-6)) / mask.sum())
 
     by_kind = {
-        "resampled": lambda: picked(uniforms),
+        "resampled": lambda: picked(family, residuals, uniforms),
         "parametric": lambda: ndtri(uniforms) if normal and not family.responses else family.noise(key, len(mask)),
         "wild": lambda: of_period(ranks) * leading(jnp.sign(uniforms - 0.5), len(family.responses)),
         "permuted": lambda: of_period(ranks[jnp.argsort(uniforms - mask)[ranks]]),

@@ -14,7 +14,7 @@ from jax.scipy.special import log_ndtr, ndtr, ndtri
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import block_diagonal
 from jaxswitch.numerics.loops import leading
-from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI, Gaussian
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.part import Family, Limits
 
@@ -38,6 +38,11 @@ class Selected(Family):
         first, second = jax.random.uniform(key, (2,), minval=1e-17)
         shock = -self.pull * ndtri(first * ndtr(self.margin)) + jnp.sqrt(1 - self.pull**2) * ndtri(second)
         return self.errors.shifted(location, shock)
+
+    def moments(self, location: Array) -> tuple[Array, Array]:
+        mills = jnp.exp(-0.5 * self.margin**2 - LOG_ROOT_TWO_PI - log_ndtr(self.margin))
+        variance = self.errors.moments(location)[1] * (1 - self.pull**2 * mills * (mills + self.margin))
+        return self.errors.shifted(location, self.pull * mills), variance
 
     def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
         """A bivariate normal probability grows with the correlation by the density, which is integrated here."""

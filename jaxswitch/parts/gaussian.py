@@ -89,6 +89,14 @@ class Gaussian(Family):
         shocks = (y - location) / by_state(jnp.sqrt(self.natural()["variances"]), len(location))
         return self._below(shocks), self._below(-shocks)
 
+    def moments(self, location: Array) -> tuple[Array, Array]:
+        return location, by_state(self.covariances if self.responses else jnp.exp(2 * self.log_sigma), len(location))
+
+    def alone(self) -> Self:
+        if not self.responses:
+            return self
+        return dataclasses.replace(self, log_sigma=0.5 * jnp.log(self.natural()["variances"]), lower=None)
+
     def _units(self) -> Array:
         return identity(self.responses[0], self.log_sigma.ndim - 2)
 

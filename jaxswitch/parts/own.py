@@ -62,6 +62,7 @@ class OwnDensity(Family):
     values: Array  # (1 or regime, parameter, ...)
     blueprint: Blueprint = eqx.field(static=True)
 
+    has_moments = False
     has_information = False
 
     @property

@@ -44,6 +44,8 @@ class Family(Part):
 
     name = ""
     affine = False  # whether y is its location plus a scaled shock, so that its units can change
+    discrete = False
+    has_moments = True
     has_information = True  # else the optimiser uses the outer product of gradients
 
     def log_density(self, y: Array, location: Array) -> Array:
@@ -56,6 +58,17 @@ class Family(Part):
     def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
         """The probabilities below and above y, each with half of any at y."""
         raise NotImplementedError
+
+    def cdf(self, y: Array, location: Array) -> Array:
+        return self.tails(y, location)[0]
+
+    def moments(self, location: Array) -> tuple[Array, Array]:
+        """The mean of y, and its variance or covariance matrix, for one sample."""
+        raise NotImplementedError
+
+    def alone(self) -> Self:
+        """The law of each response by itself, for one sample."""
+        return self
 
     def link(self, y: Array) -> Array:
         """y roughly on the scale of the location, for least squares to start from."""

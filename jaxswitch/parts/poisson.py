@@ -12,6 +12,7 @@ _LARGE_RATE = 1e4  # JAX draws counts in 32 bits, which distorts them beyond thi
 
 class Poisson(Family):
     name = "Poisson"
+    discrete = True
 
     def log_density(self, y: Array, location: Array) -> Array:
         return y * location - jnp.exp(location) - gammaln(y + 1)
@@ -25,6 +26,13 @@ class Poisson(Family):
     def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
         rate, half = jnp.exp(location), 0.5 * jnp.exp(self.log_density(y, location))
         return jnp.where(y > 0, gammaincc(jnp.maximum(y, 1), rate), 0) + half, gammainc(y + 1, rate) + half
+
+    def cdf(self, y: Array, location: Array) -> Array:
+        rate = jnp.exp(location)
+        return jnp.where(y < 0, 0, gammaincc(jnp.floor(jnp.clip(y, 0, 2 * rate + 200)) + 1, rate))
+
+    def moments(self, location: Array) -> tuple[Array, Array]:
+        return jnp.exp(location), jnp.exp(location)
 
     def link(self, y: Array) -> Array:
         return jnp.log(y + 0.5)

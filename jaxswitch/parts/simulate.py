@@ -12,6 +12,7 @@ from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.states import next_row
 from jaxswitch.parts.gaussian import Gaussian
+from jaxswitch.parts.part import Family
 from jaxswitch.parts.regression import Window
 from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.switching import Switching
@@ -35,11 +36,93 @@ class Feedback(NamedTuple):
         """For each column of x, then of z, whether it is made of lags."""
         return np.any(np.concatenate([self.x, self.z]), axis=tuple(range(1, self.x.ndim)))
 
+    @classmethod
+    def none(cls, model: Switching, regressors: int, covariates: int) -> "Feedback":
+        return cls(*(np.zeros((*shape, 0, *model.mean.responses)) for shape in ((), (), (regressors,), (covariates,))))
+
 
 class Path(NamedTuple):
     sample: Sample
     regimes: Array
     series: Array  # v
+
+
+class Memory(NamedTuple):
+    """All that the next period needs of those before it."""
+
+    left: Array  # the row of the transition matrix
+    history: Array
+    past: Array
+    window: Window
+
+
+class Prospect(NamedTuple):
+    """A period before its regime and its y are drawn."""
+
+    row: Sample
+    window: Window
+    log_weights: Array  # (row, regime)
+    law: Family
+    location: Array  # (1 or history, [response])
+
+
+def _rebuilt(given: Array, weights: Array, past: Array) -> Array:
+    lags = tuple(range(1, weights.ndim))
+    return jnp.where((weights != 0).any(lags), (weights * past).sum(lags), given)
+
+
+def _pushed(newest: Array, older: Array) -> Array:
+    return jnp.concatenate([newest[None], older])[: len(older)]
+
+
+def drawn_from(law: Family, location: Array, noise: Array) -> Array:
+    """y in each state, from a standardised error or else a random key."""
+    if isinstance(law, Gaussian) and jnp.issubdtype(noise.dtype, jnp.floating):
+        return law.shifted(location, noise)
+    return law.draw(noise, location)
+
+
+def noise_for(model: Switching, key: Array, count: int) -> Array:
+    """For so many calls of `drawn_from`."""
+    return model.family.noise(key, count) if model.resamples else jax.random.split(key, count)  # ty: ignore
+
+
+class Stepper(NamedTuple):
+    """One period of one path, which simulations, forecasts and impulse responses share."""
+
+    model: Switching
+    feedback: Feedback
+    reads: Reads | None = None
+
+    def own(self, row: Sample) -> Sample:
+        return row if self.reads is None else row._replace(**self.reads.of(row.x, row.z, 0))
+
+    def rebuilt(self, row: Sample, past: Array) -> Sample:
+        return row._replace(x=_rebuilt(row.x, self.feedback.x, past), z=_rebuilt(row.z, self.feedback.z, past))
+
+    def prospect(self, memory: Memory, row: Sample) -> Prospect:
+        model, own = self.model, self.own(row := self.rebuilt(row, memory.past))
+        window = Window(_pushed(row.y, memory.window.y), _pushed(own.x, memory.window.x))
+        law, location = model.regimes.law(model.family, model.mean.location(window), own.z)
+        return Prospect(row, window, model.regimes.log_weights(own.z), law, location)
+
+    def _history(self, memory: Memory, regime: Array) -> Array:
+        return regime * self.model.k**self.model.depth + memory.history // self.model.k
+
+    def by_regime(self, memory: Memory, prospect: Prospect) -> tuple[Array, Family, Array]:
+        """The log weight, law and location of each regime that may come next."""
+        law, location = prospect.law, prospect.location
+        if self.model.depth:
+            law, location = self.model.in_histories((law, location), self._history(memory, np.arange(self.model.k)))
+        return prospect.log_weights[memory.left % len(prospect.log_weights)], law, location
+
+    def series(self, memory: Memory, y: Array) -> Array:
+        return y - (self.feedback.y * memory.past).sum(0)
+
+    def after(self, memory: Memory, prospect: Prospect, regime: Array, y: Array) -> Memory:
+        window = prospect.window._replace(y=jnp.asarray(prospect.window.y).at[0].set(y))
+        left = next_row(memory.left, regime, self.model.regimes.ages)
+        return Memory(left, self._history(memory, regime), _pushed(self.series(memory, y), memory.past), window)
 
 
 def simulate(
@@ -57,49 +140,24 @@ def simulate(
     """
     require_float64()
     model, like = jax.tree.map(jnp.asarray, (model, like))
-    rule, length, k, depth, responses = model.regimes, len(like.y), model.k, model.depth, model.mean.responses
-    if feedback is None:
-        shapes = ((), (), like.x.shape[1:], like.z.shape[1:])
-        feedback = Feedback(*(jnp.zeros((*shape, 0, *responses)) for shape in shapes))
-    regime_key, shock_key = jax.random.split(key)
+    rule, length = model.regimes, len(like.y)
+    feedback = Feedback.none(model, like.x.shape[1], like.z.shape[1]) if feedback is None else feedback
+    stepper, (regime_key, shock_key) = Stepper(model, feedback, reads), jax.random.split(key)
     uniforms = jax.random.uniform(regime_key, (length + 1,))
-    if shocks is None and model.resamples:
-        assert isinstance(model.family, Gaussian)
-        shocks = model.family.noise(shock_key, length)
-    noise = jax.random.split(shock_key, length) if shocks is None else shocks
+    noise = noise_for(model, shock_key, length) if shocks is None else jnp.asarray(shocks, float)
 
-    def rebuilt(given: Array, weights: Array, past: Array) -> Array:
-        lags = tuple(range(1, weights.ndim))
-        return jnp.where((weights != 0).any(lags), (weights * past).sum(lags), given)
-
-    def own(x: Array, z: Array) -> dict[str, Array]:
-        return {"x": x, "z": z} if reads is None else reads.of(x, z, 0)
-
-    def push(newest: Array, older: Array) -> Array:
-        return jnp.concatenate([newest[None], older])[: len(older)]
-
-    def step(
-        carry: tuple[Array, Array, Array, Window], period: tuple[Sample, Array, Array, Array]
-    ) -> tuple[tuple, Path]:
-        (left, history, past, window), (row, uniform, noise, is_first) = carry, period
-        x, z = rebuilt(row.x, feedback.x, past), rebuilt(row.z, feedback.z, past)
-        read = own(x, z)
-        weights = rule.log_weights(read["z"])[left % (rule.rows * rule.ages)]
+    def step(memory: Memory, period: tuple[Sample, Array, Array, Array]) -> tuple[Memory, Path]:
+        row, uniform, noise, is_first = period
+        weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
         if (first := rule.first_log_weights()) is not None:
             weights = jnp.where(is_first, first, weights)
-        regime = rule.pick(softmax(weights, 0), uniform)
-        history, window = regime * k**depth + history // k, Window(push(row.y, window.y), push(read["x"], window.x))
-        law, location = rule.law(model.family, model.mean.location(window), read["z"])
-        drawn = law.draw(noise, location) if shocks is None else law.shifted(location, noise)
-        y = jnp.where(row.mask > 0, drawn[history % len(drawn)], row.y)
-        series = y - (feedback.y * past).sum(0)
-        window = window._replace(y=jnp.asarray(window.y).at[0].set(y))
-        carry = (next_row(left, regime, rule.ages), history, push(series, past), window)
-        return carry, Path(Sample(y, x, z, row.mask), regime, series)
+        regime, drawn = rule.pick(softmax(weights, 0), uniform), drawn_from(law, location, noise)
+        y = jnp.where(row.mask > 0, drawn[regime % len(drawn)], row.y)
+        path = Path(prospect.row._replace(y=y), regime, stepper.series(memory, y))
+        return stepper.after(memory, prospect, regime, y), path
 
-    opening = own(like.x[0], rebuilt(like.z[0], feedback.z, feedback.past))
-    left = rule.pick(rule.opening(opening["z"]), uniforms[0])
-    lags = model.mean.memory + 1
-    blank = Window(jnp.zeros((lags, *responses)), jnp.zeros((lags, len(opening["x"]))))
-    first = (left, left // rule.ages * k**depth, jnp.asarray(feedback.past), blank)
+    opening = stepper.own(stepper.rebuilt(jax.tree.map(lambda a: a[0], like), feedback.past))
+    left, lags = rule.pick(rule.opening(opening.z), uniforms[0]), model.mean.memory + 1
+    blank = Window(jnp.zeros((lags, *model.mean.responses)), jnp.zeros((lags, len(opening.x))))
+    first = Memory(left, left // rule.ages * model.k**model.depth, jnp.asarray(feedback.past), blank)
     return lax.scan(step, first, (like, uniforms[1:], noise, jnp.arange(length) == 0))[1]

@@ -41,6 +41,10 @@ class StudentT(Gaussian):
         tail = 0.5 * betainc(0.5 * df, 0.5, df / (df + shocks**2))
         return jnp.where(shocks < 0, tail, 1 - tail)
 
+    def moments(self, location: Array) -> tuple[Array, Array]:
+        df = jnp.exp(self.log_df[0])
+        return location, super().moments(location)[1] * jnp.where(df > 2, df / (df - 2), jnp.inf)
+
     def limits(self, ratio: Array | float) -> Limits:
         return super().limits(ratio) | {"log_df": (math.log(DF_LIMITS[0]), math.log(DF_LIMITS[1]))}
 

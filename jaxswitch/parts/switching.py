@@ -1,6 +1,7 @@
 """A model: a rule for the regime, a mean and an error law."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -70,6 +71,11 @@ class Switching(eqx.Module):
     def free(self) -> int:
         """The number of parameters that are estimated."""
         return self.regimes.free + self.mean.free + self.family.free - len(self.held)
+
+    @property
+    def coefficients_per_equation(self) -> float:
+        held = sum(hasattr(self.mean, field) for field, _ in self.held)
+        return (self.mean.free // math.prod(self.batch) - held) / max(self.mean.responses, default=1)
 
     @property
     def fewest(self) -> int:
@@ -142,6 +148,10 @@ class Switching(eqx.Module):
         """The same model with old regime `order[j]` renamed j."""
         return Switching(*(part.reordered(order) for part in (self.regimes, self.mean, self.family)), self.held)  # ty: ignore
 
+    def in_histories(self, laws: Any, histories: Array) -> Any:
+        """Of a law or location for every history, that for these."""
+        return jax.tree.map(lambda a: a if len(a) == 1 else jnp.asarray(a)[histories * len(a) // self.states], laws)
+
     def locations(self, sample: Sample) -> Array:
         return jax.vmap(self.mean.location)(self.mean.windows(sample))
 
@@ -182,6 +192,10 @@ class Switching(eqx.Module):
         chain, transitions = self.chain, self._log_transitions(sample)
         first = jnp.log(chain.spread(self.regimes.opening(sample.z[0])))
         return hamilton.forward(chain, first, transitions, chain.by_state(log_densities), LOGARITHMS)
+
+    def earlier_states(self, sample: Sample) -> Array:
+        """(time, state, ...): the law of the chain's state in the period before, given the responses up to that."""
+        return jnp.exp(self._forward(sample, self.log_densities(sample))[0])
 
     def loglik_terms(self, sample: Sample) -> Array:
         """log f(y_t | past) for each row. Their Jacobian holds the scores."""

@@ -8,7 +8,7 @@ import numpy as np
 from jaxswitch.estimation.settings import Estimate, Tier
 from jaxswitch.model import Model
 from jaxswitch.report.parameters import SharpRule, sharp_rules
-from jaxswitch.report.text import listed
+from jaxswitch.report.text import label, listed
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
@@ -75,6 +75,9 @@ def _loose_regimes(fit: "Fit") -> list[str]:
 
 
 def notes(fit: "Fit") -> list[str]:
+    if fit.estimated is not fit:
+        last = label(fit.estimated.problem.index[-1])
+        return [f"The parameters and their standard errors are from the rows up to {last}.", *fit.estimated.notes]
     estimate, found = fit.estimate, doubts(fit.model, fit.estimate)
     names = [fit.problem.design.covariates[i].name for i in fit.node.covariates]
     for row, rule in sharp_rules(fit.node, estimate, np.asarray(fit.sample.z)[fit.problem.used]).items():

@@ -4,10 +4,13 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxswitch.errors import InputError
 from jaxswitch.mechanisms import Custom, Latent, Markov, Mechanism, Smooth
 from jaxswitch.model import Model
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxswitch.inference.covariance import Covariance
 
 NAMES = {
@@ -35,7 +38,7 @@ def listed(words: Sequence[str], last: str = "and") -> str:
 
 def covariance_in_words(cov: "Covariance") -> str:
     words = {"hessian": "exact Hessian", "opg": "outer product of scores", "sandwich": "sandwich", "hac": "Newey-West"}
-    return words[cov.kind] + f", {cov.lags} lags" * (cov.lags is not None)
+    return words.get(cov.kind, cov.kind.upper()) + f", {cov.lags} lags" * (cov.lags is not None)
 
 
 def _mechanism_in_words(mechanism: Mechanism) -> list[str]:
@@ -72,6 +75,27 @@ def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], text_columns: i
 
     alignment = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
     return tabulate(list(rows), headers, disable_numparse=True, colalign=alignment)
+
+
+def frame_table(frame: "pd.DataFrame", digits: int = 5) -> str:
+    """With its index. Numbers have `digits` significant figures, and p-values three decimals."""
+
+    def cell(value: Any, head: str) -> str:
+        if not isinstance(value, float):
+            return label(value)
+        chance = head.endswith((" p", "pvalue")) or head.startswith(("P(", "in "))
+        return "-" if value != value else f"{value:.3f}" if chance else f"{value:#.{digits}g}".removesuffix(".")
+
+    heads, levels = [str(name or "") for name in (*frame.index.names, *frame.columns)], frame.index.nlevels
+    rows = ((*(row[0] if levels > 1 else row[:1]), *row[1:]) for row in frame.itertuples(name=None))
+    return table((list(map(cell, row, heads)) for row in rows), heads, levels)
+
+
+def position_of(name: str | None, names: Sequence[str], option: str) -> int:
+    """The first, unless one is named."""
+    if name is not None and name not in names:
+        raise InputError(f"{option} must be one of {', '.join(map(repr, names))}; got {name!r}.")
+    return 0 if name is None else names.index(name)
 
 
 def paragraph(text: str, bullet: str = "") -> str:

@@ -1,0 +1,74 @@
+"""The commands forecast and backtest."""
+
+from typing import Annotated
+
+from typer import Option
+
+import jaxswitch as js
+from jaxswitch.cli import options as shared
+
+Method = Annotated[str, Option(help="iterated, direct, or two-step, which forecasts outside series too.")]
+XLags = Annotated[int, Option(help="For two-step: the lags in each outside series' autoregression.")]
+Levels = Annotated[bool, Option("--levels", help="Forecast y where the response is diff(y).")]
+Level = Annotated[float, Option(help="The intervals' probability.")]
+Paths = Annotated[int, Option(help="Simulated paths, where there is no closed form.")]
+
+
+@shared.taking(f"model {shared.MODEL} starts {shared.RUN}")
+def forecast(
+    options: shared.Options,
+    file: shared.File,
+    formula: shared.Formula,
+    horizon: Annotated[int, Option(help="How many periods.")] = 8,
+    future: Annotated[str | None, Option(help="A file with later values of outside series.")] = None,
+    method: Method = "iterated",
+    x_lags: XLags = 1,
+    shocks: Annotated[str, Option(help="model, or resampled from the residuals.")] = "model",
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Allow for that of the parameters.")] = False,
+    levels: Levels = False,
+    level: Level = 0.9,
+    paths: Paths = 10_000,
+) -> None:
+    """Fit one model and forecast from the end of the data."""
+    stated, later = (
+        shared.model_of(options["model"], options),
+        future and shared.read(future, options | {"sheet": None}),
+    )
+    fit = stated.fit(shared.read(file, options), **shared.chosen(options, "seed starts"))
+    result = fit.forecast(
+        horizon, later, **shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
+    )
+    if not options["json"]:
+        return print(result.summary(level))
+    rows = shared.records(result.to_frame(level).reset_index())
+    shared.print_json({"level": level, "forecasts": rows} | shared.fields_of(result, "method notes"))
+
+
+@shared.taking(f"{shared.MODEL} starts {shared.RUN}")
+def backtest(
+    options: shared.Options,
+    file: shared.File,
+    formula: shared.Formula,
+    model: Annotated[list[str] | None, Option(help="As for fit. Repeatable.  [default: markov]")] = None,
+    horizon: Annotated[str, Option(help='The last step; or the steps, such as "1,4,8".')] = "1",
+    first: Annotated[str | None, Option(help="The date of the first origin.  [default: the middle]")] = None,
+    origins: Annotated[int | None, Option(help="Use so many last origins.")] = None,
+    window: Annotated[int | None, Option(help="Refit on so many observations.  [default: all so far]")] = None,
+    known: Annotated[list[str] | None, Option(help="An outside series that was known in advance. Repeatable.")] = None,
+    method: Method = "iterated",
+    x_lags: XLags = 1,
+    levels: Levels = False,
+    level: Level = 0.9,
+    paths: Paths = 2000,
+) -> None:
+    """Compare the models' past forecasts with those of the linear model."""
+    models, data = shared.models_of(model, options), shared.read(file, options)
+    models = [models[0].without_switching(), *(each for each in models if each.k > 1)]
+    choices = shared.chosen(options, "origins window method x_lags levels level paths seed starts")
+    steps = int(horizon) if horizon.isdecimal() else shared.counts("horizon", horizon) or 1
+    start = int(first) if first and first.isdecimal() and data.index.dtype.kind != "M" else first
+    result = js.backtest(models, data, horizon=steps, first=start, known=known or (), **choices)
+    if not options["json"]:
+        return print(result)
+    tables = {"scores": shared.records(result.table.reset_index()), "forecasts": shared.records(result.forecasts)}
+    shared.print_json(shared.fields_of(result, "benchmark nested level notes") | tables)

@@ -1,0 +1,160 @@
+"""Paths that start inside the sample: the response to a shock, and whether paths diverge."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxswitch.dynamics.outset import memory_of, offset, table_of_states
+from jaxswitch.dynamics.paths import evenly_drawn
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.filter import softmax
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.part import Family
+from jaxswitch.parts.regression import Window
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, noise_for
+from jaxswitch.parts.switching import Switching
+
+FAR = 100.0  # times the observed range: a path that gets there has diverged
+
+
+class Record(NamedTuple):
+    """One sample."""
+
+    sample: Sample
+    series: Array  # (lag + time, [response]): the v of `Feedback`, from the lags of the first row on
+    feedback: Feedback
+    rows: Array
+
+
+class Shocks(NamedTuple):
+    sizes: Array  # in standard deviations
+    response: Array  # the position of the one that is shocked
+    orthogonal: Array
+    levels: Array
+
+
+def _chances(model: Switching, sample: Sample) -> Array:
+    """(regime, time, state): the probability of each state in the period before, and then of each regime."""
+    moves = softmax(model.log_weights(sample), 2)
+    moves = moves if model.regimes.hidden else jax.nn.one_hot(moves.argmax(2), model.k)
+    moves = moves[:, table_of_states(model).row % moves.shape[1]]
+    return jnp.moveaxis(sample.mask[:, None, None] * model.earlier_states(sample)[..., None] * moves, 2, 0)
+
+
+def _starts(model: Switching, record: Record, chances: Array, count: int) -> tuple[Array, Memory]:
+    """Rows drawn by their (time, state) chances, and the memories that they start with."""
+    lags, windows = len(record.feedback.y), model.mean.windows(record.sample)
+
+    def memory(row: Array, state: Array) -> Memory:
+        past = jnp.asarray(record.series)[lags + row - 1 - np.arange(lags)]
+        return memory_of(model, state, past, Window(windows.y[row - 1], windows.x[row - 1]))
+
+    rows, states = jnp.divmod(evenly_drawn(chances.ravel(), count), chances.shape[1])
+    return rows, jax.vmap(memory)(rows, states)
+
+
+def _step(
+    stepper: Stepper, memory: Memory, row: Sample, uniform: Array, noise: Array, change: Callable | None = None
+) -> tuple[Memory, Array, Array]:
+    """The next memory, the regime and y. `change(law, location, draws)` gives the last two instead."""
+    weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
+    regime, drawn = stepper.model.regimes.pick(softmax(weights, 0), uniform), drawn_from(law, location, noise)
+    regime, y = (regime, drawn[regime % len(drawn)]) if change is None else change(law, location, drawn)
+    return stepper.after(memory, prospect, regime, y), regime, y
+
+
+def _chance_of_step(model: Switching, key: Array, count: int) -> tuple[Array, Array]:
+    """Uniforms and noise. Neighbours get opposite errors, so that a linear model's response has no noise."""
+    regime_key, shock_key = jax.random.split(key)
+    noise = noise_for(model, shock_key, count)
+    if model.resamples:
+        noise = jnp.stack([noise[::2], -noise[::2]], axis=1).reshape(noise.shape)
+    return jax.random.uniform(regime_key, (count,)), noise
+
+
+def _shocked(law: Family, location: Array, y: Array, regime: Array, size: Array, shocks: Shocks) -> Array:
+    """y, moved so that one error is `size`. The others move as much as their covariance says."""
+    mean, covariance = (values[regime % len(values)] for values in law.moments(location))
+    errors, covariance, i = jnp.atleast_1d(y - mean), jnp.atleast_2d(covariance), shocks.response
+    root = jnp.linalg.cholesky(covariance)
+    spread = jnp.sqrt(covariance[i, i])
+    impact = jnp.where(shocks.orthogonal, root[:, i], covariance[:, i] / spread)
+    drawn = jnp.where(shocks.orthogonal, jnp.linalg.solve(root, errors)[i], errors[i] / spread)
+    y = y + (impact * (size - drawn)).reshape(y.shape)
+    return jnp.maximum(y, 0) if law.discrete else y
+
+
+def _row(record: Record, position: Array) -> Sample:
+    return jax.tree.map(lambda a: jnp.asarray(a)[position], record.sample)
+
+
+@compiled
+def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, count: int, steps: int) -> Array:
+    """(lane, starting regime, size, step, response): the mean path with the shock, less that without.
+
+    Both get the same random numbers. Outside series go on as they did in the sample, and stay at its last row.
+    """
+    key = jax.random.key(seed)
+
+    def from_regime(model: Switching, chances: Array, regime: Array) -> Array:
+        stepper = Stepper(model, record.feedback)
+        rows, memories = jax.tree.map(lambda a: jnp.repeat(a, 2, axis=0), _starts(model, record, chances, count // 2))
+
+        def advance(memories: Memory, number: Array, size: Array | None = None) -> tuple[Memory, Array]:
+            def change(law: Family, location: Array, drawn: Array) -> tuple[Array, Array]:
+                y = drawn[regime % len(drawn)]
+                return regime, jnp.where(jnp.isnan(size), y, _shocked(law, location, y, regime, size, shocks))  # ty: ignore
+
+            def of_path(memory: Memory, row: Array, *chance: Array) -> tuple[Memory, Array]:
+                later, _, y = _step(stepper, memory, _row(record, row), *chance, None if size is None else change)
+                return later, jnp.atleast_1d(y + offset(stepper, memory, shocks.levels))
+
+            chance = _chance_of_step(model, jax.random.fold_in(key, number), count)
+            memories, values = jax.vmap(of_path)(memories, jnp.minimum(rows + number, record.rows - 1), *chance)
+            return memories, values.mean(0)
+
+        sizes = jnp.append(jnp.nan, shocks.sizes)
+        first, impact = jax.vmap(lambda size: advance(memories, jnp.zeros((), int), size))(sizes)
+        later = lax.scan(jax.vmap(advance, (0, None)), first, jnp.arange(1, steps))[1]
+        means = jnp.concatenate([impact[None], later]).swapaxes(0, 1)
+        return jnp.where(chances.sum() > 0, means[1:] - means[0], jnp.nan)
+
+    def of_lane(model: Switching) -> Array:
+        return lax.map(lambda own: from_regime(model, *own), (_chances(model, record.sample), jnp.arange(model.k)))
+
+    return lax.map(of_lane, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
+
+
+class Escapes(NamedTuple):
+    period: Array  # (path,): when each diverged, or 0 if it never did
+    side: Array  # (path,): 1 upwards, -1 downwards
+    visits: Array  # (path, regime): the periods spent beyond the observed range, until then
+
+
+@compiled
+def escapes(model: Switching, record: Record, ends: Array, seed: Array, count: int, periods: Array) -> Escapes:
+    """`ends` is the lowest and highest y seen. Outside series repeat the sample's."""
+    stepper, skip = Stepper(model, record.feedback), record.sample.mask.argmax()
+    rows, memories = _starts(model, record, _chances(model, record.sample).sum(0), count)
+
+    def step(number: Array, carry: tuple[Memory, Escapes]) -> tuple[Memory, Escapes]:
+        def of_path(memory: Memory, found: Escapes, start: Array, *chance: Any) -> tuple[Memory, Escapes]:
+            row = _row(record, skip + (start - skip + number) % (record.rows - skip))
+            memory, regime, y = _step(stepper, memory, row, *chance)
+            distance = jnp.atleast_1d((y - ends.mean(0)) / (ends[1] - ends[0]))
+            distance, running = distance[jnp.abs(distance).argmax()], found.period == 0
+            gone = running & ~(jnp.abs(distance) < FAR)
+            visit = running * (jnp.abs(distance) > 1) * jax.nn.one_hot(regime, model.k)
+            side = jnp.where(gone, jnp.where(distance < 0, -1, 1), found.side)
+            return memory, Escapes(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
+
+        chance = _chance_of_step(model, jax.random.fold_in(jax.random.key(seed), number), count)
+        return jax.vmap(of_path)(*carry, rows, *chance)
+
+    none: Any = jnp.zeros(count, int)
+    return lax.fori_loop(0, periods, step, (memories, Escapes(none, none, jnp.zeros((count, model.k)))))[1]

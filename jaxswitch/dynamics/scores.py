@@ -1,0 +1,68 @@
+"""A mixture of the laws of y in several states: its quantiles, and how it rates an outcome."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import leading
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.part import Family
+
+_UNIT, _REACH = 1e-100, 470.0  # unit * sinh(reach) is beyond any datum
+
+
+class Rating(NamedTuple):
+    """Of each response alone."""
+
+    log_density: Array
+    below: Array  # with half of any probability at the outcome
+
+
+class Mixture(NamedTuple):
+    weights: Array  # (state,)
+    law: Family  # of each response alone
+    location: Array
+    offset: Array  # is added to y
+
+    def _mean(self, values: Array) -> Array:
+        return (leading(self.weights, values.ndim - 1) * values).sum(0)
+
+    def rate(self, outcome: Array) -> Rating:
+        y = outcome - self.offset
+        densities = self.law.log_density(y, self.location)
+        densities = densities + leading(jnp.log(self.weights), densities.ndim - 1)
+        return Rating(jax.nn.logsumexp(densities, 0), self._mean(self.law.tails(y, self.location)[0]))
+
+    def quantile(self, level: Array) -> Array:
+        """By bisection on a scale that is logarithmic on both sides of zero, so that it needs no bracket."""
+
+        def halved(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = 0.5 * (ends[0] + ends[1])
+            enough = self._mean(self.law.cdf(_UNIT * jnp.sinh(middle), self.location)) >= level
+            return jnp.where(enough, ends[0], middle), jnp.where(enough, middle, ends[1])
+
+        reach = jnp.full(self.location.shape[1:], _REACH)
+        y = _UNIT * jnp.sinh(lax.fori_loop(0, 56, halved, (-reach, reach))[1])
+        return (jnp.round(y) if self.law.discrete else y) + self.offset
+
+
+@compiled
+def ratings(mixtures: Mixture, outcomes: Array) -> Rating:
+    """For (lane, step) mixtures."""
+    return jax.vmap(jax.vmap(Mixture.rate))(mixtures, outcomes)
+
+
+@compiled
+def quantiles(mixtures: Mixture, level: Array) -> Array:
+    return jax.vmap(jax.vmap(lambda mixture: mixture.quantile(level)))(mixtures)
+
+
+def ranked_score(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """The CRPS, without bias, from sorted draws along the last axis."""
+    count = ordered.shape[-1]
+    spread = ordered @ (2 * np.arange(count) - count + 1.0) / (count * (count - 1))
+    return np.abs(ordered - outcomes[..., None]).mean(-1) - spread

@@ -1,0 +1,1 @@
+"""Forecasts, backtests and impulse responses, with names and dates."""

@@ -1,0 +1,102 @@
+"""Generalised impulse responses (Koop, Pesaran and Potter 1996)."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.dynamics.impulses import FAR, Shocks, responses
+from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
+from jaxswitch.forecasting.forecast import MOST_DRAWS
+from jaxswitch.forecasting.launch import Launch
+from jaxswitch.forecasting.refits import refits
+from jaxswitch.numerics.batching import blocks, in_parallel
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.problem import checked_seed
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import Text, frame_table, paragraph, position_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from jaxswitch.results import Fit
+
+_BAND_PATHS = 400
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ImpulseResponses:
+    """`table` has a row for each starting regime, shock, step and response. Step 0 is the shock's own period."""
+
+    table: pd.DataFrame
+    shocked: str
+    level: float
+    notes: list[str]
+
+    def summary(self) -> Text:
+        wide = self.table.pivot(index=["response", "step"], columns=["regime", "shock"], values="effect")
+        wide.columns = [f"regime {regime}, {shock:+g} sd" for regime, shock in wide.columns]
+        wide = wide if self.table["response"].nunique() > 1 else wide.droplevel(0)
+        head = f"The mean effect of a shock to {self.shocked}, by the regime that it hits"
+        return Text("\n\n".join([head, frame_table(wide, 4), *(paragraph(note, "* ") for note in self.notes)]))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def plot(self, ax: "Axes | None" = None, *, response: str | None = None, regime: int | None = None) -> "Axes":
+        """A colour for each starting regime, with its bands."""
+        from jaxswitch.report.forecast_plots import plot_impulses
+
+        return plot_impulses(self, ax, response, regime)
+
+
+def impulse_responses(
+    fit: "Fit",
+    horizon: int,
+    sizes: float | Sequence[float],
+    shock: str | None,
+    orthogonal: bool,
+    levels: bool,
+    level: float,
+    reps: int,
+    paths: int,
+    seed: int,
+) -> ImpulseResponses:
+    problem, steps, level = fit.problem, whole_number("horizon", horizon, 0, 1000) + 1, fraction("level", level)
+    given, names = np.atleast_1d(sizes), [response.name for response in problem.design.responses]
+    if given.dtype.kind not in "fiu" or given.ndim > 1 or not 0 < len(given) <= 100 or not np.isfinite(given).all():
+        raise InputError(f"sizes are 1 to 100 numbers of standard deviations, such as [-1, 1]; got {sizes!r}.")
+    if not fit.core.family.has_moments or fit.params.get("df", np.inf) <= 2:
+        raise InputError("A shock is measured in standard deviations, which this model's family does not give.")
+    paths = 2 * (whole_number("paths", paths, 2, MOST_DRAWS // 20 // len(given)) // 2)
+    reps, position = whole_number("reps", reps, 0, 100_000), position_of(shock, names, "shock")
+    shocked, given = names[position], np.array(list(dict.fromkeys(given.tolist())), float)
+    names, scales = (problem.level_names, problem.recursion.scales) if levels else (names, 1.0)
+    record, seeds = Launch(problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
+    shocks = Shocks(given, np.asarray(position), np.asarray(bool(orthogonal)), np.asarray(float(levels)))
+    effects = responses(lane(fit.core, None), record, shocks, seeds, paths, steps)[0]
+    index = pd.MultiIndex.from_product([range(fit.model.k), given, range(steps), names])
+    table = index.to_frame(False, ["regime", "shock", "step", "response"]).assign(effect=(effects / scales).ravel())
+    notes, far = [], FAR * np.ptp(np.asarray(fit.sample.y), axis=0) * np.abs(given).max() * steps**levels
+    if (np.abs(effects) > far).any():
+        notes.append("The responses diverge: the fit's stability() says why.")
+        warnings.warn(notes[-1], FitWarning, stacklevel=3)
+    if reps:
+        models, said = refits(fit, reps, seed)
+
+        def of_block(own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+            return np.asarray(responses(lane(models, own), record, shocks, seeds, _BAND_PATHS, steps))[wanted]
+
+        with progress_bar(reps, "draw", True) as bar:
+            drawn = np.concatenate(
+                [(bar.update(len(part)), part)[1] for part in in_parallel(of_block, blocks(reps, 8))]
+            )
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            lower, upper = np.nanquantile(drawn / scales, [0.5 - level / 2, 0.5 + level / 2], axis=0)
+        table, lost = table.assign(lower=lower.ravel(), upper=upper.ravel()), np.isnan(drawn).reshape(reps, -1).any(1)
+        notes += [f"The table's {100 * level:g}% bands are from {reps} bootstrap refits.", *said]
+        notes += [f"{lost.sum()} of them overflow or never visit a regime, and are left out there."] * bool(lost.any())
+    return ImpulseResponses(table, shocked, level, notes)

@@ -1,0 +1,131 @@
+"""From a model's columns to what its forecast starts from, using nothing that the origin does not know."""
+
+import re
+from collections.abc import Container
+
+import numpy as np
+
+from jaxswitch.dynamics.impulses import Record
+from jaxswitch.dynamics.outset import Outset, outset_of, without_past
+from jaxswitch.errors import InputError
+from jaxswitch.frames.table import Table
+from jaxswitch.frames.terms import evaluate, reach
+from jaxswitch.parts.sample import Sample
+from jaxswitch.parts.simulate import Feedback
+from jaxswitch.parts.switching import Switching
+from jaxswitch.problem import Problem
+
+SCENARIOS = 256
+Series = dict[str, np.ndarray]  # (row, lane), from `lead` rows up to the origin to the last step
+_ONE = np.zeros(1, int)
+
+
+def source_of(name: str) -> str:
+    """The column behind a variable, which for a dummy is its category."""
+    return dummy[1] if (dummy := re.fullmatch(r"C\((.*?)\)\[.*\]", name)) else name
+
+
+def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """NaN outside the data."""
+    return np.concatenate([values, np.nan * values[:1]])[np.where((rows < 0) | (rows >= len(values)), -1, rows)]
+
+
+def _own_forecast(values: np.ndarray, steps: int, lags: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """By a direct autoregression for each step: the forecasts, and their (origin, step) errors in the sample."""
+    origins = np.arange(len(values))[:, None]
+    x = np.column_stack([np.ones(len(values)), _at(values, origins - np.arange(lags))])
+    y = _at(values, origins + 1 + np.arange(steps))
+    used = np.isfinite(x.sum(1, keepdims=True)) & np.isfinite(y)
+    if used.all(1).sum() < lags + 10 or not np.isfinite(x[-1]).all():
+        raise InputError(f"Too few recent values of {name} to forecast it {steps} steps from {lags} of its lags.")
+    slopes = np.array([np.linalg.lstsq(x[rows], column[rows])[0] for rows, column in zip(used.T, y.T)]).T
+    return x[-1] @ slopes, y - x @ slopes
+
+
+class Launch:
+    """One model of a problem, for a horizon. Origins are rows of the data."""
+
+    def __init__(self, problem: Problem, position: int, steps: int, levels: bool = False) -> None:
+        self.problem, self.steps, self.node = problem, steps, problem.nodes[position]
+        design, node = problem.design, self.node
+        self.columns = [design.regressors[i] for i in node.regressors] + [design.covariates[i] for i in node.covariates]
+        self.hidden = {name for response in design.responses for name, _ in reach(response.expression)}
+        own = [[lag for name, lag in reach(column.expression) if name in self.hidden] for column in self.columns]
+        self.feedback = Feedback.none(node.like, len(node.regressors), len(node.covariates))
+        # Where the data hold every lag that is needed, any function of them will do.
+        needed = levels or any(lag < steps for lags in own for lag in lags)
+        try:
+            feedback = node.own(problem.feedback)
+        except InputError as error:
+            if needed:
+                raise InputError(f'{error} A forecast by method="direct" has no such need.') from None
+        else:
+            if needed or any(rebuilt and not lags for rebuilt, lags in zip(feedback.rebuilt, own)):
+                self.feedback = feedback
+        outside = [column for column, rebuilt in zip(self.columns, self.feedback.rebuilt) if not rebuilt]
+        self.reads = sorted(set().union(*(reach(column.expression) for column in outside)))
+        self.lead = max([1, *(lag for _, lag in self.reads)])
+
+    def series(self, table: Table, origins: np.ndarray, known: Container[str]) -> Series:
+        """After the origin only time and `known` columns have values."""
+        rows, series = origins + np.arange(1 - self.lead, self.steps + 1)[:, None], {}
+        for name in dict(self.reads):
+            if name == "time" and table.counts_time:
+                series[name] = rows + 1.0
+            else:
+                visible = name not in self.hidden and source_of(name) in known
+                series[name] = _at(table.column(name, _ONE)[:, 0], np.where(visible | (rows <= origins), rows, -1))
+        return series
+
+    def lacking(self, series: Series) -> dict[str, list[int]]:
+        """For each column, the steps (0 is the origin) at which it is needed and has no value, in the first lane."""
+        found: dict[str, set[int]] = {}
+        for name, lag in self.reads:
+            steps = np.arange(1, self.steps + 1) - lag
+            if len(missing := steps[np.isnan(series[name][steps + self.lead - 1, 0])]):
+                found.setdefault(source_of(name), set()).update(missing.tolist())
+        return {name: sorted(steps) for name, steps in found.items()}
+
+    def with_scenarios(self, series: Series, table: Table, rows: slice, lags: int) -> Series:
+        """For one origin, the end of `rows`: each lacking series goes on by its own forecast, plus a past error."""
+        names = [name for name in self.lacking(series) if name in series and name not in self.hidden]
+        found = {name: _own_forecast(table.column(name, _ONE)[rows, 0], self.steps, lags, name) for name in names}
+        series = {name: np.repeat(values, SCENARIOS, axis=1) for name, values in series.items()}
+        if found:
+            complete = np.flatnonzero(np.isfinite(sum(errors for _, errors in found.values())).all(1))
+            chosen = complete[np.arange(SCENARIOS) * len(complete) // SCENARIOS]
+            for name, (forecast, errors) in found.items():
+                later = series[name][self.lead :]
+                np.copyto(later, (forecast + errors[chosen] - errors[chosen].mean(0)).T, where=np.isnan(later))
+        return series
+
+    def _levels(self) -> np.ndarray:
+        """(row, [response]): the series whose lags are rebuilt, on the scale of the response."""
+        recursion = self.problem.recursion
+        values = self.problem.design.values(recursion.series)[..., 0] * recursion.scales
+        return values if self.node.like.mean.responses else values[:, 0]
+
+    def _past(self, origins: np.ndarray) -> np.ndarray:
+        if not (depth := len(self.feedback.y)):
+            return np.zeros((*self.feedback.y.shape, len(origins)))
+        past = np.moveaxis(_at(self._levels(), origins - np.arange(depth)[:, None]), 1, -1)
+        used = np.any(np.concatenate([self.feedback.y[None], *self.feedback[2:]]), axis=0)
+        return np.where(np.logical_or.accumulate(used[::-1])[::-1, ..., None], past, 0)
+
+    def outset(self, models: Switching, block: Sample, rows: np.ndarray, origins: np.ndarray, series: Series) -> Outset:
+        """`block` has the model's own columns, and each lane's first `rows` end at its origin."""
+        values = np.zeros((self.steps, len(self.columns), len(origins)))
+        for position in np.flatnonzero(~self.feedback.rebuilt):
+            found = evaluate((column := self.columns[position]).expression, series.__getitem__)
+            values[:, position] = found[self.lead :] if found.ndim else found
+            if np.isinf(values).any():
+                raise InputError(f"{column.name} is undefined or infinite in a period to be forecast.")
+        x, z = np.split(values, [len(self.node.regressors)], axis=1)
+        return outset_of(models, block, rows, self._past(origins), x, z)
+
+    def record(self) -> Record:
+        """The sample, for paths that start inside it."""
+        problem, feedback = self.problem, self.node.own(self.problem.feedback)
+        series = np.nan_to_num(_at(self._levels(), problem.arrays.first[0] + np.arange(len(problem.block.y))))
+        series = np.concatenate([feedback.past[::-1, ..., 0], series])
+        return Record(self.node.own(problem.sample), series, without_past(feedback), np.asarray(problem.length))

@@ -1,0 +1,136 @@
+"""A forecast, on its dates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import InputError, fraction
+from jaxswitch.report.text import Text, frame_table, label, paragraph
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Forecast:
+    """Each figure is a Series by date, or a frame with a column for each of several responses."""
+
+    laws: Sequence[Any]  # one, or for a direct forecast one for each step
+    index: pd.Index
+    history: pd.DataFrame
+    scales: Any
+    method: str
+    fits: Sequence[Any]  # those behind `laws`
+    notes: list[str]
+
+    def _joined(self, read: Callable[[Any], np.ndarray]) -> np.ndarray:
+        return read(self.laws[0])[0] if len(self.laws) == 1 else np.array([read(law)[0, -1] for law in self.laws])
+
+    def _labelled(self, values: np.ndarray) -> Any:
+        names = self.history.columns
+        return (
+            pd.DataFrame(values, self.index, names)
+            if len(names) > 1
+            else pd.Series(values[:, 0], self.index, name=names[0])
+        )
+
+    def _side_by_side(self, figures: dict[Any, Any], name: str | None = None) -> pd.DataFrame:
+        frame = pd.concat(figures, axis=1, names=[name])
+        return frame.swaplevel(axis=1)[self.history.columns] if frame.columns.nlevels > 1 else frame
+
+    @property
+    def means(self) -> np.ndarray:
+        return self._joined(lambda law: law.mean) / self.scales
+
+    @property
+    def drawn(self) -> np.ndarray:
+        """(step, response, path)."""
+        return self._joined(lambda law: law.paths) / np.reshape(self.scales, (-1, 1))
+
+    def exact_steps(self, what: str = "moments") -> int:
+        """For how many of the first steps the "regimes", the "moments" or the whole "law" have a closed form."""
+        counts = [getattr(law.exact, what) for law in self.laws]
+        return counts[0] if len(counts) == 1 else int(np.cumprod(np.greater(counts, range(len(counts)))).sum())
+
+    @property
+    def mean(self) -> Any:
+        return self._labelled(self.means)
+
+    @property
+    def variance(self) -> Any:
+        return self._labelled(self._joined(lambda law: law.variance) / np.square(self.scales))
+
+    def quantile(self, q: float | Sequence[float]) -> Any:
+        """A list gives a column for each."""
+        if np.ndim(q):
+            return self._side_by_side({each: self.quantile(each) for each in np.ravel(q).tolist()}, "quantile")
+        q, upright = fraction("A quantile", q), np.greater(self.scales, 0)
+        values = self._joined(lambda law: law.quantile(q))
+        values = values if upright.all() else np.where(upright, values, self._joined(lambda law: law.quantile(1 - q)))
+        return self._labelled(values / self.scales)
+
+    def _ends(self, level: float) -> dict[str, Any]:
+        tail = (1 - fraction("level", level)) / 2
+        return {"lower": self.quantile(tail), "upper": self.quantile(1 - tail)}
+
+    def interval(self, level: float = 0.9) -> pd.DataFrame:
+        """With equal tails."""
+        return self._side_by_side(self._ends(level))
+
+    @property
+    def probabilities(self) -> pd.DataFrame:
+        """Of each regime; for a smooth transition, its expected weight."""
+        values = self._joined(lambda law: law.regimes)
+        return pd.DataFrame(values, self.index, pd.RangeIndex(values.shape[1], name="regime"))
+
+    def _by_path(self, values: np.ndarray) -> pd.DataFrame:
+        if len(self.laws) > 1:
+            raise InputError("A direct forecast has a model for each step, and so no paths.")
+        return pd.DataFrame(values, self.index, pd.RangeIndex(values.shape[1], name="path"))
+
+    @property
+    def paths(self) -> pd.DataFrame:
+        """Dates by simulated paths. With several responses, `paths[name]` is that of one."""
+        frames = {name: self._by_path(own) for name, own in zip(self.history, self.drawn.swapaxes(0, 1))}
+        return pd.concat(frames, axis=1) if len(frames) > 1 else frames.popitem()[1]
+
+    @property
+    def regime_paths(self) -> pd.DataFrame:
+        return self._by_path(self._joined(lambda law: law.regime_paths))
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """A row for each date and response, with the interval at `level` and the regimes' probabilities."""
+        figures = {"mean": self.mean, "sd": self.variance**0.5, "median": self.quantile(0.5), **self._ends(level)}
+        frame, regimes = pd.concat(figures, axis=1), self.probabilities.rename(columns="P(regime {})".format)
+        if frame.columns.nlevels > 1:
+            frame = frame.rename_axis(columns=[None, "response"]).stack(future_stack=True)
+            regimes = regimes.reindex(frame.index.get_level_values(0)).set_axis(frame.index)
+        return pd.concat([frame, regimes], axis=1) if regimes.shape[1] > 1 else frame
+
+    def summary(self, level: float = 0.9) -> Text:
+        steps, paths = len(self.index), f"{self.laws[0].drawing.paths:,} paths"
+
+        def source(what: str) -> str:
+            exact = self.exact_steps(what)
+            return (
+                "exact" if exact == steps else f"exact to step {exact}, then from {paths}" if exact else f"from {paths}"
+            )
+
+        head = f"{', '.join(self.history)}: {self.method} forecast from {label(self.history.index[-1])}"
+        how = f"Mean and sd: {source('moments')}. Median and {100 * level:g}% interval: {source('law')}."
+        notes = [paragraph(note, "* ") for note in dict.fromkeys(self.notes)]
+        return Text("\n".join([head, how, "", frame_table(self.to_frame(level)), *[""] * bool(notes), *notes]))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def plot(
+        self, ax: "Axes | None" = None, *, levels: Sequence[float] = (0.5, 0.8, 0.95), response: str | None = None
+    ) -> "Axes":
+        """A fan chart of one response, by default the first, after its recent values."""
+        from jaxswitch.report.forecast_plots import plot_fan
+
+        return plot_fan(self, ax, levels, response)

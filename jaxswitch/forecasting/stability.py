@@ -1,0 +1,85 @@
+"""Whether a fitted model's paths stay near its data, and if not, when and why they leave."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.dynamics.impulses import FAR, escapes
+from jaxswitch.errors import whole_number
+from jaxswitch.forecasting.lags import companions, largest_roots, own_lags
+from jaxswitch.forecasting.launch import Launch
+from jaxswitch.problem import checked_seed
+from jaxswitch.report.text import Text, frame_table, listed, paragraph
+
+if TYPE_CHECKING:
+    from jaxswitch.results import Fit
+
+_LARGEST_OPERATOR = 1500
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Stability:
+    stable: bool
+    roots: pd.Series  # each regime's largest, were it to last; NaN where lags act through a link
+    variance_growth: float  # a period, in the long run; NaN unless the regime's odds are constant
+    diverged: float  # the share of simulated paths
+    explanation: str
+
+    def summary(self) -> Text:
+        head = "Stable" if self.stable else "Not stable"
+        return Text("\n\n".join([head, frame_table(self.roots.to_frame(), 4), paragraph(self.explanation)]))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def _variance_growth(fit: "Fit", matrices: np.ndarray) -> float:
+    """The spectral radius of the map of second moments, which is below 1 just if they converge."""
+    steps, regimes = companions(matrices), fit.core.regimes
+    if regimes.uses_z or regimes.ages > 1 or len(steps) * steps.shape[1] ** 2 > _LARGEST_OPERATOR:
+        return np.nan
+    moves = fit.transition_matrix.to_numpy()
+    operator = np.block([[chance * np.kron(step, step) for chance in into] for step, into in zip(steps, moves.T)])
+    return float(np.abs(np.linalg.eigvals(operator)).max())
+
+
+def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
+    periods, paths = whole_number("periods", periods, 1, 100_000), whole_number("paths", paths, 2, 10_000) // 2 * 2
+    fit.model.require("draw(key, location)", "A stability check")
+    k, ar = fit.model.k, np.asarray(fit.natural.ar)
+    systems = [own_lags(fit).matrices(np.asarray(fit.natural.coefficients)), np.resize(ar, (k, ar.shape[1], 1, 1))]
+    roots = np.max([largest_roots(matrices) for matrices in systems], axis=0)
+    growth = float(np.max([_variance_growth(fit, matrices) for matrices in systems]))
+    if not fit.core.family.affine and roots.any():
+        roots, growth = np.full(k, np.nan), np.nan
+    ends = np.array([fit.responses.min(), fit.responses.max()]).reshape(2, *fit.core.mean.responses)
+    record, seeds = Launch(fit.problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
+    found = escapes(fit.core, record, ends, seeds, paths, np.asarray(periods))
+    gone, explosive = np.asarray(found.period) > 0, listed([str(j) for j in np.flatnonzero(roots >= 1)])
+    said = [f"None of {paths} paths of {periods:,} periods diverged."]
+    if gone.any():
+        visits, upward = found.visits[gone].sum(0), np.mean(found.side[gone] > 0)
+        side = "upwards" if upward > 0.9 else "downwards" if upward < 0.1 else "in both directions"
+        said = [
+            f"{gone.sum()} of {paths} paths passed {FAR:g} times the range of the data within {periods:,} periods, "
+            f"{side}: the first after {found.period[gone].min()}, half by {np.median(found.period[gone]):.0f}."
+        ]
+        if np.isnan(roots).any():
+            said.append("Lags of the response raise its mean through the link, so large values feed on themselves.")
+        elif k > 1 and visits.any():
+            main = int(visits.argmax())
+            why = "is explosive" if roots[main] >= 1 else "is stable by itself, so moving between regimes is the cause"
+            said.append(
+                f"On the way they spent {visits[main] / visits.sum():.0%} of the time in regime {main}, which {why}."
+            )
+    if growth >= 1:
+        said.append(f"The variance of forecasts grows without limit, by a factor of {growth:.4g} a period.")
+    stable = not (gone.any() or growth >= 1 or (roots >= 1).all())
+    if explosive and stable:
+        said.append(f"Regime {explosive} has a root of 1 or more, but paths leave it soon enough.")
+    elif explosive:
+        said.append(f"The largest root is 1 or more{f' in regime {explosive}' * (k > 1)}.")
+    by_regime = pd.Series(roots, pd.RangeIndex(k, name="regime"), name="largest root")
+    return Stability(stable, by_regime, growth, float(gone.mean()), " ".join(said))

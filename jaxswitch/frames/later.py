@@ -1,0 +1,79 @@
+"""Rows that follow a sample, and their dates."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.errors import InputError
+from jaxswitch.frames.dates import gaps_in_days, in_time_order
+from jaxswitch.frames.table import FrameTable, loosely
+
+_RECENT = 400
+
+
+def _step_of(dates: pd.DatetimeIndex) -> Any:
+    """The dates' own frequency; or, if holidays break it, that of trading days or of the usual gap."""
+    dates = dates[-_RECENT:]
+    if len(dates) > 2 and (frequency := pd.DatetimeIndex(dates, freq="infer").freq):
+        return frequency
+    days = float(np.median(gaps_in_days(dates)))
+    if days > 27:
+        return pd.DateOffset(months=round(days / 30.44))
+    return pd.offsets.BDay() if days == 1 and dates.day_of_week.max() < 5 else pd.Timedelta(days=days)
+
+
+def later_index(index: pd.Index, count: int) -> pd.Index:
+    """The labels of the next rows."""
+    if isinstance(index, pd.DatetimeIndex):
+        try:
+            return pd.date_range(index[-1] + (step := _step_of(index)), periods=count, freq=step, name=index.name)
+        except (OverflowError, ValueError):
+            raise InputError(f"The calendar ends before {count:,} more periods.") from None
+    counts = index.dtype.kind in "iu" and len(steps := np.unique(np.diff(index))) == 1
+    last, step = (index[-1], steps[0]) if counts else (len(index) - 1, 1)
+    return pd.Index(last + step * np.arange(1, count + 1), name=index.name)
+
+
+def _same(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """Whether rows of both agree wherever the new have values."""
+    return all(
+        (missing | (np.isclose(a, b, rtol=1e-9, atol=0) if a.dtype.kind + b.dtype.kind == "ff" else a == b)).all()
+        for a, b, missing in ((old[name].to_numpy(), new[name].to_numpy(), new[name].isna().to_numpy()) for name in new)
+    )
+
+
+def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFrame:
+    """The rows of `later` that follow the first `kept` of `frame`, which it may repeat."""
+    if isinstance(frame.index, pd.DatetimeIndex) and isinstance(later.index, pd.DatetimeIndex):
+        later = later.tz_localize(None).tz_localize(frame.index.tz) if later.index.tz != frame.index.tz else later
+        old = later[later.index <= frame.index[kept - 1]]
+        if not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
+            last = str(frame.index[kept - 1]).removesuffix(" 00:00:00")
+            raise InputError(f"The new rows differ from the sample up to {last}: give only later ones, or refit.")
+        return later.iloc[len(old) :]
+    later = later.iloc[kept:] if len(later) >= kept and _same(frame.iloc[:kept], later.iloc[:kept]) else later
+    labels = frame.index[kept:].append(later_index(frame.index, len(later)))
+    return later.set_axis(labels[: len(later)])
+
+
+def with_later(frame: pd.DataFrame, kept: int, data: Any, least: int = 0) -> FrameTable:
+    """`frame`, with `data` after its first `kept` rows, and empty rows to make at least `least` after those.
+
+    Rows without dates follow in order. New values replace any that the frame has there.
+    """
+    undated = frame.attrs.get("dates")
+    if not frame.index.is_unique or frame.index.dtype.kind not in "iuM":
+        frame = frame.reset_index(drop=True)
+    if data is not None:
+        later, names = FrameTable(data, undated).frame, {loosely(str(name)): name for name in frame}
+        later = later.rename(columns=lambda name: name if name in frame else names.get(loosely(str(name)), name))
+        if not len(shared := later.columns.intersection(frame.columns)):
+            listing = ", ".join(map(repr, frame.columns[:12]))
+            raise InputError(f"The new rows have none of the sample's columns, which are {listing}.")
+        later = _labelled(frame, later[shared], kept)
+        frame = pd.concat([frame.iloc[:kept], later.combine_first(frame.iloc[kept:]) if len(frame) > kept else later])
+        frame = in_time_order(frame) if isinstance(frame.index, pd.DatetimeIndex) else frame
+    if (missing := kept + least - len(frame)) > 0:
+        frame = frame.reindex(frame.index.append(later_index(frame.index, missing)))
+    return FrameTable(frame, undated if isinstance(frame.index, pd.DatetimeIndex) else "none")

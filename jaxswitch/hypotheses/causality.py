@@ -1,0 +1,89 @@
+"""Granger's test: do the lags of one series help to predict another?"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxswitch.assembly import is_held
+from jaxswitch.errors import InputError, whole_number
+from jaxswitch.estimation.settings import Estimate
+from jaxswitch.frames.terms import reach
+from jaxswitch.hypotheses.restrictions import restriction_test
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import Simulating, Simulation
+from jaxswitch.model import Model
+from jaxswitch.problem import Problem
+from jaxswitch.report import parameters
+from jaxswitch.report.text import listed, position_of
+
+
+def causality_test(
+    problem: Problem,
+    position: int,
+    fitted: Estimate | None,
+    cause: str | Sequence[str],
+    effect: str | None,
+    regime: int | None,
+    cov: str,
+    simulation: Simulation,
+) -> TestResult:
+    design, node = problem.design, problem.nodes[position]
+    causes = [design.table.resolve(name) for name in ([cause] if isinstance(cause, str) else cause)]
+
+    def lags_in(column: Any) -> list[int]:
+        return [lag for name, lag in reach(column.expression) if name in causes]
+
+    equations = [i for i, response in enumerate(design.responses) if not lags_in(response)]
+    if effect is not None:
+        equations = [position_of(effect, [response.name for response in design.responses], "effect")]
+    regime = None if regime is None else whole_number("regime", regime, 0, node.like.k - 1)
+    columns = [design.regressors[i] for i in node.regressors]
+    if any(min(lags_in(column), default=1) == 0 for column in columns):
+        raise InputError(f"Granger's test is of lags alone, but the formula has the current {listed(causes, 'or')}.")
+    tested = [
+        entry.name
+        for entry in parameters.coefficients(design, node)
+        if lags_in(columns[entry.position[1]])
+        and max(entry.position[2:], default=0) in equations
+        and (regime in (None, entry.position[0]) or not node.like.mean.switches[entry.position[1]])
+        and not is_held(entry, node.like)
+    ]
+    if not tested:
+        raise InputError(f"No other series' equation has a free coefficient on a lag of {listed(causes, 'or')}.")
+    if node.like.resamples and simulation.draws is None:
+        simulation = dataclasses.replace(simulation, draws="wild")
+    wald = restriction_test(problem, position, fitted, tested, cov, simulation)
+    effects, left = (
+        listed([design.responses[i].name for i in equations]),
+        problem.counts - node.like.coefficients_per_equation,
+    )
+    indirect = any(lags_in(design.covariates[i]) for i in node.covariates)
+    return dataclasses.replace(
+        wald,
+        name=wald.name.replace("Wald test", "Granger causality, F test"),
+        null=f"lags of {listed(causes)} do not predict {effects}" + f" in regime {regime}" * (regime is not None),
+        statistic=wald.statistic / len(tested),
+        simulated=wald.simulated / len(tested),
+        df2=None if wald.df is None else np.round(left) if design.table.is_batch else round(left[0]),
+        notes=(*wald.notes, *[f"{listed(causes)} also drives the regime, which this does not test."] * indirect),
+    )
+
+
+def granger_test(
+    model: Model,
+    data: Any,
+    *,
+    cause: str | Sequence[str],
+    effect: str | None = None,
+    regime: int | None = None,
+    cov: str = "hc1",
+    **options: Unpack[Simulating],
+) -> TestResult:
+    """Test that every lag of `cause` has a zero coefficient, in one `regime` or in all.
+
+    With several responses, `effect` names one equation; by default all the others' are tested.
+    """
+    problem = (simulation := Simulation(**options)).problem([model], data)
+    return causality_test(problem, 0, None, cause, effect, regime, cov, simulation)
