@@ -21,6 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
 import tsecon
+from bayes_benchmarks import sampler
 from dynamax.hidden_markov_model import LinearRegressionHMM
 from family_benchmarks import breaks, counts, growth, lstar, tvar
 from forecast_benchmarks import backtests, paths
@@ -232,7 +233,10 @@ def comparison(options):
 
 def main():
     jobs = (regressions, means, em_step, hamilton, long_sample, standard_errors, hansen, comparison)
-    jobs = {job.__name__: job for job in (*jobs, lstar, tvar, breaks, counts, growth, paper, million, backtests, paths)}
+    jobs = {
+        job.__name__: job
+        for job in (*jobs, lstar, tvar, breaks, counts, growth, paper, million, backtests, paths, sampler)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(jobs))
     parser.add_argument("--potter", help="Potter's (1995) GNP series, with a growth column; else Hamilton's is used")

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxswitch import core, datasets
     from jaxswitch.batches import Fits
+    from jaxswitch.bayes.models import BayesSplines, BayesThreshold
+    from jaxswitch.bayes.splines import SplinePosterior
+    from jaxswitch.bayes.thresholds import ThresholdPosterior
     from jaxswitch.comparison import Comparison, compare
     from jaxswitch.errors import InputError
     from jaxswitch.forecasting.accuracy import Backtest
@@ -35,6 +38,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 _HOMES = {
     "batches": ("Fits",),
+    "bayes.models": ("BayesSplines", "BayesThreshold"),
+    "bayes.splines": ("SplinePosterior",),
+    "bayes.thresholds": ("ThresholdPosterior",),
     "comparison": ("Comparison", "compare"),
     "errors": ("InputError",),
     "forecasting.accuracy": ("Backtest",),

@@ -170,7 +170,7 @@ class Model:
         known = [known] if isinstance(known, str) else known
         return direct_model(self, whole_number("horizon", horizon, 1, 1000), known.__contains__)
 
-    def _design(self, table: Any) -> Design:
+    def design_for(self, table: Any) -> Design:
         return Design(self.terms, () if self.mechanism is None else self.mechanism.covariates, table, not self.error_ar)
 
     def fit(
@@ -188,7 +188,7 @@ class Model:
         Starts are added while they disagree, unless `starts` fixes their number. The method "auto"
         takes a few EM steps and then BFGS steps, at most `steps` from each start.
         """
-        design = self._design(FrameTable(data, dates))
+        design = self.design_for(FrameTable(data, dates))
         from jaxswitch.fitting import fit_one  # only now, so that a mistyped name is told before JAX loads
 
         return fit_one(self, design, seed, starts, method, steps)
@@ -204,7 +204,7 @@ class Model:
         progress: bool = True,
     ) -> "Fits":
         """Fit every sample of a batch: a dict of (samples, time) arrays, or a list of frames."""
-        design = self._design(batch_table(data))
+        design = self.design_for(batch_table(data))
         from jaxswitch.batches import fit_batch
 
         return fit_batch(self, design, seed, progress, starts, method, steps)

@@ -155,6 +155,14 @@ class Problem:
     def index(self) -> pd.Index:
         return self.frame.index[self.arrays.first[0] :][self.used]
 
+    def by_response(self, values: Any) -> pd.DataFrame:
+        values = np.where(self.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
+        return pd.DataFrame(values[self.used], self.index, [column.name for column in self.design.responses])
+
+    @property
+    def responses(self) -> pd.DataFrame:
+        return self.by_response(self.sample.y)
+
     @cached_property
     def recursion(self) -> Recursion:
         return recursion_of(self.design, self.arrays)

@@ -14,9 +14,10 @@ from jaxswitch.estimation.decoding import Decoded, decode, quantile_residuals, s
 from jaxswitch.estimation.derivatives import Derivatives, derivatives
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate
-from jaxswitch.forecasting.forecast import Plan, forecast
+from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.impulses import ImpulseResponses, impulse_responses
 from jaxswitch.forecasting.lags import multipliers_of
+from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.results import Forecast
 from jaxswitch.forecasting.stability import Stability, stability
 from jaxswitch.frames.design import Design
@@ -203,15 +204,10 @@ class Fit:
         """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
         return check_fit(self.estimated.problem, self.position, self.estimated.loglike, lags, Simulation(**options))
 
-    def _by_response(self, values: Any) -> pd.DataFrame:
-        problem = self.problem
-        values = np.where(problem.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
-        return pd.DataFrame(values[problem.used], problem.index, [column.name for column in problem.design.responses])
-
     @property
     def responses(self) -> pd.DataFrame:
         """The values that the model explains."""
-        return self._by_response(self.problem.sample.y)
+        return self.problem.responses
 
     @cached_property
     def quantile_residuals(self) -> Any:
@@ -220,7 +216,7 @@ class Fit:
         A Series, or a frame with a column for each of several responses.
         """
         self.model.require("cdf(y, location)", "A quantile residual")
-        values = self._by_response(quantile_residuals(self.core, self.node.own(self.problem.sample)))
+        values = self.problem.by_response(quantile_residuals(self.core, self.node.own(self.problem.sample)))
         return values if values.shape[1] > 1 else values.iloc[:, 0].rename("quantile residual")
 
     @cached_property

@@ -64,7 +64,7 @@ def switching_data(kind, seed, length=150, gap=3.0):
 
 def with_params(model, params, data):
     """A fit that has these parameters, without the cost of compiling the estimator."""
-    problem = Problem([model], model._design(FrameTable(data)))
+    problem = Problem([model], model.design_for(FrameTable(data)))
     core = truth_of(model, problem.design, problem.nodes[0], params)[0]
     with jax.enable_x64(True):
         values = jax.device_get(jax.jit(natural)(core))

@@ -47,7 +47,9 @@ class Predictive:
         regimes = min(steps, known_steps(feedback.z)) if fits else 0
         means_known = 1 if model.mean.memory else known_steps(feedback.x)
         settled = min(regimes, means_known, known_steps(levels * feedback.y[None]))
-        moments = family.has_moments * (regimes if family.affine else min(regimes, means_known))
+        moments = family.has_moments * (
+            regimes if family.affine and model.mean.is_linear else min(regimes, means_known)
+        )
         law = regimes if type(family) is Gaussian and not model.regimes.hidden else min(moments, settled)
         if drawing.residuals is not None:  # a normal law's residuals are rescaled to its own variance
             moments, law = moments * (type(family) is Gaussian and not family.responses), 0

@@ -2,59 +2,41 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from jaxswitch.batches import Fits, fit_batch
-from jaxswitch.dynamics.predictive import Drawing, Predictive
+from jaxswitch.bayes.models import Bayesian
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.nodes import nests
-from jaxswitch.estimation.settings import Tier
 from jaxswitch.forecasting.accuracy import Backtest
-from jaxswitch.forecasting.direct import direct_model
-from jaxswitch.forecasting.forecast import MOST_STEPS, Plan
-from jaxswitch.forecasting.launch import SCENARIOS, Launch
-from jaxswitch.forecasting.windows import Windows
+from jaxswitch.forecasting.launch import Launch
+from jaxswitch.forecasting.plan import MOST_STEPS, Plan
+from jaxswitch.forecasting.rolling import Setting, forecasts_of
 from jaxswitch.frames.dates import rows_up_to
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.model import Model
-from jaxswitch.numerics.batching import blocks, in_parallel
-from jaxswitch.numerics.vectors import lane
-from jaxswitch.problem import Problem, padded, shared_design
-from jaxswitch.report.progress import progress_bar
+from jaxswitch.problem import Problem, shared_design
 from jaxswitch.report.text import NAMES, describe, label, listed
 
 MOST_ROWS = 500_000_000  # origins times the rows of the longest window
-_DRAWS_AT_ONCE = 2**22
-Figures = dict[str, np.ndarray]  # (origin, step, response)
-
-
-class Setting(NamedTuple):
-    """What the models of a backtest share."""
-
-    table: FrameTable
-    origins: np.ndarray
-    window: int | None
-    known: list[str]
-    level: float
-    starts: int | None
-    progress: bool
+Stated = Model | Bayesian
 
 
 def _named(models: Any) -> dict[str, Any]:
-    if not isinstance(models, Mapping | Sequence):
+    if isinstance(models, Bayesian):
+        models = [Model(models.formula), models]
+    elif not isinstance(models, Mapping | Sequence):
         models = [models.without_switching(), models] if isinstance(models, Model) and models.k > 1 else [models]
-    if not models or not all(
-        isinstance(m, Model) for m in (models.values() if isinstance(models, Mapping) else models)
-    ):
+    given = list(models.values() if isinstance(models, Mapping) else models)
+    if not given or not all(isinstance(model, Model | Bayesian) for model in given):
         raise InputError("backtest takes a Model, or a list or dict of them, and then the data.")
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
     for name_of in (lambda m: NAMES[m.kind].replace("no switching", "linear"), describe, lambda m: describe(m, True)):
-        if len(named := {name_of(model): model for model in models}) == len(models):
+        if len(named := {m.title if isinstance(m, Bayesian) else name_of(m): m for m in given}) == len(given):
             return named
     raise InputError("Two of the models are alike: name them, in a dict.")
 
@@ -81,73 +63,9 @@ def _origins(problems: Sequence[Problem], first: Any, count: int | None, window:
     return np.arange(start, stop)
 
 
-def _summarised(law: Any, outcomes: np.ndarray, level: float, scales: Any) -> Figures:
-    """`law` is that of the outcomes times `scales`."""
-    rated, sizes = law.rate(outcomes * scales), np.abs(scales)
-    lower, upper = np.sort([law.quantile(0.5 + side * level / 2) / scales for side in (-1, 1)], axis=0)
-    return {
-        "mean": law.mean / scales,
-        "sd": law.variance**0.5 / sizes,
-        "lower": lower,
-        "upper": upper,
-        "pit": np.where(scales > 0, rated["pit"], 1 - rated["pit"]),
-        "log_score": rated["log_score"] + np.log(sizes),
-        "crps": rated["crps"] / sizes,
-    }
-
-
-def _forecasts(problem: Problem, plan: Plan, setting: Setting, outcomes: np.ndarray) -> tuple[Figures, Fits]:
-    model, launch, (table, origins, *_) = problem.models[0], Launch(problem, 0, plan.steps, plan.levels), setting
-    lacking = launch.lacking(
-        launch.series(table, origins[:1], table.names if plan.method == "two-step" else setting.known)
-    )
-    if names := [name for name, steps in lacking.items() if steps[-1] > 0 and name not in setting.known]:
-        raise InputError(
-            f"Forecasts need {listed(names)} after each origin: list what was truly known in advance as known, "
-            'or use method="direct" or "two-step".'
-        )
-    windows = Windows(problem, origins, setting.window)
-    fits = fit_batch(model, windows, plan.seed, setting.progress, setting.starts, "auto", None)
-    guessed = plan.method == "two-step" and launch.lacking(launch.series(table, origins[:1], setting.known))
-
-    def of_block(own: np.ndarray, wanted: np.ndarray) -> Figures:
-        arrays, series = windows.arrays(own), launch.series(table, origins[own], setting.known)
-        lanes = np.repeat(own, SCENARIOS) if guessed else own
-        if guessed:
-            rows = slice(windows.starts[own[0]], origins[own[0]] + 1)
-            series = launch.with_scenarios(series, table, rows, plan.x_lags)
-        block = problem.nodes[0].own(padded(arrays, problem.skip, fits.batch.length))
-        counts = np.broadcast_to(arrays.rows, len(lanes))
-        outset = launch.outset(lane(fits.estimate.model, lanes), block, counts, origins[lanes], series)
-        drawing = Drawing(plan.paths, plan.keys(origins[lanes], np.arange(len(lanes)) * bool(guessed)))
-        law = Predictive(outset, launch.feedback, plan.steps, drawing, plan.levels, bool(guessed))
-        figures = _summarised(law, outcomes[own], setting.level, problem.recursion.scales if plan.levels else 1.0)
-        return {name: values[wanted] for name, values in figures.items()}
-
-    size, parts = 1 if guessed else int(np.clip(_DRAWS_AT_ONCE // (plan.steps * plan.paths), 1, 32)), []
-    with progress_bar(len(origins), "forecast", setting.progress) as bar:
-        for part in in_parallel(of_block, blocks(len(origins), size)):
-            parts.append(part)
-            bar.update(len(part["mean"]))
-    lost = ((fits.estimate.tier == Tier.COLLAPSED) | ~np.isfinite(fits.loglike))[:, None, None]
-    return {name: np.where(lost, np.nan, np.concatenate([part[name] for part in parts])) for name in parts[0]}, fits
-
-
-def _of_model(
-    problem: Problem, plan: Plan, setting: Setting, steps: list[int], outcomes: np.ndarray
-) -> tuple[Figures, list[Fits]]:
-    if plan.method != "direct":
-        figures, fits = _forecasts(problem, plan, setting, outcomes)
-        return {name: values[:, np.subtract(steps, 1)] for name, values in figures.items()}, [fits]
-    table, found = setting.table, []
-    for step in steps:
-        model = direct_model(problem.models[0], step, lambda name: table.resolve(name) in setting.known)
-        own = Problem([model], shared_design([model], table))
-        found.append(_forecasts(own, plan._replace(steps=step), setting, outcomes[:, :step]))
-    return {name: np.stack([own[name][:, -1] for own, _ in found], 1) for name in found[0][0]}, [f for _, f in found]
-
-
-def _is_within(smaller: Model, larger: Model, table: FrameTable) -> bool:
+def _is_within(smaller: Stated, larger: Stated, table: FrameTable) -> bool:
+    if isinstance(smaller, Bayesian) or isinstance(larger, Bayesian):
+        return False
     try:
         return nests(*Simulation().problem([smaller, larger], table, nested=True).nodes)
     except InputError:  # they cannot even share a sample
@@ -155,7 +73,7 @@ def _is_within(smaller: Model, larger: Model, table: FrameTable) -> bool:
 
 
 def backtest(
-    models: Model | Sequence[Model] | Mapping[str, Model],
+    models: Stated | Sequence[Stated] | Mapping[str, Stated],
     data: Any,
     *,
     horizon: int | Iterable[int] = 1,
@@ -179,7 +97,8 @@ def backtest(
     Origins run from the date or row `first`, or are the last `origins`, or else the second half. A `window`
     of so many observations rolls; without one the sample expands. `known` lists series that were known in advance.
     """
-    named, table = _named(models), FrameTable(data, dates)
+    stated, table = _named(models), FrameTable(data, dates)
+    named = {name: each.model if isinstance(each, Bayesian) else each for name, each in stated.items()}
     steps = horizon if isinstance(horizon, Iterable) else range(1, whole_number("horizon", horizon, 1, MOST_STEPS) + 1)
     steps = sorted({whole_number("horizon", step, 1, MOST_STEPS) for step in steps})
     design = shared_design(list(named.values()), table)
@@ -214,13 +133,13 @@ def backtest(
     }
     frames, fits, notes = [], {}, []
     for name, problem in problems.items():
-        figures, fits[name] = _of_model(problem, plan, setting, steps, outcomes)
+        figures, fits[name] = forecasts_of(stated[name], problem, plan, setting, steps, outcomes)
         frames.append(pd.DataFrame({"model": name} | columns | {key: v[places] for key, v in figures.items()}))
         if unsure := sum(int((~each.converged).sum()) for each in fits[name]):
             notes.append(f"{unsure} of the refits of {name} did not converge.")
             warnings.warn(notes[-1], FitWarning, stacklevel=2)
     notes += [f"Forecasts use the actual later values of {listed(known)}."] * bool(known)
     benchmark, *others = named
-    nested = [name for name in others if _is_within(named[benchmark], named[name], table)]
+    nested = [name for name in others if _is_within(stated[benchmark], stated[name], table)]
     scheme = f"{plan.method} forecasts, " + ("expanding sample" if window is None else f"rolling window of {window}")
     return Backtest(pd.concat(frames, ignore_index=True), fits, benchmark, nested, setting.level, scheme, notes)

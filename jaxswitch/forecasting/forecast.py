@@ -1,54 +1,28 @@
 """Forecasts from the end of a fit's sample."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxswitch.dynamics.impulses import FAR
-from jaxswitch.dynamics.predictive import Drawing, Predictive
-from jaxswitch.errors import FitWarning, InputError, one_of, whole_number
+from jaxswitch.dynamics.predictive import Predictive
+from jaxswitch.errors import FitWarning, InputError, one_of
 from jaxswitch.estimation.decoding import residuals
 from jaxswitch.forecasting.direct import direct_model
 from jaxswitch.forecasting.launch import SCENARIOS, Launch
+from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.refits import refits
 from jaxswitch.forecasting.results import Forecast
 from jaxswitch.frames.later import with_later
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.numerics.vectors import lane
-from jaxswitch.problem import checked_seed
+from jaxswitch.parts.switching import Switching
 from jaxswitch.report.text import label, listed
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
-
-METHODS = ("iterated", "direct", "two-step")
-MOST_STEPS, MOST_DIRECT_STEPS = 10_000, 200
-MOST_DRAWS = 50_000_000  # steps times paths times responses
-
-
-class Plan(NamedTuple):
-    """How forecasts are made."""
-
-    steps: int
-    method: str
-    paths: int
-    seed: int
-    x_lags: int
-    levels: bool
-
-    def checked(self, responses: int) -> "Plan":
-        method = one_of("method", self.method, METHODS)
-        steps = whole_number("The horizon", self.steps, 1, MOST_DIRECT_STEPS if method == "direct" else MOST_STEPS)
-        paths = whole_number("paths", self.paths, 2, MOST_DRAWS // steps // responses)
-        if self.levels and method == "direct":
-            raise InputError("A direct forecast has no paths to add up to levels: model the level itself.")
-        x_lags = whole_number("x_lags", self.x_lags, 1, 100)
-        return Plan(steps, method, paths, checked_seed(self.seed), x_lags, bool(self.levels))
-
-    def keys(self, origins: np.ndarray, scenarios: np.ndarray | int = 0) -> np.ndarray:
-        return np.array(np.broadcast_arrays(self.seed, origins, scenarios), np.uint32)
 
 
 def _refuse_lacking(lacking: dict[str, list[int]], labels: pd.Index, origin: int, plan: Plan) -> None:
@@ -60,7 +34,7 @@ def _refuse_lacking(lacking: dict[str, list[int]], labels: pd.Index, origin: int
 
 
 def _predictive(
-    fit: "Fit", table: FrameTable, plan: Plan, resampled: bool, uncertainty: bool, notes: list[str]
+    fit: "Fit", table: FrameTable, plan: Plan, resampled: bool, models: Switching | None, notes: list[str]
 ) -> Predictive:
     problem, origin = fit.problem, fit.problem.last_row
     launch = Launch(problem, fit.position, plan.steps, plan.levels)
@@ -72,15 +46,15 @@ def _predictive(
             f"The future of {listed(guessed)} is forecast from {plan.x_lags} of its own lags, with its errors."
         )
     _refuse_lacking(launch.lacking(series), table.frame.index, origin, plan)
-    lanes = np.zeros(SCENARIOS if guessed or uncertainty else 1, int)
-    models, said = refits(fit, SCENARIOS, plan.seed) if uncertainty else (lane(lane(fit.core, None), lanes), [])
-    notes += said
-    outset = launch.outset(models, fit.node.own(problem.block), lanes + problem.length, lanes + origin, series)
-    if not np.isfinite(outset.past).all():
+    block, shocks = (
+        launch.node.own(problem.block),
+        residuals(fit.core, launch.node.own(problem.sample)) if resampled else None,
+    )
+    models = lane(fit.core, None) if models is None else models
+    law = launch.law(plan, models, block, np.array([problem.length]), np.array([origin]), series, shocks)
+    if not np.isfinite(law.outset.past).all():
         raise InputError("This forecast needs a recent value of the response that is missing.")
-    shocks = residuals(fit.core, fit.node.own(problem.sample)) if resampled else None
-    drawing = Drawing(plan.paths, plan.keys(lanes + origin, np.arange(len(lanes))), shocks)
-    return Predictive(outset, launch.feedback, plan.steps, drawing, plan.levels, len(lanes) > 1)
+    return law
 
 
 def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
@@ -105,26 +79,35 @@ def _divergence(forecast: Forecast, history: pd.DataFrame) -> list[str]:
     if not far.any():
         return []
     what = "The forecast diverges" if far.shape[1] == 1 else f"{far.any(0).sum():,} of {far.shape[1]:,} paths diverge"
-    return [f"{what} from step {far.any(1).argmax() + 1}: the fit's stability() says why."]
+    advice = ": the fit's stability() says why" * hasattr(forecast.fits[0], "stability")
+    return [f"{what} from step {far.any(1).argmax() + 1}{advice}."]
 
 
-def forecast(fit: "Fit", plan: Plan, data: Any, shocks: str, uncertainty: bool) -> Forecast:
+def forecast(
+    fit: Any, plan: Plan, data: Any, shocks: str = "model", uncertainty: bool = False, averaged: Switching | None = None
+) -> Forecast:
+    """Of a `Fit`; or of a posterior, whose draws are the lanes of `averaged`."""
     problem, notes = fit.problem, []
     plan, stop = plan.checked(len(problem.design.responses)), problem.last_row + 1
     resampled = one_of("shocks", shocks, ("model", "normal", "resampled")) == "resampled"
     if (resampled and not fit.core.resamples) or (shocks.lower() == "normal" and fit.model.family_name != "Gaussian"):
         raise InputError(f'This model has no errors to draw as shocks="{shocks}": use shocks="model".')
     fit.model.require("draw(key, location)", "A forecast")
-    table, history, scales = with_later(problem.frame, stop, data, plan.steps), fit.responses, 1.0
+    table, history, scales = with_later(problem.frame, stop, data, plan.steps), problem.responses, 1.0
     if plan.levels:
         names, scales = problem.level_names, problem.recursion.scales
         levels = problem.design.values(problem.recursion.series)[stop - len(history) : stop, :, 0]
         history = pd.DataFrame(levels, history.index, names)
     fits = _direct_fits(fit, table, plan) if plan.method == "direct" else [fit]
     plans = [plan._replace(steps=step) for step in range(plan.steps + 1 - len(fits), plan.steps + 1)]
-    laws = [_predictive(each, table, own, resampled, uncertainty, notes) for each, own in zip(fits, plans)]
+    laws = []
+    for each, own in zip(fits, plans):
+        models, said = refits(each, SCENARIOS, plan.seed) if uncertainty else (averaged, [])
+        laws.append(_predictive(each, table, own, resampled, models, notes))
+        notes += said
     notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits."] * bool(uncertainty)
-    result = Forecast(laws, table.frame.index[stop : stop + plan.steps], history, scales, plan.method, fits, notes)
+    method = plan.method if averaged is None else "model-averaged"
+    result = Forecast(laws, table.frame.index[stop : stop + plan.steps], history, scales, method, fits, notes)
     for doubt in _divergence(result, history):
         warnings.warn(doubt, FitWarning, stacklevel=3)
         notes.append(doubt)

@@ -10,13 +10,13 @@ import pandas as pd
 
 from jaxswitch.dynamics.impulses import FAR, Shocks, responses
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
-from jaxswitch.forecasting.forecast import MOST_DRAWS
 from jaxswitch.forecasting.launch import Launch
+from jaxswitch.forecasting.plan import MOST_DRAWS
 from jaxswitch.forecasting.refits import refits
 from jaxswitch.numerics.batching import blocks, in_parallel
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import checked_seed
-from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.progress import counted, progress_bar
 from jaxswitch.report.text import Text, frame_table, paragraph, position_of
 
 if TYPE_CHECKING:
@@ -91,9 +91,7 @@ def impulse_responses(
             return np.asarray(responses(lane(models, own), record, shocks, seeds, _BAND_PATHS, steps))[wanted]
 
         with progress_bar(reps, "draw", True) as bar:
-            drawn = np.concatenate(
-                [(bar.update(len(part)), part)[1] for part in in_parallel(of_block, blocks(reps, 8))]
-            )
+            drawn = np.concatenate(list(counted(in_parallel(of_block, blocks(reps, 8)), bar, 8)))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             lower, upper = np.nanquantile(drawn / scales, [0.5 - level / 2, 0.5 + level / 2], axis=0)
         table, lost = table.assign(lower=lower.ravel(), upper=upper.ravel()), np.isnan(drawn).reshape(reps, -1).any(1)

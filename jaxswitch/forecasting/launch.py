@@ -7,9 +7,13 @@ import numpy as np
 
 from jaxswitch.dynamics.impulses import Record
 from jaxswitch.dynamics.outset import Outset, outset_of, without_past
+from jaxswitch.dynamics.predictive import Drawing, Predictive
 from jaxswitch.errors import InputError
+from jaxswitch.estimation.decoding import Residuals
+from jaxswitch.forecasting.plan import Plan
 from jaxswitch.frames.table import Table
 from jaxswitch.frames.terms import evaluate, reach
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
@@ -112,16 +116,37 @@ class Launch:
         used = np.any(np.concatenate([self.feedback.y[None], *self.feedback[2:]]), axis=0)
         return np.where(np.logical_or.accumulate(used[::-1])[::-1, ..., None], past, 0)
 
-    def outset(self, models: Switching, block: Sample, rows: np.ndarray, origins: np.ndarray, series: Series) -> Outset:
-        """`block` has the model's own columns, and each lane's first `rows` end at its origin."""
+    def _outset(
+        self, models: Switching, block: Sample, rows: np.ndarray, origins: np.ndarray, series: Series
+    ) -> Outset:
         values = np.zeros((self.steps, len(self.columns), len(origins)))
         for position in np.flatnonzero(~self.feedback.rebuilt):
             found = evaluate((column := self.columns[position]).expression, series.__getitem__)
-            values[:, position] = found[self.lead :] if found.ndim else found
+            values[:, position] = found[self.lead :, np.arange(len(origins)) % found.shape[1]] if found.ndim else found
             if np.isinf(values).any():
                 raise InputError(f"{column.name} is undefined or infinite in a period to be forecast.")
         x, z = np.split(values, [len(self.node.regressors)], axis=1)
         return outset_of(models, block, rows, self._past(origins), x, z)
+
+    def law(
+        self,
+        plan: Plan,
+        models: Switching,
+        block: Sample,
+        rows: np.ndarray,
+        origins: np.ndarray,
+        series: Series,
+        shocks: Residuals | None = None,
+    ) -> Predictive:
+        """`block` has the model's own columns, and each lane's first `rows` end at its origin.
+
+        One origin may have many `models`, or scenarios in `series`, which are then pooled.
+        """
+        lanes = np.arange(max([*models.batch, *(values.shape[1] for values in series.values())]))
+        pooled, own = len(lanes) > len(origins), lanes % len(origins)
+        outset = self._outset(lane(models, lanes % models.batch[0]), block, rows[own], origins[own], series)
+        keys = np.array(np.broadcast_arrays(plan.seed, origins[own], lanes * pooled), np.uint32)
+        return Predictive(outset, self.feedback, plan.steps, Drawing(plan.paths, keys, shocks), plan.levels, pooled)
 
     def record(self) -> Record:
         """The sample, for paths that start inside it."""

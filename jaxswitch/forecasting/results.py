@@ -108,7 +108,9 @@ class Forecast:
         if frame.columns.nlevels > 1:
             frame = frame.rename_axis(columns=[None, "response"]).stack(future_stack=True)
             regimes = regimes.reindex(frame.index.get_level_values(0)).set_axis(frame.index)
-        return pd.concat([frame, regimes], axis=1) if regimes.shape[1] > 1 else frame
+        return (
+            pd.concat([frame, regimes], axis=1) if regimes.shape[1] > 1 and self.method != "model-averaged" else frame
+        )
 
     def summary(self, level: float = 0.9) -> Text:
         steps, paths = len(self.index), f"{self.laws[0].drawing.paths:,} paths"

@@ -24,6 +24,7 @@ class Windows(Design):
         self.whole = problem.arrays
         self.stops = np.maximum(origins + 1 - self.whole.first[0], 0)
         self.starts = 0 * origins if size is None else np.maximum(self.stops - size - problem.skip, 0)
+        self.longest = int((self.stops - self.starts).max())
 
     def arrays(self, samples: np.ndarray | slice = slice(None)) -> Arrays:
         starts, counts = self.starts[samples], (self.stops - self.starts)[samples]

@@ -14,7 +14,7 @@ from jaxswitch.errors import InputError
 _LONGEST_LAG = 1000
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.Pow: operator.pow, ast.Mod: operator.mod, ast.USub: operator.neg, ast.UAdd: operator.pos,
+    ast.Pow: operator.pow, ast.Mod: operator.mod, ast.UAdd: operator.pos,
     ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.LtE: operator.le,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
@@ -82,6 +82,8 @@ def parse_factor(code: str) -> list[Term]:
                 return Variable(quoted.get(name, name))
             case ast.Constant(int() | float() as value):
                 return float(value)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -inner if isinstance(inner := build(operand), float) else Operation(operator.mul, (-1.0, inner))
             case ast.Attribute(ast.Name("np"), "pi"):
                 return np.pi
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:

@@ -32,6 +32,8 @@ class Regression(Part):
     ar: Array  # (1 or regime, lag, ...)
     switches: tuple[bool, ...] = eqx.field(static=True)
 
+    is_linear = True
+
     @property
     def k(self) -> int:
         return len(self.switching)

@@ -1,8 +1,20 @@
 """The progress bar."""
 
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 def progress_bar(total: int, unit: str, wanted: bool) -> tqdm:
     """Shown only on a terminal, and removed when done."""
     return tqdm(total=total, unit=unit, disable=None if wanted and total else True, leave=False)
+
+
+def counted(parts: Iterable[T], bar: tqdm, size: int) -> Iterator[T]:
+    """Each part moves the bar on by `size`."""
+    for part in parts:
+        bar.update(min(size, (bar.total or 0) - bar.n))
+        yield part

@@ -83,7 +83,7 @@ def frame_table(frame: "pd.DataFrame", digits: int = 5) -> str:
     def cell(value: Any, head: str) -> str:
         if not isinstance(value, float):
             return label(value)
-        chance = head.endswith((" p", "pvalue")) or head.startswith(("P(", "in "))
+        chance = head.endswith((" p", "pvalue", "probability")) or head.startswith(("P(", "in "))
         return "-" if value != value else f"{value:.3f}" if chance else f"{value:#.{digits}g}".removesuffix(".")
 
     heads, levels = [str(name or "") for name in (*frame.index.names, *frame.columns)], frame.index.nlevels

@@ -1,0 +1,1 @@
+"""Bayesian selection among threshold models, and Bayesian splines."""

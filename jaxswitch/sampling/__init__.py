@@ -1,0 +1,1 @@
+"""Reversible-jump samplers over padded, masked states. Arrays only."""
