@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxswitch import core, datasets
+    from jaxswitch.backtests.accuracy import Backtest
+    from jaxswitch.backtests.backtest import backtest
     from jaxswitch.batches import Fits
     from jaxswitch.bayes.models import BayesSplines, BayesThreshold
     from jaxswitch.bayes.splines import SplinePosterior
     from jaxswitch.bayes.thresholds import ThresholdPosterior
     from jaxswitch.comparison import Comparison, compare
-    from jaxswitch.errors import InputError
-    from jaxswitch.forecasting.accuracy import Backtest
-    from jaxswitch.forecasting.backtest import backtest
+    from jaxswitch.errors import FitWarning, InputError
     from jaxswitch.forecasting.correlogram import Correlogram, correlogram
     from jaxswitch.forecasting.impulses import ImpulseResponses
     from jaxswitch.forecasting.results import Forecast
@@ -29,8 +29,11 @@ if TYPE_CHECKING:
     from jaxswitch.hypotheses.transitions import TransitionChoice, constancy_test, transition_test
     from jaxswitch.mechanisms import Custom, Independent, Markov, Smooth, Threshold
     from jaxswitch.model import Model
+    from jaxswitch.publishing.page import write_report
+    from jaxswitch.publishing.tables import Table, table
     from jaxswitch.results import Fit
     from jaxswitch.selection import Ranking, choose
+    from jaxswitch.storage import load
     from jaxswitch.studies.designs import DGP
     from jaxswitch.studies.results import Study
     from jaxswitch.studies.runner import read_study, study
@@ -42,9 +45,9 @@ _HOMES = {
     "bayes.splines": ("SplinePosterior",),
     "bayes.thresholds": ("ThresholdPosterior",),
     "comparison": ("Comparison", "compare"),
-    "errors": ("InputError",),
-    "forecasting.accuracy": ("Backtest",),
-    "forecasting.backtest": ("backtest",),
+    "errors": ("FitWarning", "InputError"),
+    "backtests.accuracy": ("Backtest",),
+    "backtests.backtest": ("backtest",),
     "forecasting.correlogram": ("Correlogram", "correlogram"),
     "forecasting.impulses": ("ImpulseResponses",),
     "forecasting.results": ("Forecast",),
@@ -61,6 +64,9 @@ _HOMES = {
     "hypotheses.transitions": ("TransitionChoice", "constancy_test", "transition_test"),
     "mechanisms": ("Custom", "Independent", "Markov", "Smooth", "Threshold"),
     "model": ("Model",),
+    "publishing.page": ("write_report",),
+    "publishing.tables": ("Table", "table"),
+    "storage": ("load",),
     "results": ("Fit",),
     "selection": ("Ranking", "choose"),
     "studies.designs": ("DGP",),

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display import parameters
+from jaxswitch.display.parameters import Entry
+from jaxswitch.display.text import listed
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.frames.dates import rows_up_to
@@ -23,9 +26,6 @@ from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.own import Blueprint, own_rule
 from jaxswitch.parts.part import Rule
 from jaxswitch.parts.switching import Switching
-from jaxswitch.report import parameters
-from jaxswitch.report.parameters import Entry
-from jaxswitch.report.text import listed
 
 MOST_OWN_PARAMETERS = 500
 

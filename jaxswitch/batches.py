@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.assembly import absent_entries, node_of
+from jaxswitch.display import parameters
+from jaxswitch.display.progress import progress_bar
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.settings import Estimate, Tier
@@ -18,8 +20,6 @@ from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.problem import checked_arrays, checked_covariance, checked_seed, options_of, padded
-from jaxswitch.report import parameters
-from jaxswitch.report.progress import progress_bar
 from jaxswitch.results import criteria, small_sample_factor, threshold_variable_of
 
 

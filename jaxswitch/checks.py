@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxswitch.display.text import label, listed
 from jaxswitch.estimation.decoding import residuals
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.inference import mimics
 from jaxswitch.parts.blank import threshold
 from jaxswitch.problem import options_of
-from jaxswitch.report.text import label, listed
 from jaxswitch.results import Fit
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from jaxswitch.checks import Check, run_checks
+from jaxswitch.display.progress import progress_bar
+from jaxswitch.display.text import Summarised, Text
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.hypotheses.nested import Arrow
 from jaxswitch.hypotheses.results import TestResult
@@ -16,9 +18,10 @@ from jaxswitch.mechanisms import Independent, Markov, Mechanism, Threshold
 from jaxswitch.model import Model
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import options_of
-from jaxswitch.report.progress import progress_bar
-from jaxswitch.report.text import Text
 from jaxswitch.results import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # For each set of draws: the null, how it is drawn, and its alternatives.
 _ARROWS = (
@@ -33,7 +36,7 @@ _FEWEST_EXCEEDING = 20
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Summarised):
     """The fitted lattice, the tests along its arrows, and the verdict."""
 
     verdict: str
@@ -45,6 +48,7 @@ class Comparison:
     level: float
     reps: int
     notes: list[str]
+    seed: int
 
     @property
     def models(self) -> pd.DataFrame:
@@ -70,8 +74,11 @@ class Comparison:
 
         return comparison_summary(self)
 
-    def __repr__(self) -> str:
-        return self.summary()
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The lattice, with each arrow's p-value."""
+        from jaxswitch.plots.tests import plot_lattice
+
+        return plot_lattice(self, ax)
 
 
 def lattice(
@@ -128,9 +135,9 @@ def compare(
             found = tester.run(kinds.index(null), *zip(*arrows), draws, enough, bar.update)
             results |= {(null, kind, draws): test for kind, test in zip(larger, found)}
     thorough = tester.bootstrap.fit_observed(options_of(models, "single", starts))
-    fits = {kind: Fit(problem, position, lane(thorough[position], 0)) for position, kind in enumerate(kinds)}
+    fits = {kind: Fit(problem, position, lane(thorough[position], 0), seed=seed) for position, kind in enumerate(kinds)}
 
     tested = decide(kinds, lambda *arrow: results[arrow].pvalue, level, reps)
     checks = run_checks(fits)
     final = Decision("none", ("none",)) if any(check.overrules for check in checks) else tested
-    return Comparison(*final, tested, fits, results, checks, level, reps, notes)
+    return Comparison(*final, tested, fits, results, checks, level, reps, notes, seed)

@@ -33,4 +33,4 @@ def fit_one(model: Model, design: Design, seed: int, *search: Any) -> Fit:
     estimate = estimate_of(problem := Problem([model], design), seed, *search)
     for doubt in doubts(model, estimate):
         warnings.warn(doubt, FitWarning, stacklevel=3)
-    return Fit(problem, 0, estimate)
+    return Fit(problem, 0, estimate, seed=seed)

@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
-from jaxswitch.forecasting.direct import direct_model
 from jaxswitch.frames.design import Design
+from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.formula import INTERCEPT, Formula, parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, batch_table
 from jaxswitch.mechanisms import Mechanism, Smooth

@@ -1,5 +1,7 @@
 """A fitted model, with names and dates attached."""
 
+import math
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -9,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.assembly import absent_entries
+from jaxswitch.display import parameters
+from jaxswitch.display.text import Summarised, Text
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.decoding import Decoded, decode, quantile_residuals, staying
 from jaxswitch.estimation.derivatives import Derivatives, derivatives
@@ -38,9 +42,7 @@ from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem, checked_covariance
-from jaxswitch.report import parameters
 from jaxswitch.report.notes import notes
-from jaxswitch.report.text import Text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,16 +67,18 @@ def small_sample_factor(node: Node, cov: Covariance, nobs: Any) -> Any:
     return nobs / (nobs - like.coefficients_per_equation)
 
 
-class Fit:
+class Fit(Summarised):
     """One fitted model. Standard errors and regime probabilities are computed when first asked for."""
 
-    def __init__(self, problem: Problem, position: int, estimate: Estimate, source: "Fit | None" = None) -> None:
+    def __init__(
+        self, problem: Problem, position: int, estimate: Estimate, source: "Fit | None" = None, seed: int | None = None
+    ) -> None:
         """`source` is the fit to fewer rows whose parameters this one keeps."""
         self.problem, self.position, self.estimate, self._source = problem, position, estimate, source
         self.model, self.node = problem.models[position], problem.nodes[position]
         self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
         self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
-        self.nobs = problem.nobs
+        self.nobs, self.seed = problem.nobs, seed if source is None else source.seed
 
     def __repr__(self) -> str:
         return f"<Fit of {self.model.title!r}, {self.model.kind}: loglike {self.loglike:.4f}, nobs {self.nobs}>"
@@ -163,6 +167,15 @@ class Fit:
     @cached_property
     def se(self) -> pd.Series:
         return self.standard_errors()
+
+    def to_frame(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
+        """Estimates and standard errors, with z and its p-value where zero is a natural hypothesis."""
+        entries = entries or self.entries
+        values, errors = self.values_of(entries), self.standard_errors(cov, entries)
+        tested = [entry.field in ("coefficients", "ar", "line", "ageing", "correlation") for entry in entries]
+        ratios = (values / errors).where(tested)
+        columns = {"estimate": values, "se": errors, "z": ratios, "pvalue": ratios.abs().div(2**0.5).map(math.erfc)}
+        return pd.DataFrame(columns).rename_axis("parameter")
 
     def conf_int(
         self,
@@ -309,7 +322,7 @@ class Fit:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The response, shaded by each regime's smoothed probability."""
-        from jaxswitch.report.plots import plot_regimes
+        from jaxswitch.plots.fits import plot_regimes
 
         return plot_regimes(self, ax)
 
@@ -317,9 +330,27 @@ class Fit:
         self, ax: "Axes | None" = None, *, regime: int | None = None, kind: str = "smoothed", recessions: Any = None
     ) -> "Axes":
         """`kind` may be "filtered" or "predicted". `recessions` is a dated 0/1 series, or a column's name."""
-        from jaxswitch.report.plots import plot_probabilities
+        from jaxswitch.plots.fits import plot_probabilities
 
         return plot_probabilities(self, ax, regime, kind, recessions)
+
+    def plot_transition(self, ax: "Axes | None" = None, *, z: str | None = None) -> "Axes":
+        """The regimes' probabilities or weights against z, with any other z at its mean; or else against age."""
+        from jaxswitch.plots.fits import plot_transition
+
+        return plot_transition(self, ax, z)
+
+    def plot_residuals(self, axes: Any = None, *, response: str | None = None) -> Any:
+        """On four axes: the quantile residuals by date and against the normal, and their and their squares' ACF."""
+        from jaxswitch.plots.fits import plot_residuals
+
+        return plot_residuals(self, axes, response)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """To a .json file that `load` opens. It holds the columns of the data that the model reads."""
+        from jaxswitch.storage import save
+
+        save(self, path)
 
     def extend(self, later_rows: Any) -> "Fit":
         """This fit, over its own rows and later ones, with its parameters and standard errors as they are."""

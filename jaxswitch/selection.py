@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.progress import progress_bar
+from jaxswitch.display.text import Summarised, Text, describe, label, lines, paragraph, sections, table
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.settings import Tier
 from jaxswitch.fitting import estimate_of
@@ -20,8 +22,6 @@ from jaxswitch.mechanisms import MOST_REGIMES
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, checked_seed, options_of, shared_design
 from jaxswitch.report.notes import doubts
-from jaxswitch.report.progress import progress_bar
-from jaxswitch.report.text import Text, describe, label, paragraph, table
 from jaxswitch.results import Fit
 
 MOST_CANDIDATES = 1000
@@ -29,7 +29,7 @@ Counts = int | Iterable[int] | None
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Ranking:
+class Ranking(Summarised):
     """`table` and `fits` run from the best candidate to the worst. `skipped` says why the others were left out."""
 
     criterion: str
@@ -41,6 +41,10 @@ class Ranking:
     def best(self) -> Fit:
         return self.fits[0]
 
+    @property
+    def seed(self) -> int | None:
+        return self.best.seed
+
     def summary(self) -> Text:
         index, figures = self.best.problem.index, ["loglike", "nparams", "aic", "bic", "hq"]
         cells = (
@@ -49,17 +53,14 @@ class Ranking:
         )
         notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
         notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
-        sections = [
+        parts = [
             f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "
             f"{label(index[0])} to {label(index[-1])}",
             table(cells, ["candidate", "log-likelihood", "parameters", "AIC", "BIC", "HQ"]),
-            "\n".join(paragraph(note, "* ") for note in notes),
+            lines(paragraph(note, "* ") for note in notes),
             paragraph(describe(self.best.model, True), "Best: "),
         ]
-        return Text("\n\n".join(filter(None, sections)))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections(parts)
 
 
 def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:
@@ -196,7 +197,7 @@ def choose(
         for name, (model, choice) in candidates.items():
             bar.update()
             try:
-                fit = Fit(problem := Problem([model], design, skip), 0, estimate_of(problem, seed, starts))
+                fit = Fit(problem := Problem([model], design, skip), 0, estimate_of(problem, seed, starts), seed=seed)
             except InputError as error:
                 skipped[name] = str(error)
                 continue

@@ -70,6 +70,7 @@ def with_params(model, params, data):
         values = jax.device_get(jax.jit(natural)(core))
     rows, counts = core.regimes.rows, np.full(model.k, problem.nobs / model.k)
     estimate = Estimate(core, 0.0, True, Tier.INTERIOR, 1, 1, 0.0, counts, True, np.zeros(rows, bool), values)
+    estimate = estimate._replace(touching=np.zeros(sum(leaf.size for leaf in jax.tree.leaves(core))))
     return js.Fit(problem, 0, estimate)
 
 

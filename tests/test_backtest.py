@@ -6,7 +6,7 @@ from samples import draw, row
 from scipy import stats
 
 import jaxswitch as js
-from jaxswitch.forecasting.accuracy import gain_statistic
+from jaxswitch.backtests.accuracy import gain_statistic
 
 DATA = switching_data("threshold", 5, 64).set_axis(pd.date_range("2000", periods=64, freq="QS"))
 SETAR = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)"))

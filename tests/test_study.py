@@ -20,10 +20,10 @@ from pandas.testing import assert_frame_equal
 
 import jaxswitch as js
 from jaxswitch.assembly import node_of
+from jaxswitch.display.parameters import estimated
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.numerics import runtime
-from jaxswitch.report.parameters import estimated
 from jaxswitch.studies.files import arguments_of
 from jaxswitch.studies.generator import Generator
 

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.progress import progress_bar
+from jaxswitch.display.text import Summarised, Text, frame_table, label, lines, paragraph, sections
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.plan import Plan
@@ -14,8 +16,6 @@ from jaxswitch.forecasting.results import Forecast
 from jaxswitch.frames.design import Arrays
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem, checked_seed
-from jaxswitch.report.progress import progress_bar
-from jaxswitch.report.text import Text, frame_table, label, paragraph
 from jaxswitch.sampling.chains import Chains, Hyperprior
 from jaxswitch.sampling.diagnostics import effective_size, rhat
 
@@ -43,7 +43,7 @@ def units_of(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray
     return centres, np.where(spreads > 0, spreads, 1)
 
 
-class Posterior:
+class Posterior(Summarised):
     """`states` has the draws of all chains along one axis. Variables are standardised in it."""
 
     position = 0
@@ -61,8 +61,10 @@ class Posterior:
         self.space = self._space((both - self.centres) / self.spreads, z)
         hyperprior = Hyperprior(stated.prior_mean, stated.prior_shape)
         chains = Chains(self.sampler, self.space, hyperprior, stated.chains, self.seed, float(stated.likelihood))
-        for self.thin in [stated.thin] if stated.thin else _THINNING[: 4 if self.nobs <= 1000 else 3]:
-            warm_up = max(stated.draws // 4, 250) * (self.thin in (stated.thin, _THINNING[0]))
+        rounds = [stated.thin] if stated.thin else _THINNING[: 4 if len(y) <= 1000 else 3]
+        for thin in rounds:
+            self.thin = thin
+            warm_up = max(stated.draws // 4, 250) * (thin == rounds[0])
             with progress_bar(stated.chains * self.thin * (stated.draws + warm_up), "step", progress) as bar:
                 if warm_up:
                     chains.run(warm_up, self.thin, bar.update, warm_up=True)
@@ -161,11 +163,8 @@ class Posterior:
         ]
         rates = paragraph(", ".join(f"{move} {rate:.1%}" for move, rate in self.acceptance.items()), "Accepted: ")
         notes = [paragraph(note, "* ") for note in self.notes]
-        return Text("\n\n".join(["\n".join(head), *notes, *self._sections(), rates]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections([lines(head), *notes, *self._sections(), rates])
 
 
 def titled(title: str, table: pd.DataFrame | pd.Series) -> str:
-    return f"{title}\n{frame_table(pd.DataFrame(table), 4)}"
+    return lines([title, frame_table(pd.DataFrame(table), 4)])

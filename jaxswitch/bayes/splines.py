@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.bayes.posterior import Posterior, interval_of, shares_of, titled
+from jaxswitch.display.text import position_of
 from jaxswitch.errors import fraction
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.splines import ABSENT, Splines, factors
 from jaxswitch.parts.switching import Switching
-from jaxswitch.report.text import position_of
 from jaxswitch.sampling import splines
 from jaxswitch.sampling.conjugate import draw_coefficients
 from jaxswitch.sampling.splits import pilot, splits_of
@@ -180,7 +180,7 @@ class SplinePosterior(Posterior):
         level: float = 0.9,
     ) -> "Axes":
         """The `effect` of a variable, by default the likeliest."""
-        from jaxswitch.report.bayes_plots import plot_effect
+        from jaxswitch.plots.posteriors import plot_effect
 
         seen = self.x[:, self._columns[self._position(variable)]]
         return plot_effect(
@@ -189,7 +189,7 @@ class SplinePosterior(Posterior):
 
     def plot_knots(self, ax: "Axes | None" = None, *, variable: str | None = None) -> "Axes":
         """The probability of a knot at each value of a variable."""
-        from jaxswitch.report.bayes_plots import plot_places
+        from jaxswitch.plots.posteriors import plot_places
 
         position, knots = self._position(variable), self._drawn.knot
         seen = self.x[:, self._columns[position]]

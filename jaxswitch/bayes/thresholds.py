@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.bayes.posterior import Posterior, interval_of, shares_of, titled
+from jaxswitch.display.text import listed, paragraph, position_of
 from jaxswitch.errors import InputError
 from jaxswitch.frames.terms import Lag
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.regression import Regression
 from jaxswitch.parts.switching import Switching
-from jaxswitch.report.text import listed, paragraph, position_of
 from jaxswitch.sampling import thresholds
 from jaxswitch.sampling.conjugate import draw_coefficients
 from jaxswitch.sampling.splits import pilot, splits_of
@@ -221,7 +221,7 @@ class ThresholdPosterior(Posterior):
 
     def plot(self, ax: "Axes | None" = None, *, z: str | None = None) -> "Axes":
         """The probability of a threshold at each value of `z`, by default the likeliest."""
-        from jaxswitch.report.bayes_plots import plot_places
+        from jaxswitch.plots.posteriors import plot_places
 
         name = z or str(self.delays.fillna(0).idxmax())
         position = position_of(name, self.candidates, "z")

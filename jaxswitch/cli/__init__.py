@@ -1,5 +1,6 @@
 """The command line. It parses, calls the Python interface and prints."""
 
+import signal
 import sys
 import warnings
 
@@ -26,8 +27,13 @@ for command in (fit, choose, compare, test, forecast, backtest, bayes, study):
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"jaxswitch: {message}\n"  # ty: ignore[invalid-assignment]
+    # Python would wait for compiled code to return. Files are written whole or not at all, so nothing need be tidied.
+    if (handler := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         app()
     except InputError as error:
         print(f"jaxswitch: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -54,9 +54,7 @@ def bayes(
     for name in given.keys() - {field.name for field in dataclasses.fields(kind)}:
         raise InputError(f"--model {model} does not take --{name}.")
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
-        result = kind(formula, **given).fit(shared.read(file, options), seed=options["seed"])
+        result = kind(formula, **given).fit(shared.data_of(file, options), seed=options["seed"])
     ahead = [] if horizon is None else [result.forecast(horizon, method="two-step", seed=options["seed"])]
-    if not options["json"]:
-        return print(result, *ahead, sep="\n\n")
     more = {"forecasts": shared.records(ahead[0].to_frame().reset_index())} if ahead else {}
-    shared.print_json(_content(result, splines) | more)
+    shared.show(options, result, lambda: _content(result, splines) | more, *ahead)

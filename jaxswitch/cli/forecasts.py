@@ -1,11 +1,12 @@
 """The commands forecast and backtest."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import jaxswitch as js
 from jaxswitch.cli import options as shared
+from jaxswitch.errors import InputError
 
 Method = Annotated[str, Option(help="iterated, direct, or two-step, which forecasts outside series too.")]
 XLags = Annotated[int, Option(help="For two-step: the lags in each outside series' autoregression.")]
@@ -17,8 +18,9 @@ Paths = Annotated[int, Option(help="Simulated paths, where there is no closed fo
 @shared.taking(f"model {shared.MODEL} starts {shared.RUN}")
 def forecast(
     options: shared.Options,
-    file: shared.File,
-    formula: shared.Formula,
+    file: Annotated[str, Argument(help="A data file, a bundled dataset, or a .json file from fit --save.")],
+    formula: Annotated[str | None, Argument(help="As for fit. A saved fit needs none.")] = None,
+    later: Annotated[str | None, Option(help="A file of later rows, to filter with the parameters frozen.")] = None,
     horizon: Annotated[int, Option(help="How many periods.")] = 8,
     future: Annotated[str | None, Option(help="A file with later values of outside series.")] = None,
     method: Method = "iterated",
@@ -29,19 +31,23 @@ def forecast(
     level: Level = 0.9,
     paths: Paths = 10_000,
 ) -> None:
-    """Fit one model and forecast from the end of the data."""
-    stated, later = (
-        shared.model_of(options["model"], options),
-        future and shared.read(future, options | {"sheet": None}),
-    )
-    fit = stated.fit(shared.read(file, options), **shared.chosen(options, "seed starts"))
-    result = fit.forecast(
-        horizon, later, **shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
-    )
-    if not options["json"]:
-        return print(result.summary(level))
-    rows = shared.records(result.to_frame(level).reset_index())
-    shared.print_json({"level": level, "forecasts": rows} | shared.fields_of(result, "method notes"))
+    """Forecast from the end of the data, by a new fit or a saved one."""
+    if file.lower().endswith(".json") == (formula is not None):
+        raise InputError("Give a data file and a formula, or a saved .json fit alone.")
+    rows, ahead = (name and shared.read(name, options | {"sheet": None}) for name in (later, future))
+    if formula is None:
+        fit = js.load(file)
+    else:
+        stated = shared.model_of(options["model"], options)
+        fit = stated.fit(shared.data_of(file, options), **shared.chosen(options, "seed starts"))
+    choices = shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
+    result = (fit if rows is None else fit.extend(rows)).forecast(horizon, ahead, **choices)
+
+    def content() -> dict[str, Any]:
+        figures = shared.records(result.to_frame(level).reset_index())
+        return {"level": level, "forecasts": figures} | shared.fields_of(result, "method notes")
+
+    shared.show(options, result, content, level=level)
 
 
 @shared.taking(f"{shared.MODEL} starts {shared.RUN}")
@@ -62,13 +68,15 @@ def backtest(
     paths: Paths = 2000,
 ) -> None:
     """Compare the models' past forecasts with those of the linear model."""
-    models, data = shared.models_of(model, options), shared.read(file, options)
+    models, data = shared.models_of(model, options), shared.data_of(file, options)
     models = [models[0].without_switching(), *(each for each in models if each.k > 1)]
     choices = shared.chosen(options, "origins window method x_lags levels level paths seed starts")
     steps = int(horizon) if horizon.isdecimal() else shared.counts("horizon", horizon) or 1
     start = int(first) if first and first.isdecimal() and data.index.dtype.kind != "M" else first
     result = js.backtest(models, data, horizon=steps, first=start, known=known or (), **choices)
-    if not options["json"]:
-        return print(result)
-    tables = {"scores": shared.records(result.table.reset_index()), "forecasts": shared.records(result.forecasts)}
-    shared.print_json(shared.fields_of(result, "benchmark nested level notes") | tables)
+
+    def content() -> dict[str, Any]:
+        tables = {"scores": shared.records(result.table.reset_index()), "forecasts": shared.records(result.forecasts)}
+        return shared.fields_of(result, "benchmark nested level notes") | tables
+
+    shared.show(options, result, content)

@@ -51,9 +51,9 @@ def _content(result: Any) -> dict[str, Any]:
 def _samples(file: str, options: shared.Options) -> tuple[Any, list[str]]:
     """The data, and for a folder the names of the files that make up the batch."""
     if not Path(file).is_dir():
-        return shared.read(file, options), []
+        return shared.data_of(file, options), []
     paths = sorted(path for path in Path(file).iterdir() if path.is_file() and not path.name.startswith("."))
-    return [shared.read(str(path), options) for path in paths], [path.name for path in paths]
+    return [shared.data_of(str(path), options) for path in paths], [path.name for path in paths]
 
 
 @shared.taking(f"{shared.MODEL} reps starts {shared.RUN}")
@@ -143,9 +143,6 @@ def test(
     keywords |= {} if test == "davies" else shared.chosen(arguments, "reps draws starts seed")
     data, names = _samples(file, arguments)
     result = getattr(js, f"{test}_test" + "s" * (test == "specification"))(*models, data, **keywords)
-    if arguments["json"]:
-        return shared.print_json(_content(result) | ({"samples": names} if names else {}))
-    print(result)
-    if names:
-        frame = getattr(result, "tests", getattr(result, "linearity", result)).to_frame()
-        print(frame.rename(dict(enumerate(names)), level="sample").to_string(na_rep="-"))
+    frames = [getattr(result, "tests", getattr(result, "linearity", result)).to_frame()] if names else []
+    by_file = (frame.rename(dict(enumerate(names)), level="sample").to_string(na_rep="-") for frame in frames)
+    shared.show(arguments, result, lambda: _content(result) | ({"samples": names} if names else {}), *by_file)

@@ -1,7 +1,7 @@
 """The commands fit and compare."""
 
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -21,31 +21,30 @@ def fit(
     cov: Annotated[str, Option(help="Standard errors: hessian, opg, sandwich, hc1 or hac.")] = "hessian",
     interval: Annotated[str | None, Option(help="Add 95% intervals: delta, profile or bootstrap.")] = None,
     method: Annotated[str, Option(help="auto, em or bfgs.")] = "auto",
+    save: Annotated[str | None, Option(help="Keep the fit in this .json file, to forecast from later.")] = None,
 ) -> None:
     """Fit one model and print its summary."""
-    stated = shared.model_of(options["model"], options)
-    from jaxswitch.report.text import label  # only now, so that --help does not load pandas
-
+    stated, data = shared.model_of(options["model"], options), shared.data_of(file, options)
+    kind: Any = interval and one_of("--interval", interval, _INTERVALS)
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
-        result = stated.fit(shared.read(file, options), **shared.chosen(options, "seed starts method"))
-    intervals = None
-    if interval is not None:
-        intervals = result.conf_int(method=one_of("--interval", interval, _INTERVALS), cov=cov, seed=options["seed"])
-    if not options["json"]:
-        return print(result.summary(cov), *[] if intervals is None else [intervals.to_string(na_rep="-")], sep="\n\n")
-    more = dict(
-        model=stated.kind,
-        breaks=[label(date) for date in result.breaks] if result.threshold_variable == "time" else None,
-        intervals=None if intervals is None else intervals[["lower", "upper"]].to_dict("index"),
-        params=result.params.to_dict(),
-        se=result.standard_errors(cov).to_dict(),
-        transition_matrix=result.transition_matrix.to_numpy().tolist(),
-        expected_durations=result.expected_durations.tolist(),
-    )
-    shared.print_json(
-        shared.fields_of(result, "loglike nobs converged aic bic hq starts starts_agreed threshold_variable notes")
-        | more
-    )
+        result = stated.fit(data, **shared.chosen(options, "seed starts method"))
+    intervals = [result.conf_int(method=kind, cov=cov, seed=options["seed"])] if kind else []
+    if save is not None:
+        result.save(save)
+
+    def content() -> dict[str, Any]:
+        fields = "loglike nobs converged aic bic hq starts starts_agreed threshold_variable notes"
+        return shared.fields_of(result, fields) | dict(
+            model=stated.kind,
+            breaks=list(result.breaks) if result.threshold_variable == "time" else None,
+            intervals=intervals[0][["lower", "upper"]].to_dict("index") if intervals else None,
+            params=result.params.to_dict(),
+            se=result.standard_errors(cov).to_dict(),
+            transition_matrix=result.transition_matrix.to_numpy(),
+            expected_durations=result.expected_durations,
+        )
+
+    shared.show(options, result, content, *(each.to_string(na_rep="-") for each in intervals), cov=cov)
 
 
 @shared.taking(f"z k switching variance error_ar link trim reps starts {shared.RUN}")
@@ -58,14 +57,16 @@ def compare(
 ) -> None:
     """Fit every kind of switching, test between them, and give a verdict."""
     choices = shared.chosen(options, "z k variance error_ar link trim level reps early_stop starts seed")
-    result = js.compare(formula, shared.read(file, options), switching=options["switching"] or "all", **choices)
-    if not options["json"]:
-        return print(result.summary())
-    models = result.models.to_dict("index")
-    more = dict(
-        nobs=result.fits["none"].nobs,
-        models={kind: models[kind] | {"params": fit.params.to_dict()} for kind, fit in result.fits.items()},
-        tests=result.tests.to_dict("records"),
-        checks=[vars(check) for check in result.checks],
-    )
-    shared.print_json(shared.fields_of(result, "verdict candidates explanation level notes") | more)
+    data = shared.data_of(file, options)
+    result = js.compare(formula, data, switching=options["switching"] or "all", **choices)
+
+    def content() -> dict[str, Any]:
+        models = result.models.to_dict("index")
+        return shared.fields_of(result, "verdict candidates explanation level notes") | dict(
+            nobs=result.fits["none"].nobs,
+            models={kind: models[kind] | {"params": fit.params.to_dict()} for kind, fit in result.fits.items()},
+            tests=result.tests.to_dict("records"),
+            checks=[vars(check) for check in result.checks],
+        )
+
+    shared.show(options, result, content)

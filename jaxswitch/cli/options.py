@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 import jaxswitch as js
 from jaxswitch.errors import InputError, one_of
+from jaxswitch.writing import writable
 
 File = Annotated[str, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file, or the name of a bundled dataset.")]
 Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)". A ; separates one formula for each regime.')]
@@ -42,10 +43,11 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "sheet": (str, None, "A workbook's sheet, by name or number."),
     "decimal": (str, None, "The decimal mark, where the file leaves it open."),
     "dates": (str, None, "dmy, mdy, year.period, excel or none, where the file leaves it open."),
+    "report": (str, None, "Also write tables and pictures to this .html file."),
     "json": (bool, False, "Print JSON instead of tables."),
 }
 MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed"
-RUN = "seed sheet decimal dates json"
+RUN = "seed sheet decimal dates report json"
 
 _MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
 
@@ -58,6 +60,9 @@ def taking(names: str) -> Callable[[Callable], Callable]:
 
         @functools.wraps(command)
         def run(**options: Any) -> None:
+            for name, suffixes in (("report", (".html", ".htm")), ("save", (".json",))):
+                if options.get(name) is not None:
+                    writable(options[name], *suffixes)  # now, and not after a long run
             command(options, **{parameter.name: options[parameter.name] for parameter in own})
 
         def shared(name: str) -> inspect.Parameter:
@@ -80,6 +85,33 @@ def chosen(options: Options, names: str) -> Options:
 def read(file: str, options: Options) -> Any:
     bundled = file in js.datasets.SOURCES and not Path(file).exists()
     return js.read(js.datasets.path(file) if bundled else file, **chosen(options, "sheet decimal dates"))
+
+
+def data_of(file: str, options: Options) -> Any:
+    """The file's frame, once it is known to have the columns that the options name. JAX is not loaded yet."""
+    from jaxswitch.frames.design import Design  # only now, so that --help does not load pandas
+    from jaxswitch.frames.formula import parse_formula, parse_terms
+    from jaxswitch.frames.table import FrameTable
+
+    table = FrameTable(frame := read(file, options))
+    for text in _formulas(options["formula"]):
+        Design(parse_formula(text), [term for z in options["z"] or [] for term in parse_terms(z)], table, True)
+    return frame
+
+
+def show(options: Options, result: Any, content: Callable[[], dict[str, Any]], *more: Any, **shown: Any) -> None:
+    """Print a result's summary with `shown` options and any `more`, or its JSON `content`; then write its report."""
+    if options["json"]:
+        print_json(content())
+    else:
+        print(result.summary(**shown), *more, sep="\n\n")
+    if options["report"] is not None:
+        title = ": ".join(filter(None, [Path(options["file"]).name, options["formula"]]))
+        js.write_report(result, options["report"], title=title, seed=options["seed"], **shown)
+
+
+def _formulas(text: str) -> list[str]:
+    return [part.strip() for part in re.findall(r"(?:`[^`]*`|[^;])+", text)]
 
 
 def counts(option: str, text: str | None) -> list[int] | None:
@@ -146,14 +178,14 @@ def _mechanism(kind: str, options: Mapping[str, Any]) -> Any:
 
 def model_of(kind: str, options: Mapping[str, Any]) -> Any:
     """From a command's options, by name."""
-    formulas = re.findall(r"(?:`[^`]*`|[^;])+", options["formula"])
+    formulas = _formulas(options["formula"])
     pairs = (text.rpartition("=") for text in options.get("fixed") or [])
     choices = {key: options[key] for key in ("error_ar", "family", "variance_ratio") if key in options}
     if mechanism := _mechanism(kind, options):
         choices |= {"switching": options["switching"] or "all", "variance": options["variance"]}
     fixed = {name.strip(): _number("fixed", value) for name, _, value in pairs} or None
     return js.Model(
-        [text.strip() for text in formulas] if len(formulas) > 1 else options["formula"],
+        formulas if len(formulas) > 1 else options["formula"],
         mechanism,
         fixed=fixed,
         **choices,

@@ -34,8 +34,7 @@ def choose(
         raise InputError('With several --lags, each names its variable, as in "y=0-4".')
     models = shared.models_of(model, options | {"k": 2, "error_ar": 0})
     ranges |= shared.chosen(options, "criterion seed starts")
-    result = js.choose(models, shared.read(file, options), lags=by_name.get("", by_name or None), **ranges)
-    if not options["json"]:
-        return print(result)
+    data = shared.data_of(file, options)
+    result = js.choose(models, data, lags=by_name.get("", by_name or None), **ranges)
     more = {"nobs": result.best.nobs, "ranking": shared.records(result.table)}
-    shared.print_json(shared.fields_of(result, "criterion skipped") | more)
+    shared.show(options, result, lambda: shared.fields_of(result, "criterion skipped") | more)

@@ -38,6 +38,12 @@ def decode(model: Switching, sample: Sample) -> Decoded:
 
 
 @compiled
+def transitions_at(model: Switching, z: Array) -> Array:
+    """(point, 1 or regime left, regime entered), for rows of covariates."""
+    return jax.vmap(model.regimes.matrix)(z)
+
+
+@compiled
 def staying(model: Switching, z: Array) -> Array:
     """(regime, age): the probability of one more period in a regime, at these covariates."""
     moves = softmax(model.regimes.log_weights(z), 1).reshape(model.k, -1, model.k)

@@ -1,1 +1,1 @@
-"""Forecasts, backtests and impulse responses, with names and dates."""
+"""Forecasts, multipliers and impulse responses, with names and dates."""

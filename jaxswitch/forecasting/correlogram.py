@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from jaxswitch.display.text import Summarised, Text, frame_table, sections
 from jaxswitch.errors import InputError, fraction, whole_number
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.formula import parse_formula
 from jaxswitch.frames.table import FrameTable
-from jaxswitch.report.text import Text, frame_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Correlogram:
+class Correlogram(Summarised):
     """By lag: acf, pacf, and Ljung and Box's q with its p-value. White noise stays within `band`."""
 
     table: pd.DataFrame
@@ -33,11 +33,11 @@ class Correlogram:
     def pacf(self) -> pd.Series:
         return self.table["pacf"]
 
-    def __repr__(self) -> str:
-        return Text(f"{self.name}: white noise stays within ±{self.band:.3f}\n\n{frame_table(self.table, 4)}")
+    def summary(self) -> Text:
+        return sections([f"{self.name}: white noise stays within ±{self.band:.3f}", frame_table(self.table, 4)])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        from jaxswitch.report.forecast_plots import plot_correlogram
+        from jaxswitch.plots.forecasts import plot_correlogram
 
         return plot_correlogram(self, ax)
 
@@ -53,7 +53,7 @@ def _partial(acf: np.ndarray) -> np.ndarray:
 
 def correlogram(data: Any, term: str | None = None, *, lags: int | None = None, level: float = 0.95) -> Correlogram:
     """Of one series, or of a `term` such as "diff(y)" in a frame. Missing values count as the mean."""
-    table = FrameTable(np.asarray(data) if isinstance(data, list | tuple) else data)
+    table = FrameTable(data)
     if term is None and len(table.names) > 1:
         raise InputError(f"Say which series, as in correlogram(data, {table.names[0]!r}).")
     design = Design(parse_formula(f"{term or f'`{table.names[0]}`'} ~ 1"), (), table, True)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.text import label, listed
 from jaxswitch.dynamics.impulses import FAR
 from jaxswitch.dynamics.predictive import Predictive
 from jaxswitch.errors import FitWarning, InputError, one_of
 from jaxswitch.estimation.decoding import residuals
-from jaxswitch.forecasting.direct import direct_model
 from jaxswitch.forecasting.launch import SCENARIOS, Launch
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.refits import refits
 from jaxswitch.forecasting.results import Forecast
+from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.later import with_later
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.switching import Switching
-from jaxswitch.report.text import label, listed
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit

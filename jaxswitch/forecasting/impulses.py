@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.progress import counted, progress_bar
+from jaxswitch.display.text import Summarised, Text, frame_table, paragraph, position_of, sections
 from jaxswitch.dynamics.impulses import FAR, Shocks, responses
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.forecasting.launch import Launch
@@ -16,8 +18,6 @@ from jaxswitch.forecasting.refits import refits
 from jaxswitch.numerics.batching import blocks, in_parallel
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import checked_seed
-from jaxswitch.report.progress import counted, progress_bar
-from jaxswitch.report.text import Text, frame_table, paragraph, position_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ _BAND_PATHS = 400
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ImpulseResponses:
+class ImpulseResponses(Summarised):
     """`table` has a row for each starting regime, shock, step and response. Step 0 is the shock's own period."""
 
     table: pd.DataFrame
@@ -41,14 +41,11 @@ class ImpulseResponses:
         wide.columns = [f"regime {regime}, {shock:+g} sd" for regime, shock in wide.columns]
         wide = wide if self.table["response"].nunique() > 1 else wide.droplevel(0)
         head = f"The mean effect of a shock to {self.shocked}, by the regime that it hits"
-        return Text("\n\n".join([head, frame_table(wide, 4), *(paragraph(note, "* ") for note in self.notes)]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections([head, frame_table(wide, 4), *(paragraph(note, "* ") for note in self.notes)])
 
     def plot(self, ax: "Axes | None" = None, *, response: str | None = None, regime: int | None = None) -> "Axes":
         """A colour for each starting regime, with its bands."""
-        from jaxswitch.report.forecast_plots import plot_impulses
+        from jaxswitch.plots.forecasts import plot_impulses
 
         return plot_impulses(self, ax, response, regime)
 

@@ -1,6 +1,5 @@
 """From a model's columns to what its forecast starts from, using nothing that the origin does not know."""
 
-import re
 from collections.abc import Container
 
 import numpy as np
@@ -11,7 +10,7 @@ from jaxswitch.dynamics.predictive import Drawing, Predictive
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.decoding import Residuals
 from jaxswitch.forecasting.plan import Plan
-from jaxswitch.frames.table import Table
+from jaxswitch.frames.table import Table, source_of
 from jaxswitch.frames.terms import evaluate, reach
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
@@ -22,11 +21,6 @@ from jaxswitch.problem import Problem
 SCENARIOS = 256
 Series = dict[str, np.ndarray]  # (row, lane), from `lead` rows up to the origin to the last step
 _ONE = np.zeros(1, int)
-
-
-def source_of(name: str) -> str:
-    """The column behind a variable, which for a dummy is its category."""
-    return dummy[1] if (dummy := re.fullmatch(r"C\((.*?)\)\[.*\]", name)) else name
 
 
 def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.text import Summarised, Text, frame_table, label, lines, paragraph, sections
 from jaxswitch.errors import InputError, fraction
-from jaxswitch.report.text import Text, frame_table, label, paragraph
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Forecast:
+class Forecast(Summarised):
     """Each figure is a Series by date, or a frame with a column for each of several responses."""
 
     laws: Sequence[Any]  # one, or for a direct forecast one for each step
@@ -124,15 +124,12 @@ class Forecast:
         head = f"{', '.join(self.history)}: {self.method} forecast from {label(self.history.index[-1])}"
         how = f"Mean and sd: {source('moments')}. Median and {100 * level:g}% interval: {source('law')}."
         notes = [paragraph(note, "* ") for note in dict.fromkeys(self.notes)]
-        return Text("\n".join([head, how, "", frame_table(self.to_frame(level)), *[""] * bool(notes), *notes]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections([lines([head, how]), frame_table(self.to_frame(level)), lines(notes)])
 
     def plot(
         self, ax: "Axes | None" = None, *, levels: Sequence[float] = (0.5, 0.8, 0.95), response: str | None = None
     ) -> "Axes":
         """A fan chart of one response, by default the first, after its recent values."""
-        from jaxswitch.report.forecast_plots import plot_fan
+        from jaxswitch.plots.forecasts import plot_fan
 
         return plot_fan(self, ax, levels, response)

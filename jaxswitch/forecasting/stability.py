@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.text import Summarised, Text, frame_table, listed, paragraph, sections
 from jaxswitch.dynamics.impulses import FAR, escapes
 from jaxswitch.errors import whole_number
 from jaxswitch.forecasting.lags import companions, largest_roots, own_lags
 from jaxswitch.forecasting.launch import Launch
 from jaxswitch.problem import checked_seed
-from jaxswitch.report.text import Text, frame_table, listed, paragraph
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
@@ -20,7 +20,7 @@ _LARGEST_OPERATOR = 1500
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Stability:
+class Stability(Summarised):
     stable: bool
     roots: pd.Series  # each regime's largest, were it to last; NaN where lags act through a link
     variance_growth: float  # a period, in the long run; NaN unless the regime's odds are constant
@@ -29,10 +29,7 @@ class Stability:
 
     def summary(self) -> Text:
         head = "Stable" if self.stable else "Not stable"
-        return Text("\n\n".join([head, frame_table(self.roots.to_frame(), 4), paragraph(self.explanation)]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections([head, frame_table(self.roots.to_frame(), 4), paragraph(self.explanation)])
 
 
 def _variance_growth(fit: "Fit", matrices: np.ndarray) -> float:

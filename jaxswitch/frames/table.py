@@ -1,6 +1,7 @@
 """Named columns of numbers, from one frame or from a batch of samples."""
 
 import difflib
+import numbers
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,18 @@ def loosely(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name)).casefold()
 
 
+def source_of(name: str) -> str:
+    """The column behind a variable, which for a dummy is its category."""
+    return dummy[1] if (dummy := re.fullmatch(r"C\((.*?)\)\[.*\]", name)) else name
+
+
+def _is_array(data: Any) -> bool:
+    """Of one sample: y, then perhaps the columns x1, x2, ..."""
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], numbers.Real)
+    return hasattr(data, "__array__") and (np.ndim(data) == 1 or (np.ndim(data) == 2 and len(data) >= data.shape[1]))
+
+
 def as_frame(data: Any, dates: str | None = None) -> pd.DataFrame:
     """One sample as a frame in time order."""
     if isinstance(data, pd.Series):
@@ -29,8 +42,10 @@ def as_frame(data: Any, dates: str | None = None) -> pd.DataFrame:
         data = pd.DataFrame({name: v if isinstance(v, pd.Series) else np.asarray(v) for name, v in data.items()})
     elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
         return as_frame(data.to_pandas(), dates)
-    elif isinstance(data, np.ndarray) and data.ndim == 1:
-        data = pd.DataFrame(data if data.dtype.names else {"y": data})
+    elif not isinstance(data, pd.DataFrame) and _is_array(data):
+        data = np.asarray(data)
+        names = None if data.dtype.names else ["y", *(f"x{i}" for i in range(1, data[:1].size))]
+        data = pd.DataFrame(data, columns=names)
     if not isinstance(data, pd.DataFrame):
         raise InputError(f"The data must be a data frame or a dict of columns; got {type(data).__name__}.")
     return in_time_order(data, dates)
@@ -110,14 +125,14 @@ class FrameTable(Table):
                 f"Column {name!r} holds {series.dtype} values, not real numbers; the term time is a trend."
             )
         if series.dtype.kind not in "fiub":
-            numbers = pd.to_numeric(series.astype(object), errors="coerce")
-            if (text := np.flatnonzero(numbers.isna() & series.notna())).size:
+            parsed = pd.to_numeric(series.astype(object), errors="coerce")
+            if (text := np.flatnonzero(parsed.isna() & series.notna())).size:
                 row = int(text[0]) if (mistyped := first_mistyped(series.tolist())) is None else mistyped
                 raise InputError(
                     f"Column {name!r} holds {series.iloc[row]!r} at {self.place(row, 0)}, which is not a "
                     f"number; correct it, or write C({name}) if the column is a category."
                 )
-            series = numbers
+            series = parsed
         return series.to_numpy(float, na_value=np.nan)[:, None]
 
     def place(self, row: int, sample: int) -> str:
@@ -192,4 +207,8 @@ def batch_table(data: Any, dates: str | None = None) -> Table:
 def table_of(data: Any, dates: str | None) -> Table:
     """A list, or a dict with a two-dimensional array, is a batch."""
     arrays = isinstance(data, Mapping) and any(np.ndim(values) == 2 for values in data.values())
-    return batch_table(data, dates) if arrays or isinstance(data, list | tuple | Table) else FrameTable(data, dates)
+    return (
+        batch_table(data, dates)
+        if arrays or (isinstance(data, list | tuple | Table) and not _is_array(data))
+        else FrameTable(data, dates)
+    )

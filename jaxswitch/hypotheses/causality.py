@@ -7,6 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from jaxswitch.assembly import is_held
+from jaxswitch.display import parameters
+from jaxswitch.display.text import listed, position_of
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.terms import reach
@@ -15,8 +17,6 @@ from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Simulating, Simulation
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
-from jaxswitch.report import parameters
-from jaxswitch.report.text import listed, position_of
 
 
 def causality_test(

@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import scipy.special
 
+from jaxswitch.display.progress import progress_bar
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.thresholds import fewest_rows
 from jaxswitch.hypotheses.linearity import against_linear, is_least_squares, question_of, threshold_problem
@@ -18,7 +19,6 @@ from jaxswitch.inference.replicate import Job, Simulated, replicate
 from jaxswitch.model import Model
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import Problem, no_threshold, options_of
-from jaxswitch.report.progress import progress_bar
 
 _BLOCK = 512
 

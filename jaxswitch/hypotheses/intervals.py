@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from jaxswitch.display import parameters
+from jaxswitch.display.text import label, listed
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
 from jaxswitch.estimation.settings import settings_for
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
@@ -21,10 +23,10 @@ from jaxswitch.inference.surface import height
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.problem import checked_covariance, options_of
-from jaxswitch.report import parameters
-from jaxswitch.report.text import label, listed
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from jaxswitch.results import Fit
 
 METHODS = ("delta", "profile", "bootstrap")
@@ -40,6 +42,13 @@ class ThresholdSet:
     critical: float
     scale: float  # the robust factor in `critical`
     dates: pd.Index | None = None  # for a break: each date in the set, as the last one before it
+    variable: str | None = None
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The profile, with the set shaded."""
+        from jaxswitch.plots.tests import plot_profile
+
+        return plot_profile(self, ax)
 
     @property
     def pieces(self) -> list[tuple[float, float]]:
@@ -81,7 +90,7 @@ def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> Thresho
         scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
     critical = scale * threshold_sets.critical_value(level)
     dates = fit.dates_at(profile.index[profile.lr <= critical]) if fit.threshold_variable == "time" else None
-    return ThresholdSet(estimate, level, profile.dropna(), critical, scale, dates)
+    return ThresholdSet(estimate, level, profile.dropna(), critical, scale, dates, fit.threshold_variable)
 
 
 def _profiled(fit: "Fit", quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from jaxswitch.display.text import describe
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
 from jaxswitch.hypotheses.nested import Arrow, nested_problem, run_nested
 from jaxswitch.hypotheses.results import TestResult
@@ -15,7 +16,6 @@ from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ra
 from jaxswitch.mechanisms import Markov, Smooth, Threshold
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
-from jaxswitch.report.text import describe
 
 
 def against_linear(model: Model, data: Any, simulation: Simulation) -> Problem:

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxswitch.display.text import covariance_in_words, describe
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.nodes import nests, placement
@@ -19,7 +20,6 @@ from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ra
 from jaxswitch.inference.labels import matched
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, checked_covariance, options_of
-from jaxswitch.report.text import covariance_in_words, describe
 
 
 class Arrow:

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxswitch.display.parameters import Entry
 from jaxswitch.errors import InputError
 from jaxswitch.frames.terms import evaluate_with, parse_factor
 from jaxswitch.parts.natural import Natural
-from jaxswitch.report.parameters import Entry
 
 Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jaxswitch.display import parameters
+from jaxswitch.display.text import covariance_in_words, describe
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.settings import Estimate
@@ -15,8 +17,6 @@ from jaxswitch.inference.surface import height, nearest_restricted
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.problem import Problem, checked_covariance
-from jaxswitch.report import parameters
-from jaxswitch.report.text import covariance_in_words, describe
 
 
 def refuse_thresholds(problem: Problem, position: int, quantities: Quantities, gradients: np.ndarray) -> None:

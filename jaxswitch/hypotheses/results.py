@@ -1,14 +1,17 @@
 """What a test returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import scipy.special
 
+from jaxswitch.display.text import Summarised, Text, lines, paragraph, sections, table
 from jaxswitch.model import Model
-from jaxswitch.report.text import Text, paragraph, table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Numbers = Any  # a number, or for a batch an array with one entry a sample
 
@@ -16,7 +19,7 @@ FIELDS = ("statistic", "pvalue", "mc_error", "chi2_pvalue", "f_pvalue", "df", "d
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TestResult:
+class TestResult(Summarised):
     """`pvalue` is simulated. `chi2_pvalue` or `f_pvalue` is there too where the usual asymptotics hold."""
 
     __test__ = False  # not a pytest class, whatever its name
@@ -53,6 +56,12 @@ class TestResult:
         columns = {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
         return pd.DataFrame(columns, pd.RangeIndex(np.size(self.statistic), name="sample"))
 
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The statistic against its simulated null law."""
+        from jaxswitch.plots.tests import plot_null
+
+        return plot_null(self, ax)
+
     def figures(self) -> dict[str, str]:
         """The statistic and its p-values as text; for a batch, their medians and rejection rates."""
         laws = {"p-value": self.pvalue, "chi2 p": self.chi2_pvalue, "F p": self.f_pvalue}
@@ -66,14 +75,11 @@ class TestResult:
 
     def summary(self) -> Text:
         rows = {"null": self.null, "alternative": self.alternative, **self.figures(), "method": self.method}
-        lines = [paragraph(text, f"  {head}:".ljust(16)) for head, text in rows.items()]
-        return Text("\n".join([self.name, *lines, *(paragraph(note, "* ") for note in self.notes)]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        said = [paragraph(text, f"  {head}:".ljust(16)) for head, text in rows.items()]
+        return lines([self.name, *said, *(paragraph(note, "* ") for note in self.notes)])
 
 
-class Tests(dict[str, TestResult]):
+class Tests(Summarised, dict[str, TestResult]):
     """Several tests by name."""
 
     __test__ = False
@@ -87,14 +93,11 @@ class Tests(dict[str, TestResult]):
         rows = ([name, self[name].alternative, *(row.get(head, "") for head in heads)] for name, row in figures.items())
         methods = "; ".join(dict.fromkeys(test.method for test in self.values()))
         notes = [f"p-values: {methods}.", *dict.fromkeys(note for test in self.values() for note in test.notes)]
-        return Text("\n".join([table(rows, ["test", "alternative", *heads], 2), *(paragraph(n, "* ") for n in notes)]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return lines([table(rows, ["test", "alternative", *heads], 2), *(paragraph(n, "* ") for n in notes)])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Choice:
+class Choice(Summarised):
     """Two rival models, each tested as the null. `verdict` is "first", "second", "undecided" or "neither".
 
     Without both p-values it is "untested".
@@ -125,7 +128,4 @@ class Choice:
 
     def summary(self) -> Text:
         verdict = f"Verdict: {self.verdict if isinstance(self.verdict, str) else 'by sample'}"
-        return Text("\n\n".join([*map(repr, self.tests.values()), f"{verdict}\n{paragraph(self.explanation)}"]))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections([*map(TestResult.summary, self.tests.values()), lines([verdict, paragraph(self.explanation)])])

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxswitch.display.text import describe
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.nodes import nests
@@ -17,7 +18,6 @@ from jaxswitch.inference.cox import cox, surprises
 from jaxswitch.mechanisms import Independent, Latent, Markov, Mechanism, Threshold
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
-from jaxswitch.report.text import describe
 
 _SIDES = ("first", "second")
 

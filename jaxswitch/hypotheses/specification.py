@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxswitch.display.text import describe
 from jaxswitch.errors import whole_number
 from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.derivatives import derivatives
@@ -15,7 +16,6 @@ from jaxswitch.inference import specification
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
-from jaxswitch.report.text import describe
 
 _ALTERNATIVES = {
     "serial correlation": "errors are autocorrelated",

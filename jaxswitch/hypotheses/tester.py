@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
+from jaxswitch.display.progress import progress_bar
+from jaxswitch.display.text import listed
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.settings import Effort, Estimate
@@ -20,8 +22,6 @@ from jaxswitch.model import Model
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import Problem, checked_seed, options_of, refuse_failed, shared_design
-from jaxswitch.report.progress import progress_bar
-from jaxswitch.report.text import listed
 
 MOST_REPS = 1_000_000
 MOST_DRAWS = 50_000_000  # over all the samples of a batch

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from jaxswitch.display.text import Summarised, Text, lines, paragraph, sections, table
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.hypotheses.linearity import taylor_test, threshold_problem
 from jaxswitch.hypotheses.results import TestResult
@@ -14,13 +15,12 @@ from jaxswitch.hypotheses.tester import Simulating, Simulation, Tester
 from jaxswitch.inference import auxiliary
 from jaxswitch.mechanisms import Smooth, Threshold
 from jaxswitch.model import Model
-from jaxswitch.report.text import Text, paragraph, table
 
 _STEPS = ("cubic", "quadratic", "linear")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class TransitionChoice:
+class TransitionChoice(Summarised):
     """`verdict` is "linear", "logistic" or "exponential". For a batch it and `z` are arrays."""
 
     verdict: Any
@@ -31,7 +31,7 @@ class TransitionChoice:
     def summary(self) -> Text:
         if not isinstance(self.verdict, str):
             counts = ", ".join(f"{name} {count}" for name, count in pd.Series(self.verdict).value_counts().items())
-            return Text(f"{self.linearity!r}\n\nVerdicts: {counts}.")
+            return sections([self.linearity.summary(), f"Verdicts: {counts}."])
         rows = (
             [str(step), f"{f:.3f}", f"{df:g}, {df2:g}", f"{p:.4g}"] for step, (f, df, df2, p) in self.steps.iterrows()
         )
@@ -41,10 +41,9 @@ class TransitionChoice:
             "logistic": "The quadratic terms do not have the smallest p-value, which points to a logistic transition.",
         }
         steps = table(rows, [f"terms in {self.z}", "F", "df", "F p"])
-        return Text(f"{self.linearity!r}\n\n{steps}\n\nVerdict: {self.verdict}\n{paragraph(why[self.verdict])}")
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections(
+            [self.linearity.summary(), steps, lines([f"Verdict: {self.verdict}", paragraph(why[self.verdict])])]
+        )
 
 
 def _evidence(statistic: np.ndarray, df: np.ndarray, df2: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Results as names, sentences, tables and pictures."""
+"""Fits and comparisons in words."""

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from jaxswitch.display.text import NAMES, Text, label, lines, listed, paragraph, sections, table
 from jaxswitch.inference.verdict import mixture_level
 from jaxswitch.report.notes import doubts
-from jaxswitch.report.text import NAMES, Text, label, listed, paragraph, table
 
 if TYPE_CHECKING:
     from jaxswitch.comparison import Comparison
@@ -85,12 +85,12 @@ def comparison_summary(result: "Comparison") -> Text:
     notes += [
         f"{NAMES[kind]}: {doubt}" for kind, fit in result.fits.items() for doubt in doubts(fit.model, fit.estimate)
     ]
-    sections = [
+    parts = [
         f"{top.model.title}{z}, {top.model.k} regimes\n"
         f"{top.nobs} observations, {label(index[0])} to {label(index[-1])}",
         _models(result),
-        "\n".join([_tests(result), *map(paragraph, notes)]),
-        "\n".join(["Checks", *(paragraph(c.finding, "  ! " if c.flagged else "  - ") for c in result.checks)]),
-        f"Verdict: {result.verdict}\n{paragraph(result.explanation)}",
+        lines([_tests(result), *map(paragraph, notes)]),
+        lines(["Checks", *(paragraph(c.finding, "  ! " if c.flagged else "  - ") for c in result.checks)]),
+        lines([f"Verdict: {result.verdict}", paragraph(result.explanation)]),
     ]
-    return Text("\n\n".join(sections))
+    return sections(parts)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxswitch.display.text import label, paragraph
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.transition import Transition
-from jaxswitch.report.text import label, paragraph
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
+from jaxswitch.display.parameters import SharpRule, sharp_rules
+from jaxswitch.display.text import label, listed
 from jaxswitch.estimation.settings import Estimate, Tier
 from jaxswitch.model import Model
-from jaxswitch.report.parameters import SharpRule, sharp_rules
-from jaxswitch.report.text import label, listed
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit

@@ -3,14 +3,23 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.special
 
 from jaxswitch.assembly import is_held
+from jaxswitch.display.parameters import as_threshold
+from jaxswitch.display.text import (
+    Text,
+    covariance_in_words,
+    describe,
+    label,
+    lines,
+    listed,
+    paragraph,
+    sections,
+    table,
+)
 from jaxswitch.estimation.least_squares import solves
 from jaxswitch.problem import checked_covariance
 from jaxswitch.report.equations import equations
-from jaxswitch.report.parameters import as_threshold
-from jaxswitch.report.text import Text, covariance_in_words, describe, label, listed, paragraph, table
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
@@ -20,14 +29,12 @@ def _coefficients(fit: "Fit", cov: str) -> tuple[str, list[str]]:
     """The table, and the parameters that should have a standard error but cannot."""
     smooth_rows = np.flatnonzero(~np.asarray(fit.estimate.sharp))
     entries = fit.entries + [entry for row in smooth_rows for entry in as_threshold(fit.node, row)]
-    values, errors = fit.values_of(entries), fit.standard_errors(cov, entries)
     rows, missing = [], []
-    for entry, value, error in zip(entries, values, errors):
+    for entry, (value, error, ratio, pvalue) in zip(entries, fit.to_frame(cov, entries).to_numpy()):
         held = is_held(entry, fit.node.like)
         cells = [entry.name, f"{value:.6g}", f"{error:.4g}" if np.isfinite(error) else "fixed" if held else "-", "", ""]
-        # Zero is no natural hypothesis for a variance, a probability or a threshold.
-        if np.isfinite(error) and entry.field in ("coefficients", "ar", "line", "ageing", "correlation"):
-            cells[3:] = f"{value / error:.2f}", f"{scipy.special.erfc(abs(value / error) / np.sqrt(2)):.3f}"
+        if np.isfinite(ratio):
+            cells[3:] = f"{ratio:.2f}", f"{pvalue:.3f}"
         if np.isnan(error) and not held and entry.field not in ("", "thresholds", "sigma_z"):
             missing.append(entry.name)
         rows += [cells] * bool(np.isfinite(value))
@@ -67,5 +74,5 @@ def fit_summary(fit: "Fit", cov: str) -> Text:
         f"Optimum: {_search(fit)}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
     ]
     notes = fit.notes + [f"No standard error for {listed(missing)}: on a bound, or not identified."] * bool(missing)
-    sections = ["\n".join(head), "\n".join(equations(fit)), coefficients, _regimes(fit) if fit.model.k > 1 else ""]
-    return Text("\n\n".join(filter(None, [*sections, "\n".join(paragraph(note, "* ") for note in notes)])))
+    parts = [lines(head), lines(equations(fit)), coefficients, _regimes(fit) if fit.model.k > 1 else ""]
+    return sections([*parts, lines(paragraph(note, "* ") for note in notes)])

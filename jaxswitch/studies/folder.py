@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -13,11 +12,11 @@ import pyarrow.parquet as pq
 
 from jaxswitch.errors import InputError
 from jaxswitch.studies.chunks import Chunk
+from jaxswitch.writing import PARTIAL, write_whole
 
 FORMAT = 1
 _DESCRIPTION = "study.json"
 _CHUNK = re.compile(r"design(\d+)-(\d+)-(\d+)\.parquet")
-_PARTIAL = ".partial"
 
 
 class Folder:
@@ -36,7 +35,7 @@ class Folder:
 
     def is_new(self, description: dict[str, Any]) -> bool:
         """Refuses a folder that holds anything but this study."""
-        if not self.path.exists() or (self.path.is_dir() and all(p.suffix == _PARTIAL for p in self.path.iterdir())):
+        if not self.path.exists() or (self.path.is_dir() and all(p.suffix == PARTIAL for p in self.path.iterdir())):
             return True
         found = self.description()
         for key in ("seed", "designs", "statistics"):
@@ -45,18 +44,9 @@ class Folder:
         return False
 
     def _write(self, name: str, write: Callable[[IO[bytes]], Any]) -> None:
-        """Whole or not at all."""
-        partial = self.path / f"{uuid.uuid4().hex}{_PARTIAL}"
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("wb") as file:
-                    write(file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(partial, self.path / name)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_whole(self.path / name, write)
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path} ({error.strerror or error}). "

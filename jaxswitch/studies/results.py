@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jaxswitch.display.text import Summarised, Text, frame_table, lines, listed, sections
 from jaxswitch.errors import InputError, fraction
-from jaxswitch.report.text import Text, listed
 from jaxswitch.studies import summaries
 from jaxswitch.studies.chunks import SCHEMA, Chunk
 
@@ -32,7 +32,7 @@ def _design_row(design: Mapping[str, Any], model: str) -> dict[str, Any]:
     return opening | laws | {name + "_" * (name in opening): float(value) for name, value in design["params"].items()}
 
 
-class Study:
+class Study(Summarised):
     """`draws` has a row for each design, statistic and replication. `designs` says what each design is."""
 
     def __init__(
@@ -135,13 +135,13 @@ class Study:
 
     def plot_distribution(self, statistic: str, df: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Each design's distribution function, beside that of chi-squared with `df` degrees of freedom."""
-        from jaxswitch.report.study_plots import plot_distribution
+        from jaxswitch.plots.studies import plot_distribution
 
         return plot_distribution(self, statistic, df, ax)
 
     def plot_discrepancy(self, statistic: str, ax: "Axes | None" = None) -> "Axes":
         """The rejection rate less the level, against the level, by simulated p-values or else asymptotic ones."""
-        from jaxswitch.report.study_plots import plot_discrepancy
+        from jaxswitch.plots.studies import plot_discrepancy
 
         return plot_discrepancy(self, statistic, ax)
 
@@ -149,7 +149,7 @@ class Study:
         self, over: str, null: str | int | None = None, level: float = 0.05, ax: "Axes | None" = None
     ) -> "Axes":
         """Power against a column of `designs`, size-adjusted if `null` is given."""
-        from jaxswitch.report.study_plots import plot_power
+        from jaxswitch.plots.studies import plot_power
 
         return plot_power(self, over, null, level, ax)
 
@@ -163,13 +163,10 @@ class Study:
                 columns=["level", "rmse_mc_error"], errors="ignore"
             ),
         }
-        options: dict[str, Any] = {"index": False, "na_rep": "-", "float_format": "{:.4g}".format}
-        sections = [
-            f"{title}\n{frame.dropna(axis=1, how='all').to_string(**options)}"
-            for title, frame in frames.items()
-            if len(frame)
-        ]
-        return Text("\n\n".join(sections) or "No replication has finished.")
-
-    def __repr__(self) -> str:
-        return self.summary()
+        shown = {
+            title: frame.dropna(axis=1, how="all").set_index("design") for title, frame in frames.items() if len(frame)
+        }
+        return sections(
+            [lines([title, frame_table(frame, 4)]) for title, frame in shown.items()]
+            or ["No replication has finished."]
+        )

@@ -7,6 +7,9 @@ import numpy as np
 import scipy.special
 
 from jaxswitch.assembly import absent_entries, is_held, placed, with_values
+from jaxswitch.display import parameters
+from jaxswitch.display.parameters import Entry
+from jaxswitch.display.text import listed
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.frames.design import Design
@@ -15,9 +18,6 @@ from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.switching import Switching
-from jaxswitch.report import parameters
-from jaxswitch.report.parameters import Entry
-from jaxswitch.report.text import listed
 
 _NEVER = -700.0  # the log odds of a probability of zero
 

@@ -8,7 +8,7 @@ import scipy.special
 from matplotlib.axes import Axes
 
 from jaxswitch.errors import InputError
-from jaxswitch.report.plots import axes_of, literal
+from jaxswitch.plots.axes import axes_of, literal
 from jaxswitch.studies.summaries import simulated_pvalues
 
 if TYPE_CHECKING:

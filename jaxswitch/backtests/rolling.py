@@ -5,23 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxswitch.backtests.windows import Windows
 from jaxswitch.batches import fit_batch
 from jaxswitch.bayes.models import Bayesian
+from jaxswitch.display.progress import counted, progress_bar
+from jaxswitch.display.text import listed
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.settings import Tier
-from jaxswitch.forecasting.direct import direct_model
 from jaxswitch.forecasting.launch import Launch
 from jaxswitch.forecasting.plan import Plan
-from jaxswitch.forecasting.windows import Windows
 from jaxswitch.frames.design import Arrays
+from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import blocks, in_parallel
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem, checked_arrays, padded, shared_design
-from jaxswitch.report.progress import counted, progress_bar
-from jaxswitch.report.text import listed
 
 _DRAWS_AT_ONCE = 2**22
 Figures = dict[str, np.ndarray]  # (origin, step, response)

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from jaxswitch.backtests.accuracy import LOSSES, Backtest
+from jaxswitch.display.text import position_of
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.forecasting.accuracy import LOSSES, Backtest
-from jaxswitch.report.plots import axes_of, legend_above, literal, times_of
-from jaxswitch.report.text import position_of
+from jaxswitch.plots.axes import axes_of, legend_above, literal, times_of
 
 if TYPE_CHECKING:
     from jaxswitch.forecasting.correlogram import Correlogram

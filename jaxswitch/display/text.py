@@ -1,5 +1,7 @@
 """Small pieces of wording that reports share."""
 
+import html
+import itertools
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -26,10 +28,44 @@ NAMES = {
 
 
 class Text(str):
-    """A string that a prompt or a notebook shows as it would print."""
+    """A string that a prompt shows as it would print, and a notebook or report as `html`."""
+
+    html: str
+
+    def __new__(cls, text: str, markup: str | None = None) -> "Text":
+        self = super().__new__(cls, text)
+        self.html = markup or "".join(f"<p>{html.escape(line)}</p>" for line in text.splitlines())
+        return self
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        # The classes keep dollar signs in names from being typeset.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self.html}</div>'
+
+
+class Summarised:
+    """A result that shows itself as its summary."""
+
+    def summary(self) -> Text:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def lines(parts: Iterable[str], between: str = "\n") -> Text:
+    """Without the empty parts."""
+    kept = [part if isinstance(part, Text) else Text(part) for part in parts if part]
+    return Text(between.join(kept), "\n".join(part.html for part in kept))
+
+
+def sections(parts: Iterable[str]) -> Text:
+    return lines(parts, "\n\n")
 
 
 def listed(words: Sequence[str], last: str = "and") -> str:
@@ -69,15 +105,24 @@ def describe(model: Model, with_formula: bool = False) -> str:
     return ", ".join([*[model.title] * with_formula, NAMES[model.kind], *details])
 
 
-def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], text_columns: int = 1) -> str:
+def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], text_columns: int = 1) -> Text:
     """Cells arrive as text. The first `text_columns` are aligned left, and the rest right."""
     from tabulate import tabulate
 
     alignment = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
-    return tabulate(list(rows), headers, disable_numparse=True, colalign=alignment)
+    rows = list(rows)
+
+    def marked(cells: Sequence[Any], tag: str) -> str:
+        each = (f'<{tag} style="text-align: {side}">{html.escape(c)}</{tag}>' for c, side in zip(cells, alignment))
+        return f"<tr>{''.join(each)}</tr>"
+
+    markup = (
+        f"<table><thead>{marked(headers, 'th')}</thead><tbody>{''.join(marked(r, 'td') for r in rows)}</tbody></table>"
+    )
+    return Text(tabulate(rows, headers, disable_numparse=True, colalign=alignment if rows else None), markup)
 
 
-def frame_table(frame: "pd.DataFrame", digits: int = 5) -> str:
+def frame_table(frame: "pd.DataFrame", digits: int = 5) -> Text:
     """With its index. Numbers have `digits` significant figures, and p-values three decimals."""
 
     def cell(value: Any, head: str) -> str:
@@ -88,7 +133,11 @@ def frame_table(frame: "pd.DataFrame", digits: int = 5) -> str:
 
     heads, levels = [str(name or "") for name in (*frame.index.names, *frame.columns)], frame.index.nlevels
     rows = ((*(row[0] if levels > 1 else row[:1]), *row[1:]) for row in frame.itertuples(name=None))
-    return table((list(map(cell, row, heads)) for row in rows), heads, levels)
+    return table(
+        (list(map(cell, row, heads)) for row in rows),
+        heads,
+        levels + sum(1 for _ in itertools.takewhile(lambda kind: kind.kind == "O", frame.dtypes)),
+    )
 
 
 def position_of(name: str | None, names: Sequence[str], option: str) -> int:
@@ -98,8 +147,9 @@ def position_of(name: str | None, names: Sequence[str], option: str) -> int:
     return 0 if name is None else names.index(name)
 
 
-def paragraph(text: str, bullet: str = "") -> str:
-    return textwrap.fill(text, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False)
+def paragraph(text: str, bullet: str = "") -> Text:
+    indents: dict[str, Any] = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
+    return Text(textwrap.fill(text, 100, **indents, break_on_hyphens=False), f"<p>{html.escape(bullet + text)}</p>")
 
 
 def label(index_value: Any) -> str:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from jaxswitch.display.text import label
 from jaxswitch.frames.design import Arrays, Design
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.problem import Problem
-from jaxswitch.report.text import label
 
 
 class _WindowTable(FrameTable):

@@ -7,19 +7,19 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from jaxswitch.backtests.accuracy import Backtest
+from jaxswitch.backtests.rolling import Setting, forecasts_of
 from jaxswitch.bayes.models import Bayesian
+from jaxswitch.display.text import NAMES, describe, label, listed
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.nodes import nests
-from jaxswitch.forecasting.accuracy import Backtest
 from jaxswitch.forecasting.launch import Launch
 from jaxswitch.forecasting.plan import MOST_STEPS, Plan
-from jaxswitch.forecasting.rolling import Setting, forecasts_of
 from jaxswitch.frames.dates import rows_up_to
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, shared_design
-from jaxswitch.report.text import NAMES, describe, label, listed
 
 MOST_ROWS = 500_000_000  # origins times the rows of the longest window
 Stated = Model | Bayesian

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from jaxswitch.report.text import Text, frame_table, label, listed, paragraph
+from jaxswitch.display.text import Summarised, Text, frame_table, label, lines, listed, paragraph, sections
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,7 +41,7 @@ def _uniformity(pit: np.ndarray) -> float:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Backtest:
+class Backtest(Summarised):
     """`forecasts` has a row for each model, response, horizon and origin."""
 
     forecasts: pd.DataFrame
@@ -124,13 +124,10 @@ class Backtest:
             "conservative, and a CW rejection need not mean a lower RMSE.": bool(self.nested),
             "An origin at which one model failed is left out for all.": table["failed"].any(),
         }
-        lines = [paragraph(note, "* ") for note in (*filter(notes.get, notes), *self.notes)]
+        said = [paragraph(note, "* ") for note in (*filter(notes.get, notes), *self.notes)]
         head = f"{listed(list(self.forecasts['response'].unique()))}: {self.scheme}\n{span}"
         shown = shown.rename(columns=heads | {"log_score_pvalue": "score p"})
-        return Text("\n\n".join(filter(None, [head, frame_table(shown, 4), "\n".join(lines)])))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return sections([head, frame_table(shown, 4), lines(said)])
 
     def plot(
         self,
@@ -141,12 +138,12 @@ class Backtest:
         response: str | None = None,
     ) -> "Axes":
         """Each model's running gain over the benchmark, in "squared error", "absolute error", "log score" or "crps"."""
-        from jaxswitch.report.forecast_plots import plot_gains
+        from jaxswitch.plots.forecasts import plot_gains
 
         return plot_gains(self, ax, loss, horizon, response)
 
     def plot_pit(self, ax: "Axes | None" = None, *, horizon: int | None = None, response: str | None = None) -> "Axes":
         """Where the outcomes fell in their forecasts' laws: on the diagonal, if those were right."""
-        from jaxswitch.report.forecast_plots import plot_pit
+        from jaxswitch.plots.forecasts import plot_pit
 
         return plot_pit(self, ax, horizon, response)

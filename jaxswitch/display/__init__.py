@@ -1,0 +1,1 @@
+"""Names of parameters and models, text with its tables, and the progress bar."""

@@ -1,0 +1,1 @@
+"""Pictures. Each takes and returns matplotlib axes."""

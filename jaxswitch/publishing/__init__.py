@@ -1,0 +1,1 @@
+"""Results for papers and for colleagues: tables side by side, and a report in one page."""

@@ -1,0 +1,188 @@
+"""A fit as a JSON file. It holds names and numbers only, so opening one runs no code."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxswitch
+from jaxswitch import mechanisms
+from jaxswitch.errors import InputError, one_of
+from jaxswitch.estimation.settings import Estimate
+from jaxswitch.frames.design import Design
+from jaxswitch.frames.formula import parse_formula, parse_terms
+from jaxswitch.frames.table import FrameTable, source_of
+from jaxswitch.frames.terms import reach
+from jaxswitch.model import Model
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.natural import natural
+from jaxswitch.parts.switching import Switching
+from jaxswitch.problem import Problem
+from jaxswitch.results import Fit
+from jaxswitch.writing import writable, write_text
+
+FORMAT = 1
+MOST_MEGABYTES = 1000
+_KINDS = ("threshold", "smooth", "independent", "markov", "custom")
+_SEARCH = ("loglik", "converged", "tier", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
+_natural = compiled(natural)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are written as text. Of the user's own code only the name is kept."""
+    if isinstance(value, np.ndarray | np.generic):
+        finite = value.dtype.kind != "f" or np.isfinite(value).all()
+        return (
+            value.tolist() if finite else np.where(np.isfinite(value), value.astype(object), value.astype(str)).tolist()
+        )
+    if isinstance(value, Model | mechanisms.Mechanism):
+        own = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return own if isinstance(value, Model) else {"kind": type(value).__name__.lower(), **own}
+    if isinstance(value, str | bool | int | float | None):
+        return value
+    if isinstance(value, eqx.Module) or callable(value) or hasattr(value, "log_density"):
+        return {"module": type(value).__name__}
+    return {str(key): _plain(item) for key, item in value.items()} if hasattr(value, "items") else [*map(_plain, value)]
+
+
+def _arrays(model: Switching) -> dict[str, Any]:
+    return {f"{part.name}.{field.name}": leaf for (part, field), leaf in jax.tree.leaves_with_path(model)}
+
+
+def _data(problem: Problem) -> dict[str, Any]:
+    """Only the columns that the model reads."""
+    design, frame, columns = problem.design, problem.frame.rename(columns=str), {}
+    read = {
+        name for c in (*design.responses, *design.regressors, *design.covariates) for name, _ in reach(c.expression)
+    }
+    for name in sorted(read - ({"time"} if design.table.counts_time else set())):
+        if (source := name if name in frame else source_of(name)) == name:
+            columns[name] = {"values": _plain(design.table.column(name, np.zeros(1, int))[:, 0])}
+        else:
+            levels = pd.Categorical(frame[source]).remove_unused_categories()
+            labels = [level if isinstance(level, int | float) else str(level) for level in levels.categories.tolist()]
+            columns[source] = {"levels": labels, "codes": levels.codes.tolist()}
+    index = frame.index
+    if isinstance(index, pd.DatetimeIndex):
+        instants = index if index.tz is None else index.tz_convert(None)
+        rows = {"dates": instants.astype(str).tolist(), "zone": index.tz and str(index.tz)}
+    else:
+        rows = {"labels": index.tolist() if index.dtype.kind in "iu" else index.map(str).tolist()}
+    return rows | {"dates_option": frame.attrs.get("dates"), "columns": columns}
+
+
+def save(fit: Fit, path: str | os.PathLike) -> None:
+    path, problem, estimate = writable(path, ".json"), fit.problem, fit.estimate
+    content = {
+        "format": FORMAT,
+        "jaxswitch": jaxswitch.__version__,
+        "params": dict(zip(fit.params.index, _plain(fit.params.to_numpy()))),
+        "loglike": fit.loglike,
+        "seed": fit.seed,
+        "models": problem.models,
+        "position": fit.position,
+        "rows": {
+            "formula": str(problem.design.formula),
+            "z": [term.code for term in problem.design.covariate_terms],
+            **{name: getattr(problem.design, name) for name in ("gaps", "spare")},
+            **{name: getattr(problem, name) for name in ("skip", "widen")},
+            "estimated_on": None if fit.estimated is fit else fit.estimated.problem.last_row + 1,
+        },
+        "arrays": _arrays(fit.core),
+        "on_bound": _arrays(fit.core.with_vector(estimate.touching)),
+        "search": {name: getattr(estimate, name) for name in _SEARCH},
+    }
+    lines = (
+        f"{json.dumps(key)}: {json.dumps(value)}" for key, value in (_plain(content) | {"data": _data(problem)}).items()
+    )
+    if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MOST_MEGABYTES * 1e6:
+        raise InputError(f"This fit's data take over {MOST_MEGABYTES:,} MB, the limit of a saved fit.")
+    write_text(path, text)
+
+
+def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:
+    def restored(fields: dict[str, Any]) -> dict[str, Any]:
+        for name in [name for name in own if isinstance(fields.get(name), dict)]:
+            if type(own[name]).__name__ != (title := fields[name]["module"]):
+                raise InputError(
+                    f"This fit uses your own {title}, whose code is not saved: load it with {name}={title}(...)."
+                )
+            fields = fields | {name: own[name]}
+        return fields
+
+    if mechanism := stored["mechanism"]:
+        mechanism = restored(dict(mechanism))
+        mechanism = getattr(mechanisms, one_of("kind", mechanism.pop("kind"), _KINDS).title())(**mechanism)
+    return Model(**restored(stored) | {"mechanism": mechanism})
+
+
+def _frame(data: dict[str, Any]) -> pd.DataFrame:
+    index = (
+        pd.DatetimeIndex(np.array(data["dates"], "M8"), name="date") if "dates" in data else pd.Index(data["labels"])
+    )
+    if isinstance(index, pd.DatetimeIndex):
+        index = index if index.unit == "ns" else index.as_unit("us")
+        index = index.tz_localize("UTC").tz_convert(data["zone"]) if data["zone"] else index
+    columns = {
+        name: pd.Categorical.from_codes(own["codes"], own["levels"])
+        if "levels" in own
+        else np.array(own["values"], float)
+        for name, own in data["columns"].items()
+    }
+    frame = pd.DataFrame(columns, index)
+    frame.attrs["dates"] = data["dates_option"] if "dates" in data else "none"
+    return frame
+
+
+def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
+    models, rows, position = [_model(each, own) for each in content["models"]], content["rows"], content["position"]
+    frame, covariates = _frame(content["data"]), [term for code in rows["z"] for term in parse_terms(code)]
+
+    def problem_on(frame: pd.DataFrame) -> Problem:
+        design = Design(parse_formula(rows["formula"]), covariates, FrameTable(frame), rows["gaps"], rows["spare"])
+        return Problem(models, design, rows["skip"], rows["widen"])
+
+    problem = problem_on(frame.iloc[: rows["estimated_on"]])
+    like = problem.nodes[position].like
+
+    def arrays(key: str) -> list[np.ndarray]:
+        return [np.array(content[key][name], float).reshape(leaf.shape) for name, leaf in _arrays(like).items()]
+
+    core, search = jax.tree.unflatten(jax.tree.structure(like), arrays("arrays")), content["search"]
+    search = {
+        name: np.array(search[name], float if name in ("loglik", "highest", "counts") else None) for name in _SEARCH
+    }
+    touching = np.concatenate([each.ravel() for each in arrays("on_bound")])
+    fit = Fit(
+        problem, position, Estimate(core, **search, natural=_natural(core), touching=touching), seed=content["seed"]
+    )
+    if rows["estimated_on"] is not None:
+        fit = Fit(problem_on(frame), position, fit.estimate, fit)
+        fit.loglike = float(content["loglike"])
+    return fit
+
+
+def load(path: str | os.PathLike, *, family: Any = None, rule: Any = None) -> Fit:
+    """A fit that `Fit.save` wrote. If it uses your own `family` or `rule`, pass one of the same shape."""
+    path = Path(path).expanduser()
+    try:
+        if path.stat().st_size > MOST_MEGABYTES * 1e6 or not path.is_file():
+            raise ValueError
+        content = json.loads(path.read_bytes())
+        if content["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {content['format']}, and this release reads {FORMAT}: upgrade jaxswitch."
+            )
+        return _fit(content, {"family": family, "rule": rule})
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is not a saved fit, is damaged, or needs a module of another shape.") from error

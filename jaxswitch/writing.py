@@ -1,0 +1,42 @@
+"""Files that are written whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+from jaxswitch.errors import InputError
+
+PARTIAL = ".partial"
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
+    partial = path.with_name(f"{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def writable(path: str | os.PathLike, *suffixes: str) -> Path:
+    """The suffix keeps a mistyped name from replacing the user's data."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"The name {path} must end in {' or '.join(suffixes)}.")
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}.")
+    return path.resolve()
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        write_whole(path, lambda file: file.write(text.encode()))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None

@@ -1,0 +1,108 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import with_params
+from families import Bowl, Logistic
+from test_forecast import CASES, DATA, LATER, PAST, case
+
+import jaxswitch as js
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+STORED = Path(__file__).with_name("stored")
+
+
+def reloaded(fit, folder, **own):
+    fit.save(folder / "fit.json")
+    json.loads((folder / "fit.json").read_text(), parse_constant=pytest.fail)
+    return js.load(folder / "fit.json", **own)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_kind_of_model_comes_back(name, tmp_path):
+    own = {"family": Logistic(), "rule": Bowl()} if name == "own" else {}
+    fit = case(name)
+    back = reloaded(fit, tmp_path, **own)
+    assert back.model == fit.model and back.params.equals(fit.params)
+    assert back.responses.equals(fit.responses)
+
+
+def test_a_fit_forecasts_and_filters_in_a_new_process(tmp_path):
+    fit = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)")).fit(PAST, seed=3)
+    back = reloaded(fit, tmp_path)
+    assert (back.summary(), back.seed) == (fit.summary(), 3)
+    LATER.to_csv(tmp_path / "later.csv")
+    command = [sys.executable, "-m", "jaxswitch", "forecast", tmp_path / "fit.json", "--later", tmp_path / "later.csv"]
+    found = json.loads(subprocess.check_output([*command, "--horizon", "1", "--json"]))["forecasts"][0]
+    assert (found["date"], found["mean"]) == ("2016-07-01", pytest.approx(fit.extend(LATER).forecast(1).mean.item()))
+    extended = reloaded(fit.extend(LATER), tmp_path)
+    assert extended.summary() == fit.extend(LATER).summary() and extended.estimated.nobs == fit.nobs
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020-10-24", periods=66, freq="h", tz="Europe/Paris"),
+        pd.date_range("1500", periods=66, freq="YS", unit="us"),
+        pd.Index([f"run {i}" for i in range(66)]),
+    ],
+)
+def test_labels_categories_and_gaps_come_back_and_other_columns_stay_out(index, tmp_path):
+    data = DATA.set_axis(index).assign(kind=pd.Categorical(["b", "a"] * 33, ["b", "a"]), secret=1.0)
+    data.iloc[5, 0] = np.nan
+    fit = with_params(js.Model("y ~ C(kind)"), {"Intercept": 0, "C(kind)[a]": 1, "sigma2": 1}, data)
+    back = reloaded(fit, tmp_path)
+    assert back.responses.equals(fit.responses) and back.params.equals(fit.params)
+    assert "secret" not in (tmp_path / "fit.json").read_text()
+
+
+def test_a_chosen_fit_keeps_the_common_sample(tmp_path):
+    fit = js.choose(js.Model("y ~ 1"), PAST, lags=[1, 3]).fits[0]
+    assert reloaded(fit, tmp_path).nobs == fit.nobs == 57
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("fit-*.json")), ids=lambda path: path.stem)
+def test_files_of_every_format_open(path):
+    stored, fit = json.loads(path.read_text()), js.load(path)
+    assert fit.params.to_dict() == pytest.approx({name: float(value) for name, value in stored["params"].items()})
+    assert fit.decoded.terms.sum() == pytest.approx(stored["loglike"])
+
+
+def test_loading_runs_no_code_and_says_what_is_wrong(tmp_path):
+    path, marker = tmp_path / "fit.json", tmp_path / "ran"
+    case("markov").save(path)
+    text = path.read_text()
+    faults = {
+        text.replace("y ~ lag(y, 1)", f"y ~ I(open('{marker.as_posix()}', 'w'))"): "formula cannot hold",
+        text.replace('"markov"', '"parse_terms"'): "kind must be one of",
+        text.replace('"format": 1', '"format": 2'): "upgrade jaxswitch",
+        text[:500]: "damaged",
+        "[]": "not a saved fit",
+    }
+    for content, message in faults.items():
+        path.write_text(content)
+        with pytest.raises(js.InputError, match=message):
+            js.load(path)
+    assert not marker.exists()
+    case("own").save(path)
+    with pytest.raises(js.InputError, match="load it with rule=Bowl"):
+        js.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "fit.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(js.InputError, match="No space"):
+        case("markov").save(tmp_path / "fit.json")
+    with pytest.raises(js.InputError, match=r"must end in \.json"):
+        case("markov").save(tmp_path / "data.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
