@@ -221,3 +221,14 @@ def test_files_as_providers_publish_them(name, rows, column, second_date, second
     assert frame.index[1] == pd.Timestamp(second_date)
     assert frame[column].iloc[1] == pytest.approx(second_value)
     assert frame[column].isna().sum() == missing
+
+
+def test_a_credit_may_hold_a_comma_and_a_year(saved):
+    assert read(saved("date,y\n2001,1\n2002,2\n2003,3\n\nSource: an agency, 2021\n")).y.tolist() == [1, 2, 3]
+
+
+def test_day_numbers_from_1900(saved):
+    path = saved("date,y\n1,1\n5000,2\n18719,3\n")
+    with pytest.raises(InputError, match="excel"):
+        read(path)
+    assert read(path, dates="excel").index.astype(str).tolist() == ["1900-01-01", "1913-09-08", "1951-04-01"]

@@ -44,7 +44,7 @@ def with_value(column, row, value):
         ("y + z ~ x", None, DATA.assign(z=DATA.y - DATA.x), "z is collinear with Intercept, x, y"),
         ("y ~ x +", None, DATA, "Cannot read"),
         ("y ~ open('f', 'w')", None, DATA, "cannot hold"),
-        ("y ~ 1", None, np.zeros((50, 3)), "data frame"),
+        ("y ~ 1", None, np.zeros((3, 50)), "data frame"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

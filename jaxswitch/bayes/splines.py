@@ -36,6 +36,8 @@ class Drawn(NamedTuple):
 
 
 class SplinePosterior(Posterior):
+    """What `BayesSplines.fit` gives."""
+
     sampler = splines
 
     def _space(self, columns: np.ndarray, z: np.ndarray) -> splines.Space:

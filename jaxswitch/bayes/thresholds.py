@@ -34,6 +34,8 @@ class Layout(NamedTuple):
 
 
 class ThresholdPosterior(Posterior):
+    """What `BayesThreshold.fit` gives."""
+
     sampler = thresholds
 
     def _space(self, columns: np.ndarray, z: np.ndarray) -> thresholds.Space:

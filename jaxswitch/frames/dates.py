@@ -133,12 +133,16 @@ def _parse(values: pd.Index, dates: str | None, *, named: bool) -> pd.DatetimeIn
 def _from_numbers(values: pd.Index, where: str, dates: str | None, *, certain: bool) -> pd.DatetimeIndex | None:
     numbers = values.to_numpy(dtype=float, na_value=np.nan)
     known = numbers[np.isfinite(numbers)]
-    if not known.size or known.min() < 1000 or (known.max() >= 3000 and not certain and dates != "excel"):
+    is_serial = (certain or dates == "excel") and known.size and known.max() >= 10_000 and np.ptp(known) >= known.size
+    if not is_serial and (
+        not known.size or known.min() < 1000 or (known.max() >= 3000 and not certain and dates != "excel")
+    ):
         return None  # a counter or a measurement
     if known.size < numbers.size:
         raise _not_a_date(_texts(values), int(np.isfinite(numbers).argmin()), where)
     if dates == "excel" and numbers.max() < 100_000:
-        return _index(np.datetime64("1899-12-30") + np.round(numbers * 86400).astype("m8[s]"))
+        days = numbers + (numbers < 61)  # spreadsheets count a 29 February 1900
+        return _index(np.datetime64("1899-12-30") + np.round(days * 86400).astype("m8[s]"))
     if 10_000 <= numbers.max() < 100_000:
         raise InputError(
             f'The value {numbers[0]:g} in {where} is not a date: set dates to "excel" '

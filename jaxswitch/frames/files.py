@@ -19,6 +19,7 @@ MAX_WORKBOOK_MEGABYTES = 50  # workbooks are compressed
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|.*%.*|(units?|percent|index|[mb]illions?|thousands?)\b.*", re.IGNORECASE)
+_CREDIT = re.compile(r"((foot)?notes?|sources?|retrieved|accessed|downloaded|copyright)\b|[*©†]+ ?[a-z]", re.IGNORECASE)
 _MISTYPED = re.compile(r"[-+.,]?\d\S*|\w+ [-+.,\d]+")
 
 Row = tuple[str, ...]
@@ -213,7 +214,7 @@ def _header_position(rows: list[Row], value_columns: list[int]) -> int:
 def _is_note(row: Row, value_columns: list[int]) -> bool:
     """Whether a row at either end of the data is blank, a total, or words such as units or a footnote."""
     cells = [row[position] for position in value_columns if position < len(row)]
-    if not any(row) or any(map(_SUMMARY.fullmatch, cells)):
+    if not any(row) or (0 in value_columns and _CREDIT.match(row[0])) or any(map(_SUMMARY.fullmatch, cells)):
         return True
     if any(_is_value(cell) or _MISTYPED.fullmatch(cell) for cell in cells):
         return False

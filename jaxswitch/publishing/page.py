@@ -29,7 +29,7 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #1a1a1a }
 table { border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto; font-variant-numeric: tabular-nums }
 th { border-bottom: 1px solid #444 } th, td { padding: 2px 10px; white-space: nowrap }
-tbody tr:nth-child(even) { background: #f4f5f7 } p { margin: 0.5em 0 } img { max-width: 100% }
+tbody tr:nth-child(even) { background: #f4f5f7 } p { margin: 0.5em 0; white-space: pre-wrap } img { max-width: 100% }
 figure { margin: 1.5em 0 } figcaption { font-weight: 600 } h1, h2 { overflow-wrap: anywhere }
 .verdict { background: #eef4fb; border-left: 4px solid #1f77b4; padding: 0.5em 1em }
 footer { color: #555; margin-top: 3em }
