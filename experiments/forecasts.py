@@ -18,7 +18,7 @@ from jaxswitch.studies.summaries import pvalues_among
 
 SETAR = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)"))
 MARKOV = js.Model("y ~ lag(y, 1)", js.Markov())
-COVERED = ("logistic STAR", "duration", "endogenous", "threshold VAR", "Poisson Markov", "Student-t Markov")
+COVERED = ("logistic STAR", "threshold VAR", "Poisson Markov", "Student-t Markov")
 
 
 def setar_step(p):
@@ -26,19 +26,19 @@ def setar_step(p):
 
 
 def coverage():
-    """Of 90% intervals, from a rolling window of 400 rows over 6,000."""
+    """Of 90% intervals, from a rolling window of 400 rows over 4,000."""
     cases = {name: (family.model, family.step) for name, family in FAMILIES.items() if name in COVERED}
     cases |= {"SETAR": (SETAR, setar_step), "Markov AR": (MARKOV, lambda p: 2 * p.markov() + 0.4 * p.y + p.e)}
     for name, (model, step) in cases.items():
-        data = row(simulate(step, 1, 6400, 3), 0)
+        data = row(simulate(step, 1, 4400, 3), 0)
         result = js.backtest([model], data, horizon=[1, 4], window=400, known=["x", "z"], paths=1000)
         shares = result.table.groupby("horizon").coverage.mean()
         yield {"model": name, "step 1": shares[1], "step 4": shares[4], "failed": result.table.failed.sum()}
 
 
 def accuracy():
-    """At 5%, where an AR(1) of 200 rows is true and its last 100 are forecast."""
-    samples = draw("none", 1000, 200, 5, slopes=(0, 0), ar=0.5)["y"]
+    """At 5%, in 600 samples of 200 rows from an AR(1), whose last 100 are forecast."""
+    samples = draw("none", 600, 200, 5, slopes=(0, 0), ar=0.5)["y"]
     for name, model in {"SETAR": SETAR, "Markov": MARKOV}.items():
         tables = [js.backtest(model, {"y": y}, horizon=[1, 4], origins=100, paths=200).table for y in samples]
         for step in (1, 4):
@@ -80,6 +80,6 @@ def bands():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (coverage, accuracy, causality, bands):
+    for part in (causality, bands, coverage, accuracy):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             print(part.__doc__, tabulate(part(), "keys", "github", floatfmt=".3f"), sep="\n", flush=True)
