@@ -121,7 +121,7 @@ CALLS = {
     "conf_int": on_fit(markov, lambda fit, _: fit.conf_int()),
     "threshold_set": on_fit(setar, lambda fit, _: fit.threshold_set()),
     "simulate": on_fit(setar, lambda fit, _: fit.simulate()),
-    "extend": lambda data: partial(markov().fit(data[:-3]).extend, data[-3:]),
+    "extend": lambda data: partial(lambda fit, rows: fit.extend(rows).filtered, markov().fit(data[:-3]), data[-3:]),
     "forecast": on_fit(setar, lambda fit, data: fit.forecast(12, paths=1500 * round(len(data) / 150)).to_frame()),
     "multipliers": on_fit(markov, lambda fit, _: fit.multipliers("x")),
     "impulse_responses": on_fit(setar, lambda fit, _: fit.impulse_responses(reps=0)),

@@ -54,7 +54,11 @@ def measure(name, length, thorough):
 def run(arguments, cache):
     command = [sys.executable, "-W", "ignore", *map(str, arguments)]
     return timed(
-        lambda: subprocess.check_output(command, env=os.environ | {"JAXSWITCH_CACHE": cache}, cwd=Path(__file__).parent)
+        lambda: subprocess.check_output(
+            command,
+            env=os.environ | {"JAXSWITCH_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""},
+            cwd=Path(__file__).parent,
+        )
     )
 
 

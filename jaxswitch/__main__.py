@@ -1,3 +1,3 @@
-from jaxswitch.cli import main
+from jaxswitch.cli import run
 
-main()
+run()

@@ -1,11 +1,16 @@
 """Run the estimator on one sample."""
 
+import contextlib
+import threading
+import time
 import warnings
 from typing import Any
 
 import numpy as np
 
 from jaxswitch.errors import FitWarning
+from jaxswitch.estimation.decoding import decode
+from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
@@ -29,8 +34,20 @@ def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
     return estimate
 
 
-def fit_one(model: Model, design: Design, seed: int, *search: Any) -> Fit:
-    estimate = estimate_of(problem := Problem([model], design), seed, *search)
+def _load_for_summary(problem: Problem) -> None:
+    node, ratio = problem.nodes[0], np.asarray(float(problem.models[0].variance_ratio))
+    time.sleep(0.05)  # the estimator goes first
+    with contextlib.suppress(Exception):  # the summary will meet any fault again
+        derivatives.prepare(node.batched(1), node.own(problem.block), ratio)  # ty: ignore[missing-attribute]
+        decode.prepare(node.like, node.own(problem.sample))  # ty: ignore[missing-attribute]
+
+
+def fit_one(model: Model, design: Design, seed: int, *search: Any, summarised: bool = False) -> Fit:
+    """If it is to be `summarised`, those programs are compiled meanwhile."""
+    problem = Problem([model], design)
+    if summarised:
+        threading.Thread(target=_load_for_summary, args=(problem,)).start()
+    estimate = estimate_of(problem, seed, *search)
     for doubt in doubts(model, estimate):
         warnings.warn(doubt, FitWarning, stacklevel=3)
     return Fit(problem, 0, estimate, seed=seed)

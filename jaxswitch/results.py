@@ -76,7 +76,7 @@ class Fit(Summarised):
         """`source` is the fit to fewer rows whose parameters this one keeps."""
         self.problem, self.position, self.estimate, self._source = problem, position, estimate, source
         self.model, self.node = problem.models[position], problem.nodes[position]
-        self.loglike, self.converged = float(estimate.loglik), bool(estimate.converged)
+        self.converged = bool(estimate.converged)
         self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
         self.nobs, self.seed = problem.nobs, seed if source is None else source.seed
 
@@ -87,6 +87,10 @@ class Fit(Summarised):
     def estimated(self) -> "Fit":
         """The fit whose rows gave the parameters: this one, unless it was extended."""
         return self._source or self
+
+    @cached_property
+    def loglike(self) -> float:
+        return float(self.estimate.loglik if self._source is None else np.sum(self.decoded.terms))
 
     @cached_property
     def nparams(self) -> int:
@@ -361,9 +365,7 @@ class Fit(Summarised):
         problem.design.refuse_incomplete(max(problem.last_row + 1, kept))
         if problem.length == self.problem.length:
             raise InputError(f"The new rows have no value of {problem.design.responses[0].name} after the sample's.")
-        fit = Fit(problem, self.position, self.estimate, self.estimated)
-        fit.loglike = float(np.sum(fit.decoded.terms))
-        return fit
+        return Fit(problem, self.position, self.estimate, self.estimated)
 
     def forecast(
         self,

@@ -162,10 +162,7 @@ def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
     fit = Fit(
         problem, position, Estimate(core, **search, natural=_natural(core), touching=touching), seed=content["seed"]
     )
-    if rows["estimated_on"] is not None:
-        fit = Fit(problem_on(frame), position, fit.estimate, fit)
-        fit.loglike = float(content["loglike"])
-    return fit
+    return fit if rows["estimated_on"] is None else Fit(problem_on(frame), position, fit.estimate, fit)
 
 
 def load(path: str | os.PathLike, *, family: Any = None, rule: Any = None) -> Fit:

@@ -1,5 +1,6 @@
 """The command line. It parses, calls the Python interface and prints."""
 
+import gc
 import signal
 import sys
 import warnings
@@ -37,3 +38,13 @@ def main() -> None:
         sys.exit(2)
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def run() -> None:
+    """`main`, as a process of its own."""
+    # Imports and tracing make millions of objects that live on, and collecting among them is a fifth of a short run.
+    gc.set_threshold(200_000, 50, 50)
+    try:
+        main()
+    finally:
+        gc.freeze()

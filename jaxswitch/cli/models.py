@@ -26,8 +26,12 @@ def fit(
     """Fit one model and print its summary."""
     stated, data = shared.model_of(options["model"], options), shared.data_of(file, options)
     kind: Any = interval and one_of("--interval", interval, _INTERVALS)
+    from jaxswitch.fitting import fit_one  # only now, so that a mistyped name is told before JAX loads
+    from jaxswitch.frames.table import FrameTable
+
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
-        result = stated.fit(data, **shared.chosen(options, "seed starts method"))
+        search = options["seed"], options["starts"], method
+        result = fit_one(stated, stated.design_for(FrameTable(data)), *search, summarised=True)
     intervals = [result.conf_int(method=kind, cov=cov, seed=options["seed"])] if kind else []
     if save is not None:
         result.save(save)

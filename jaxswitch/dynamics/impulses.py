@@ -12,6 +12,7 @@ from jaxswitch.dynamics.outset import memory_of, offset, table_of_states
 from jaxswitch.dynamics.paths import evenly_drawn
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
+from jaxswitch.numerics.linalg import eliminate
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.part import Family
 from jaxswitch.parts.regression import Window
@@ -81,11 +82,13 @@ def _shocked(law: Family, location: Array, y: Array, regime: Array, size: Array,
     """y, moved so that one error is `size`. The others move as much as their covariance says."""
     mean, covariance = (values[regime % len(values)] for values in law.moments(location))
     errors, covariance, i = jnp.atleast_1d(y - mean), jnp.atleast_2d(covariance), shocks.response
-    root = jnp.linalg.cholesky(covariance)
-    spread = jnp.sqrt(covariance[i, i])
-    impact = jnp.where(shocks.orthogonal, root[:, i], covariance[:, i] / spread)
-    drawn = jnp.where(shocks.orthogonal, jnp.linalg.solve(root, errors)[i], errors[i] / spread)
-    y = y + (impact * (size - drawn)).reshape(y.shape)
+    # An orthogonal shock is what the errors before it leave unexplained.
+    width = len(errors)
+    triangle = jnp.eye(width).at[np.tril_indices(width, -1)].set(eliminate(covariance)[0])
+    contrast = jnp.where(shocks.orthogonal, triangle, np.eye(width))[i]
+    impact = covariance @ contrast
+    spread = jnp.sqrt(contrast @ impact)
+    y = y + (impact / spread * (size - contrast @ errors / spread)).reshape(y.shape)
     return jnp.maximum(y, 0) if law.discrete else y
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.linalg import inverse
 from jaxswitch.numerics.runtime import compiled
 
 
@@ -30,9 +31,9 @@ def multipliers(
             return jnp.concatenate([effect[None], past])[:-1], effect
 
         effects = lax.scan(step, jnp.zeros_like(carried), direct)[1]
-        return jnp.concatenate(
-            [effects, effects.cumsum(0), jnp.linalg.solve(eye - matrices.sum(0), direct.sum(0))[None]]
-        )
+        lasting = eye - matrices.sum(0)
+        limit = inverse(lasting.T @ lasting) @ lasting.T @ direct.sum(0)
+        return jnp.concatenate([effects, effects.cumsum(0), limit[None]])
 
     values, linear = jax.linearize(jax.vmap(of_regime), coefficients)
     return values, jax.vmap(linear, -1, -1)(jacobian)

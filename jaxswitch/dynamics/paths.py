@@ -8,8 +8,7 @@ from jax import lax
 
 from jaxswitch.dynamics.outset import Outset, offset
 from jaxswitch.dynamics.scores import Mixture, Rating
-from jaxswitch.estimation.decoding import Residuals
-from jaxswitch.inference.draws import key_of, picked
+from jaxswitch.inference.draws import Pool, key_of
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.runtime import compiled
@@ -39,7 +38,7 @@ def futures(
     levels: Array,
     keys: Array,
     count: int,
-    residuals: Residuals | None = None,
+    residuals: Pool | None = None,
     outcomes: Array | None = None,
 ) -> Futures:
     """`count` paths for each lane. Probabilities and ratings average each path's own law, not its draw.
@@ -67,7 +66,7 @@ def futures(
             if residuals is None:
                 noise = noise_for(model, shock_key, count)
             else:
-                noise = picked(model.family, residuals, jax.random.uniform(shock_key, (count,)))  # ty: ignore
+                noise = residuals.picked(residuals.periods * jax.random.uniform(shock_key, (count,)))
             memories, found = jax.vmap(of_path, (-1, 0, 0), -1)(memories, uniforms, noise)
             if rating := found.rating:
                 rating = Rating(jax.nn.logsumexp(rating.log_density, -1) - jnp.log(count), rating.below.mean(-1))

@@ -12,7 +12,7 @@ from jaxswitch.dynamics import scores
 from jaxswitch.dynamics.moments import Outlook, outlook
 from jaxswitch.dynamics.outset import Outset, known_steps, without_past
 from jaxswitch.dynamics.paths import Futures, futures
-from jaxswitch.estimation.decoding import Residuals
+from jaxswitch.inference.draws import Pool
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.simulate import Feedback
 
@@ -22,7 +22,7 @@ _MOST_COVARIANCES = 2**24  # lanes times states times the squared size of the me
 class Drawing(NamedTuple):
     paths: int
     keys: np.ndarray  # (counter, lane)
-    residuals: Residuals | None = None
+    residuals: Pool | None = None
 
 
 class Exact(NamedTuple):

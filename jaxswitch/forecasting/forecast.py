@@ -10,7 +10,6 @@ from jaxswitch.display.text import label, listed
 from jaxswitch.dynamics.impulses import FAR
 from jaxswitch.dynamics.predictive import Predictive
 from jaxswitch.errors import FitWarning, InputError, one_of
-from jaxswitch.estimation.decoding import residuals
 from jaxswitch.forecasting.launch import SCENARIOS, Launch
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.refits import refits
@@ -18,6 +17,7 @@ from jaxswitch.forecasting.results import Forecast
 from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.later import with_later
 from jaxswitch.frames.table import FrameTable
+from jaxswitch.inference.draws import pool_of
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.switching import Switching
 
@@ -46,10 +46,8 @@ def _predictive(
             f"The future of {listed(guessed)} is forecast from {plan.x_lags} of its own lags, with its errors."
         )
     _refuse_lacking(launch.lacking(series), table.frame.index, origin, plan)
-    block, shocks = (
-        launch.node.own(problem.block),
-        residuals(fit.core, launch.node.own(problem.sample)) if resampled else None,
-    )
+    block = launch.node.own(problem.block)
+    shocks = lane(pool_of(lane(fit.core, None), block), 0) if resampled else None
     models = lane(fit.core, None) if models is None else models
     law = launch.law(plan, models, block, np.array([problem.length]), np.array([origin]), series, shocks)
     if not np.isfinite(law.outset.past).all():

@@ -8,10 +8,10 @@ from jaxswitch.dynamics.impulses import Record
 from jaxswitch.dynamics.outset import Outset, outset_of, without_past
 from jaxswitch.dynamics.predictive import Drawing, Predictive
 from jaxswitch.errors import InputError
-from jaxswitch.estimation.decoding import Residuals
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.frames.table import Table, source_of
 from jaxswitch.frames.terms import evaluate, reach
+from jaxswitch.inference.draws import Pool
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
@@ -130,7 +130,7 @@ class Launch:
         rows: np.ndarray,
         origins: np.ndarray,
         series: Series,
-        shocks: Residuals | None = None,
+        shocks: Pool | None = None,
     ) -> Predictive:
         """`block` has the model's own columns, and each lane's first `rows` end at its origin.
 

@@ -60,25 +60,29 @@ class Forecast(Summarised):
         return self._labelled(self.means)
 
     @property
+    def _variances(self) -> np.ndarray:
+        return self._joined(lambda law: law.variance) / np.square(self.scales)
+
+    @property
     def variance(self) -> Any:
-        return self._labelled(self._joined(lambda law: law.variance) / np.square(self.scales))
+        return self._labelled(self._variances)
 
     def quantile(self, q: float | Sequence[float]) -> Any:
         """A list gives a column for each."""
         if np.ndim(q):
             return self._side_by_side({each: self.quantile(each) for each in np.ravel(q).tolist()}, "quantile")
-        q, upright = fraction("A quantile", q), np.greater(self.scales, 0)
+        return self._labelled(self._quantiles(fraction("A quantile", q)))
+
+    def _quantiles(self, q: float) -> np.ndarray:
+        upright = np.greater(self.scales, 0)
         values = self._joined(lambda law: law.quantile(q))
         values = values if upright.all() else np.where(upright, values, self._joined(lambda law: law.quantile(1 - q)))
-        return self._labelled(values / self.scales)
-
-    def _ends(self, level: float) -> dict[str, Any]:
-        tail = (1 - fraction("level", level)) / 2
-        return {"lower": self.quantile(tail), "upper": self.quantile(1 - tail)}
+        return values / self.scales
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
         """With equal tails."""
-        return self._side_by_side(self._ends(level))
+        tail = (1 - fraction("level", level)) / 2
+        return self._side_by_side({"lower": self.quantile(tail), "upper": self.quantile(1 - tail)})
 
     @property
     def probabilities(self) -> pd.DataFrame:
@@ -103,14 +107,14 @@ class Forecast(Summarised):
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each date and response, with the interval at `level` and the regimes' probabilities."""
-        figures = {"mean": self.mean, "sd": self.variance**0.5, "median": self.quantile(0.5), **self._ends(level)}
-        frame, regimes = pd.concat(figures, axis=1), self.probabilities.rename(columns="P(regime {})".format)
-        if frame.columns.nlevels > 1:
-            frame = frame.rename_axis(columns=[None, "response"]).stack(future_stack=True)
-            regimes = regimes.reindex(frame.index.get_level_values(0)).set_axis(frame.index)
-        return (
-            pd.concat([frame, regimes], axis=1) if regimes.shape[1] > 1 and self.method != "model-averaged" else frame
-        )
+        tail, names = (1 - fraction("level", level)) / 2, self.history.columns
+        quantiles = {name: self._quantiles(q) for name, q in (("median", 0.5), ("lower", tail), ("upper", 1 - tail))}
+        columns = {name: v.ravel() for name, v in {"mean": self.means, "sd": self._variances**0.5, **quantiles}.items()}
+        regimes = self._joined(lambda law: law.regimes).repeat(len(names), axis=0).T
+        if len(regimes) > 1 and self.method != "model-averaged":
+            columns |= {f"P(regime {j})": own for j, own in enumerate(regimes)}
+        index = pd.MultiIndex.from_product([self.index, names.rename("response")]) if len(names) > 1 else self.index
+        return pd.DataFrame(columns, index)
 
     def summary(self, level: float = 0.9) -> Text:
         steps, paths = len(self.index), f"{self.laws[0].drawing.paths:,} paths"

@@ -14,6 +14,8 @@ _RECENT = 400
 
 def _step_of(dates: pd.DatetimeIndex) -> Any:
     """The dates' own frequency; or, if holidays break it, that of trading days or of the usual gap."""
+    if dates.freq is not None:
+        return dates.freq
     dates = dates[-_RECENT:]
     if len(dates) > 2 and (frequency := pd.DatetimeIndex(dates, freq="infer").freq):
         return frequency

@@ -63,10 +63,11 @@ def _residual_test(
 
     def compute(lanes: Lanes) -> list[Reading]:
         like = switching.batched(lanes.sample.mask.shape[1])
-        return [Reading(*statistic(like, lanes.fits[0].model, switching.own(lanes.sample)))]
+        return [Reading(*statistic(like, lanes.fits[0].model if lanes.fits else None, switching.own(lanes.sample)))]
 
     tester, question = Tester(problem, simulation, [0]), question_of(problem, name)
-    (result,) = tester.run(0, [Measure((linear,), compute)], [question], simulation.kind(draws))
+    reads = (linear,) * (linear.like.mean.memory > 0)  # least squares is part of each statistic
+    (result,) = tester.run(0, [Measure(reads, compute)], [question], simulation.kind(draws))
     if np.ndim(result.statistic) == 0 and not np.isfinite(result.statistic):
         raise InputError(f"{name} cannot be computed: z takes too few values, or the sample is too short.")
     return result

@@ -56,7 +56,7 @@ def transition_test(model: Model, data: Any, *, level: float = 0.05, **options: 
     """Teräsvirta's (1994) sequence: test linearity, take the z that rejects it most, and choose the shape."""
     problem = threshold_problem("transition_test", model, data, simulation := Simulation(**options), Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
-    node, linear = problem.nodes[1], Tester(problem, simulation, [0]).observed(0).model
+    node, linear = problem.nodes[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
     given = node.batched(problem.design.table.samples), linear, node.own(problem.block)
     tests = np.array([auxiliary.taylor_f(*given, order) for order in (1, 2, 3)], float)  # (order, figure, z, sample)
     chosen = _evidence(*tests[-1]).argmax(0)

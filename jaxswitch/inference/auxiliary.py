@@ -11,7 +11,7 @@ from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import apply, inverse, outer, sweep
-from jaxswitch.numerics.loops import add, leading, running_sum, scan, time_sum
+from jaxswitch.numerics.loops import add, leading, scan, time_sum
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.blank import blank_model
 from jaxswitch.parts.cuts import Cuts
@@ -65,7 +65,7 @@ def _interactions(x: Array, factors: Array) -> Array:
 
 
 @compiled
-def dummy_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
+def dummy_f(like: Switching, linear: Switching | None, sample: Sample) -> FTest:
     """At the known thresholds of `like`."""
     assert isinstance(like.regimes, Cuts)
     x, residuals, switching = linearised(like, linear, sample)
@@ -74,7 +74,7 @@ def dummy_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
 
 
 @compiled
-def taylor_f(like: Switching, linear: Switching, sample: Sample, order: int) -> FTest:
+def taylor_f(like: Switching, linear: Switching | None, sample: Sample, order: int) -> FTest:
     """Luukkonen, Saikkonen and Teräsvirta's test: the switching regressors times powers of each candidate z."""
     x, residuals, switching = linearised(like, linear, sample)
     mean, spread = mean_and_spread(sample.z, sample.mask)
@@ -87,20 +87,21 @@ def taylor_f(like: Switching, linear: Switching, sample: Sample, order: int) -> 
 
 
 @compiled
-def arranged_f(like: Switching, linear: Switching, sample: Sample) -> FTest:
+def arranged_f(like: Switching, linear: Switching | None, sample: Sample) -> FTest:
     """Tsay's test: do the regressors explain the recursive residuals of the rows sorted by z?"""
     x, residuals, _ = linearised(like, linear, sample)
     columns, nobs, size = jnp.concatenate([x, residuals[:, None]], axis=1), sample.mask.sum(0), x.shape[1]
     startup, time = nobs // 10 + size, jnp.arange(len(x))[:, None]
     used = (time >= startup) & (time < nobs)
 
-    def recursive(period: tuple[Array, Array]) -> Array:
-        swept, x, y = sweep(period[0], size), period[1][:-1], period[1][-1]
-        return (y - add(x * swept[:-1, -1])) * lax.rsqrt(1 - add(x * apply(swept[:-1, :-1], x)))
+    def recursive(products: Array, row: Array) -> tuple[Array, Array]:
+        swept, x, y = sweep(products, size, unrolled=True), row[:-1], row[-1]
+        error = (y - add(x * swept[:-1, -1])) * lax.rsqrt(1 - add(x * apply(swept[:-1, :-1], x)))
+        return products + outer(row, row), error
 
     def on_column(z: Array) -> FTest:
         rows = jnp.take_along_axis(columns, Ranking.of(z, sample.mask).order[:, None], axis=0)
-        errors = jax.vmap(recursive)((running_sum(lambda row: outer(row, row), rows)[:-1], rows))
+        errors = scan(recursive, 0 * outer(rows[0], rows[0]), rows)[1]
         return _f_test(rows[:, :0], rows[:, :-1] * used[:, None], errors * used, nobs - startup)
 
     return largest_f(lax.map(on_column, sample.z.swapaxes(0, 1)))
@@ -117,7 +118,7 @@ def _unit_directions(size: int) -> np.ndarray:
 
 @compiled
 def random_parameters(
-    like: Switching, linear: Switching, sample: Sample, bound: Array, lags: Array
+    like: Switching, linear: Switching | None, sample: Sample, bound: Array, lags: Array
 ) -> tuple[Array, Array]:
     """Carrasco, Hu and Ploberger's supTS and log expTS, over persistences up to `bound` in size.
 

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxswitch.estimation.decoding import residuals
 from jaxswitch.estimation.lattice import fit_nodes, seeds, with_foundations
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
-from jaxswitch.inference.draws import DRAWS, draw_block, explosive
+from jaxswitch.inference.draws import DRAWS, draw_block, explosive, pool_of
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
@@ -118,7 +117,7 @@ class Bootstrap:
 
         def errors_of(own: np.ndarray, _: np.ndarray) -> list:
             model, sample = lane(fitted.model, own), source.own(lane(self.samples, own))
-            return [residuals(model, sample, draws == "permuted") if model.resamples else None]
+            return [pool_of(model, sample, draws == "permuted") if model.resamples else None]
 
         (errors,) = self._each_block(errors_of)
         for impose in [measure.impose for measure in measures if measure.impose]:

@@ -1,17 +1,19 @@
 """Samples drawn from a fitted model. A draw depends only on the seed, the stream, its sample and its number."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxswitch.estimation.decoding import Residuals
+from jaxswitch.estimation.decoding import residuals
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import leading
+from jaxswitch.numerics.loops import add, leading, running_sum, time_sum
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Reads, Sample
-from jaxswitch.parts.simulate import Feedback, Path, simulate
+from jaxswitch.parts.simulate import Feedback, Path, Stepper, chance_for, fused, simulate, walk
 from jaxswitch.parts.switching import Switching
 
 DRAWS = ("resampled", "parametric", "wild", "permuted")
@@ -40,17 +42,39 @@ def parametric_path(model: Switching, seed: Array, like: Sample, feedback: Feedb
     return simulate(model, jax.random.key(seed), like, feedback)
 
 
-def picked(family: Gaussian, residuals: Residuals, places: Array) -> Array:
-    """The residuals at these places, from 0 to 1, of all periods and states laid end to end."""
-    weights = residuals.weights.ravel() / residuals.weights.sum()
-    values = residuals.shocks.reshape(-1, *family.responses)
-    if type(family) is Gaussian:
-        values = values - weights @ values
-        values = values / jnp.sqrt(weights @ values**2)
-    return values[jnp.searchsorted(jnp.cumsum(weights), places)]
+class Pool(NamedTuple):
+    """Residuals to draw from. The periods in use come first."""
+
+    values: Array  # (period, state, [response], ...)
+    edges: Array  # (period, state - 1, ...): the states' cumulative probabilities
+    periods: Array
+
+    def picked(self, places: Array) -> Array:
+        """For one sample. A place's whole part is the period, and its fraction picks the state."""
+        periods = places.astype(int)
+        states = ((places - periods)[:, None] > jnp.asarray(self.edges)[periods]).sum(1)
+        return jnp.asarray(self.values)[periods, states]
 
 
-def _shocks(family: Gaussian, key: Array, kind: Array, residuals: Residuals, mask: Array) -> Array:
+@compiled
+def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
+    """For a block of samples, and a model that `resamples`. A normal law's residuals are standardised."""
+    (values, weights), periods = residuals(model, sample, keep_tails), sample.mask.sum(0)
+    shares = weights[:, :, None] if model.mean.responses else weights
+    if type(model.family) is Gaussian:
+        values = values - time_sum(add, shares * values) / periods
+        values = values * jax.lax.rsqrt(time_sum(add, shares * values**2) / periods)
+    if not model.regimes.hidden and not model.depth:  # every state has the same residual
+        values, weights = values[:, :1], weights[:, :1]
+    ranks = jnp.where(sample.mask > 0, running_sum(lambda used: used, sample.mask)[:-1], len(values)).astype(int)
+
+    def in_front(array: Array) -> Array:
+        return jax.vmap(lambda own, to: jnp.zeros_like(own).at[to].set(own, mode="drop"), -1, -1)(array, ranks)
+
+    return Pool(in_front(values), in_front(jnp.cumsum(weights, 1)[:, :-1]), periods)
+
+
+def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array, ranks: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
     Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
@@ -59,14 +83,13 @@ def _shocks(family: Gaussian, key: Array, kind: Array, residuals: Residuals, mas
     """
     normal = type(family) is Gaussian
     uniforms = jax.random.uniform(key, mask.shape, minval=1e-17)
-    ranks = jnp.cumsum(mask).astype(int) - 1
 
     def of_period(rank: Array) -> Array:
         # The low digits of a uniform are another uniform, which picks the state.
-        return picked(family, residuals, (rank + jnp.clip(2**20 * uniforms % 1, 1e-6, 1 - 1e-6)) / mask.sum())
+        return pool.picked(rank + jnp.clip(2**20 * uniforms % 1, 1e-6, 1 - 1e-6))
 
     by_kind = {
-        "resampled": lambda: picked(family, residuals, uniforms),
+        "resampled": lambda: pool.picked(uniforms * pool.periods),
         "parametric": lambda: ndtri(uniforms) if normal and not family.responses else family.noise(key, len(mask)),
         "wild": lambda: of_period(ranks) * leading(jnp.sign(uniforms - 0.5), len(family.responses)),
         "permuted": lambda: of_period(ranks[jnp.argsort(uniforms - mask)[ranks]]),
@@ -79,19 +102,24 @@ def draw_block(
     model: Switching,
     like: Sample,
     feedback: Feedback,
-    residuals: Residuals | None,
+    pool: Pool | None,
     reads: Reads,
     kind: Array,
     keys: Array,
 ) -> Sample:
     """A block of samples. Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`.
 
-    Without `residuals` the model draws y itself.
+    Without a `pool` the model draws y itself.
     """
 
-    def draw(model: Switching, like: Sample, past: Array, residuals: Residuals | None, numbers: Array) -> Sample:
+    def chance(model: Switching, pool: Pool | None, mask: Array, ranks: Array, numbers: Array) -> tuple[Array, Array]:
         shock_key, regime_key = jax.random.split(key_of(numbers))
-        shocks = None if residuals is None else _shocks(model.family, shock_key, kind, residuals, like.mask)  # ty: ignore
-        return simulate(model, regime_key, like, feedback._replace(past=past), shocks, reads).sample
+        shocks = None if pool is None else _shocks(model.family, shock_key, kind, pool, mask, ranks)  # ty: ignore
+        return chance_for(model, regime_key, len(mask), shocks)
 
-    return jax.vmap(draw, in_axes=-1, out_axes=-1)(model, like, feedback.past, residuals, keys)
+    def draw(model: Switching, like: Sample, past: Array, chance: tuple[Array, Array]) -> Sample:
+        return walk(Stepper(model, feedback._replace(past=past), reads), like, *chance).sample
+
+    ranks = jnp.maximum(running_sum(lambda used: used, like.mask)[1:].astype(int) - 1, 0)
+    drawn = jax.vmap(chance, -1, -1)(model, pool, like.mask, ranks, keys)
+    return fused(model, jax.vmap(draw, -1, -1), model, like, feedback.past, drawn)

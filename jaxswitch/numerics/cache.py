@@ -69,6 +69,8 @@ def _load(path: Path) -> Compiled:
 
 def _store(path: Path, program: Compiled) -> None:
     code, inputs, outputs = serialize_executable.serialize(program)
+    if b"lapack_" in code:  # JAX sets LAPACK up only while compiling, so a new process would crash on this
+        return
     # An Equinox module survives pickling, but its tree structure does not.
     payload = pickle.dumps((code, inputs, outputs.unflatten([0] * outputs.num_leaves)))
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".xla", delete=False) as file:

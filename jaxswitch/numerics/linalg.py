@@ -55,7 +55,7 @@ def eliminate(matrix: Array) -> tuple[Array, Array]:
     return below, jnp.stack([row[i] for i, row in enumerate(rows)])
 
 
-def sweep(matrix: Array, count: int) -> Array:
+def sweep(matrix: Array, count: int, unrolled: bool = False) -> Array:
     """Sweep the first `count` pivots of [[A, B], [B', C]] to [[-inv A, inv A B], [., C - B' inv A B]].
 
     On the cross-products of [x, y] that leaves the coefficients in the last column and the sum of
@@ -72,6 +72,8 @@ def sweep(matrix: Array, count: int) -> Array:
         row = jnp.where(here, -1, row)
         return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * reciprocal)
 
+    if unrolled:  # for use inside a kernel
+        return lax.fori_loop(0, count, step, matrix, unroll=True)
     return as_one_kernel(lambda first: lax.fori_loop(0, count, step, first), matrix)
 
 

@@ -32,6 +32,8 @@ if jax.__version_info__ < (0, 11):
 _MOST_LOADED = 96
 _loaded: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _loading = threading.Lock()
+# Tracing holds the interpreter and compiling does not, so threads that trace in turn finish soonest.
+_tracing = threading.RLock()
 
 
 def _recall(key: Any, program: Any = None) -> Any:
@@ -82,7 +84,9 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
             options = _CPU_OPTIONS if _on_cpu() else None
             # A function of its own, so that JAX's caches let go of the program when it is dropped.
             own = jax.jit(lambda arrays: flat(arrays, structure, others), compiler_options=options)
-            return own.lower(arrays).compile()
+            with _tracing:
+                lowered = own.lower(arrays)
+            return lowered.compile()
 
         if (program := _recall((flat, signature))) is None:
             with compiling:
@@ -92,12 +96,20 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
                 _recall((flat, signature), program)
         return program
 
+    def split(*given: Any) -> tuple[list[Any], Any, tuple[Any, ...]]:
+        leaves, structure = jax.tree.flatten(given)
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        return arrays, structure, tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays))
+
+    def prepare(*args: Any, **kwargs: Any) -> None:
+        """Compile for arguments of these shapes, and run nothing."""
+        with jax.enable_x64(True):
+            executable(*split(args, kwargs))
+
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-        others = tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        arrays, structure, others = split(args, kwargs)
+        if any(isinstance(array, jax.core.Tracer) for array in arrays):
             require_float64()
             return nested(arrays, structure, others)
         with jax.enable_x64(True):
@@ -105,4 +117,5 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.
         return jax.tree.unflatten(shape, map(np.asarray, results) if _on_cpu() else jax.device_get(results))
 
+    call.prepare = prepare  # ty: ignore[missing-attribute]
     return call

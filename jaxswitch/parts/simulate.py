@@ -1,6 +1,7 @@
 """Draw y from a model, rebuilding the columns of x and z that are lags of y."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import lax
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
+from jaxswitch.numerics.loops import as_one_kernel
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.states import next_row
 from jaxswitch.parts.gaussian import Gaussian
@@ -88,7 +90,10 @@ def noise_for(model: Switching, key: Array, count: int) -> Array:
 
 
 class Stepper(NamedTuple):
-    """One period of one path, which simulations, forecasts and impulse responses share."""
+    """One period of one path, which simulations, forecasts and impulse responses share.
+
+    Columns beyond those that the model `reads` are rebuilt too.
+    """
 
     model: Switching
     feedback: Feedback
@@ -120,31 +125,26 @@ class Stepper(NamedTuple):
         return y - (self.feedback.y * memory.past).sum(0)
 
     def after(self, memory: Memory, prospect: Prospect, regime: Array, y: Array) -> Memory:
-        window = prospect.window._replace(y=jnp.asarray(prospect.window.y).at[0].set(y))
+        window = prospect.window._replace(y=jnp.concatenate([jnp.asarray(y)[None], prospect.window.y[1:]]))
         left = next_row(memory.left, regime, self.model.regimes.ages)
         return Memory(left, self._history(memory, regime), _pushed(self.series(memory, y), memory.past), window)
 
 
-def simulate(
-    model: Switching,
-    key: Array,
-    like: Sample,
-    feedback: Feedback | None = None,
-    shocks: Array | None = None,
-    reads: Reads | None = None,
-) -> Path:
-    """One sample with the outside series and mask of `like`, whose y is kept in masked rows.
+def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a loop of steps as one kernel, unless it draws from a family or calls a user's rule, which may sort."""
+    plain = model.resamples and model.regimes.kind != "custom"
+    return as_one_kernel(function, *arguments) if plain else function(*arguments)
 
-    `shocks` are the standardised errors, which the model draws unless they are given. Columns beyond
-    those that the model `reads` are rebuilt too.
-    """
-    require_float64()
-    model, like = jax.tree.map(jnp.asarray, (model, like))
-    rule, length = model.regimes, len(like.y)
-    feedback = Feedback.none(model, like.x.shape[1], like.z.shape[1]) if feedback is None else feedback
-    stepper, (regime_key, shock_key) = Stepper(model, feedback, reads), jax.random.split(key)
-    uniforms = jax.random.uniform(regime_key, (length + 1,))
+
+def chance_for(model: Switching, key: Array, length: int, shocks: Array | None) -> tuple[Array, Array]:
+    """A uniform for the start and for each period's regime, and each period's noise."""
+    regime_key, shock_key = jax.random.split(key)
     noise = noise_for(model, shock_key, length) if shocks is None else jnp.asarray(shocks, float)
+    return jax.random.uniform(regime_key, (length + 1,)), noise
+
+
+def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
+    model, feedback, rule, length = stepper.model, stepper.feedback, stepper.model.regimes, len(like.y)
 
     def step(memory: Memory, period: tuple[Sample, Array, Array, Array]) -> tuple[Memory, Path]:
         row, uniform, noise, is_first = period
@@ -161,3 +161,20 @@ def simulate(
     blank = Window(jnp.zeros((lags, *model.mean.responses)), jnp.zeros((lags, len(opening.x))))
     first = Memory(left, left // rule.ages * model.k**model.depth, jnp.asarray(feedback.past), blank)
     return lax.scan(step, first, (like, uniforms[1:], noise, jnp.arange(length) == 0))[1]
+
+
+def simulate(
+    model: Switching,
+    key: Array,
+    like: Sample,
+    feedback: Feedback | None = None,
+    shocks: Array | None = None,
+) -> Path:
+    """One sample with the outside series and mask of `like`, whose y is kept in masked rows.
+
+    `shocks` are the standardised errors, which the model draws unless they are given.
+    """
+    require_float64()
+    model, like = jax.tree.map(jnp.asarray, (model, like))
+    feedback = Feedback.none(model, like.x.shape[1], like.z.shape[1]) if feedback is None else feedback
+    return walk(Stepper(model, feedback), like, *chance_for(model, key, len(like.y), shocks))
