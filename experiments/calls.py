@@ -14,7 +14,7 @@ from samples import draw, row
 import jaxswitch as js
 
 AR, ADL = "y ~ lags(y, 2)", "y ~ lags(y, 2) + lags(x, 2)"
-REPS = 199
+REPS = 199  # where each draw is an iterated fit; other tests keep their 999
 FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -71,7 +71,7 @@ def fitted(model):
 
 
 def tested(name, *models, **options):
-    return lambda data: partial(getattr(js, name), *(model() for model in models), data, reps=REPS, **options)
+    return lambda data: partial(getattr(js, name), *(model() for model in models), data, **options)
 
 
 def saved(data):
@@ -130,12 +130,12 @@ CALLS = {
     "backtest": lambda data: partial(js.backtest, markov(), data, origins=50, known="x"),
     "choose": lambda data: partial(js.choose, setar(), data, lags=[1, 2], delay=[1, 2]),
     "compare": lambda data: partial(js.compare, "y ~ lag(y, 1) + x", data, reps=REPS, early_stop=False),
-    "lr_test": tested("lr_test", without_switching, markov),
-    "wald_test": tested("wald_test", markov, partial(markov, z="z")),
-    "lm_test": tested("lm_test", markov, partial(markov, z="z")),
-    "cox_test": tested("cox_test", markov, with_rival),
-    "embedding_test": tested("embedding_test", markov, with_rival),
-    "specification_tests": tested("specification_tests", markov),
+    "lr_test": tested("lr_test", without_switching, markov, reps=REPS),
+    "wald_test": tested("wald_test", markov, partial(markov, z="z"), reps=REPS),
+    "lm_test": tested("lm_test", markov, partial(markov, z="z"), reps=REPS),
+    "cox_test": tested("cox_test", markov, with_rival, reps=REPS),
+    "embedding_test": tested("embedding_test", markov, with_rival, reps=REPS),
+    "specification_tests": tested("specification_tests", markov, reps=REPS),
     "davies_test": lambda data: partial(js.davies_test, markov(), data),
     "hansen_test": tested("hansen_test", setar),
     "chan_test": tested("chan_test", setar),

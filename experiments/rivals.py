@@ -67,11 +67,40 @@ def in_package(package, call, loglik):
     return rival
 
 
-def one_draw(data):
-    """Of a residual bootstrap: an autoregression, its fit, and one auxiliary regression."""
-    y = lfilter([1], [1, -0.5, -0.1], np.random.default_rng(0).choice(data.y.to_numpy(), len(data)))
-    x = np.column_stack([np.ones(len(y) - 2), y[1:-1], y[:-2]])
-    return [np.linalg.lstsq(columns, y[2:])[1] for columns in (x, np.hstack([x, x * (x[:, 1:2] > 0)]))]
+def one_draw(y, rng):
+    """Of a residual bootstrap: an autoregression, with its regressors."""
+    y = lfilter([1], [1, -0.5, -0.1], y[rng.integers(len(y), size=len(y))])
+    return y[2:], np.column_stack([np.ones(len(y) - 2), y[1:-1], y[:-2]])
+
+
+def added(columns):
+    """The F test of these further columns."""
+    return lambda y, x: [np.linalg.lstsq(each, y)[1] for each in (x, np.hstack([x, *columns(x)]))]
+
+
+def arranged(y, x):
+    rows = np.c_[x, y][np.argsort(x[:, 1])]
+    sums, rest = np.cumsum(rows[:, :, None] * rows[:, None], 0)[(first := len(y) // 10) : -1], rows[first + 1 :]
+    solved = np.linalg.solve(sums[:, :3, :3], np.stack([sums[:, :3, 3], rest[:, :3]], 2))
+    fitted, leverage = np.einsum("tp,tpc->ct", rest[:, :3], solved)
+    return np.linalg.lstsq(rest[:, :3], (rest[:, 3] - fitted) / np.sqrt(1 + leverage))[1]
+
+
+def random_parameters(y, x):
+    """Over 32 directions and 29 persistences."""
+    errors, shifts = y - x @ np.linalg.lstsq(x, y)[0], x @ np.ones((3, 32))
+    slopes, scores, best = shifts * errors[:, None], np.linalg.qr(np.c_[x * errors[:, None], errors**2 - 1])[0], 0
+    for rho in np.linspace(-0.7, 0.7, 29):
+        terms = 0.5 * (slopes**2 - shifts**2) + slopes * lfilter([0, rho], [1, -rho], slopes, axis=0)
+        best = max(best, (terms.sum(0) / np.sqrt((terms**2).sum(0) - ((scores.T @ terms) ** 2).sum(0))).max())
+    return best
+
+
+def robust_f(y, x):
+    x = np.c_[x, np.roll(x[:, 1:], 7, axis=0)]
+    slopes = (bread := np.linalg.inv(x.T @ x)) @ x.T @ y
+    scores = x * (y - x @ slopes)[:, None]
+    return slopes[3:] @ np.linalg.solve((bread @ scores.T @ scores @ bread)[3:, 3:], slopes[3:])
 
 
 def setar_paths(steps, paths):
@@ -112,10 +141,17 @@ def chains(data, _):
 
 
 def spline_step(data):
-    """One basis's column, its products with four others, and the factorisation."""
-    y, x = lagged(data)
-    columns = np.column_stack([x, np.maximum(x[:, 1] - 1, 0), np.maximum(x[:, 2] - 1, 0), y])
-    return lambda: (columns.T @ np.maximum(x[:, 1] - 2, 0), np.log(np.linalg.cholesky(np.eye(6)).diagonal()).sum())
+    """With four bases in use: a new one, standardised; its products with the others; and the evidence."""
+    (y, x), rng = lagged(data), np.random.default_rng(0)
+    columns, products = np.array([*x.T, y, y]), np.eye(6)
+
+    def step():
+        uniforms = rng.random(15)
+        basis = np.maximum(x[:, 1] - uniforms[0], 0)
+        products[:5, 5] = columns @ ((basis - basis.mean()) / basis.std()) * (np.count_nonzero(basis) > 7)
+        return np.log(np.linalg.cholesky(products).diagonal()).sum() > np.log(uniforms[1])
+
+    return step
 
 
 def reading(data, _):
@@ -132,8 +168,12 @@ def pickled(load):
     return rival
 
 
-def bootstrap(draws=REPS):
-    return timing("NumPy", one_draw, times=draws)
+def bootstrap(statistic, name="NumPy"):
+    def rival(data, _):
+        y, rng = data.y.to_numpy(), np.random.default_rng(0)
+        return name, 999 * warm(lambda: statistic(*one_draw(y, rng)), 31)[1], None
+
+    return rival
 
 
 def setar_fit(data, p=2, delay=1):
@@ -189,12 +229,16 @@ RIVALS = {
     "embedding_test": markov_fits(REPS, 2 * REPS),
     "specification_tests": markov_fits(REPS),
     "davies_test": markov_fits(1),
-    "hansen_test": timing("tsecon", lambda data: tsecon.setar_test(data.y.to_numpy(), 2, n_boot=REPS)),
-    "chan_test": timing("tsecon", lambda data: (one_draw(data), setar_fit(data)), times=REPS),
+    "hansen_test": timing("tsecon", lambda data: tsecon.setar_test(data.y.to_numpy(), 2, n_boot=999)),
+    "chan_test": bootstrap(lambda y, _: tsecon.setar(y, 2), "tsecon's fits"),
+    "f_test": bootstrap(added(lambda x: [x * (x[:, 1:2] > 0)])),
+    "tsay_test": bootstrap(arranged),
     **dict.fromkeys(
-        ["f_test", "tsay_test", "lst_test", "transition_test", "constancy_test", "granger_test"], bootstrap()
+        ["lst_test", "transition_test", "constancy_test"],
+        bootstrap(added(lambda x: [x[:, 1:] * x[:, 1:2] ** power for power in (1, 2, 3)])),
     ),
-    "chp_test": bootstrap(),
+    "chp_test": bootstrap(random_parameters),
+    "granger_test": bootstrap(robust_f),
     "BayesThreshold": chains,
     "BayesSplines": lambda data, _: ("NumPy", 200_000 * warm(spline_step(data), 501)[1], None),
     "study": many,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.assembly import node_of, shared_trim
+from jaxswitch.display.parameters import index_of
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
@@ -151,13 +152,15 @@ class Problem:
         """The rows of `sample` that enter the likelihood, or would if they had y."""
         return slice(self.skip, self.length)
 
-    @property
+    @cached_property
     def index(self) -> pd.Index:
         return self.frame.index[self.arrays.first[0] :][self.used]
 
     def by_response(self, values: Any) -> pd.DataFrame:
         values = np.where(self.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
-        return pd.DataFrame(values[self.used], self.index, [column.name for column in self.design.responses])
+        return pd.DataFrame(
+            values[self.used], self.index, index_of(tuple(column.name for column in self.design.responses))
+        )
 
     @property
     def responses(self) -> pd.DataFrame:

@@ -35,6 +35,11 @@ def test_a_program_is_compiled_once_into_a_private_folder(folder):
     assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
 
 
+def test_a_program_that_calls_lapack_is_not_kept(folder):
+    cached("root", lambda: jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(2, dtype=np.float32)).compile())
+    assert not list(folder.iterdir())
+
+
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"x" + b[-8:]])
 def test_a_damaged_entry_is_replaced(folder, damage):
     compiles()

@@ -1,5 +1,6 @@
 """Paths that start inside the sample: the response to a shock, and whether paths diverge."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,14 +14,16 @@ from jaxswitch.dynamics.paths import evenly_drawn
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.linalg import eliminate
+from jaxswitch.numerics.loops import entry, largest
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.part import Family
 from jaxswitch.parts.regression import Window
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, noise_for
+from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, fused, noise_for, uniforms_for
 from jaxswitch.parts.switching import Switching
 
 FAR = 100.0  # times the observed range: a path that gets there has diverged
+_STRETCH = 100  # periods whose random numbers are drawn at once
 
 
 class Record(NamedTuple):
@@ -56,7 +59,7 @@ def _starts(model: Switching, record: Record, chances: Array, count: int) -> tup
         return memory_of(model, state, past, Window(windows.y[row - 1], windows.x[row - 1]))
 
     rows, states = jnp.divmod(evenly_drawn(chances.ravel(), count), chances.shape[1])
-    return rows, jax.vmap(memory)(rows, states)
+    return rows, jax.vmap(memory, out_axes=-1)(rows, states)
 
 
 def _step(
@@ -65,22 +68,22 @@ def _step(
     """The next memory, the regime and y. `change(law, location, draws)` gives the last two instead."""
     weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
     regime, drawn = stepper.model.regimes.pick(softmax(weights, 0), uniform), drawn_from(law, location, noise)
-    regime, y = (regime, drawn[regime % len(drawn)]) if change is None else change(law, location, drawn)
+    regime, y = (regime, entry(drawn, regime)) if change is None else change(law, location, drawn)
     return stepper.after(memory, prospect, regime, y), regime, y
 
 
-def _chance_of_step(model: Switching, key: Array, count: int) -> tuple[Array, Array]:
-    """Uniforms and noise. Neighbours get opposite errors, so that a linear model's response has no noise."""
-    regime_key, shock_key = jax.random.split(key)
-    noise = noise_for(model, shock_key, count)
-    if model.resamples:
-        noise = jnp.stack([noise[::2], -noise[::2]], axis=1).reshape(noise.shape)
-    return jax.random.uniform(regime_key, (count,)), noise
+def _chances_of_steps(model: Switching, key: Array, steps: int, count: int) -> tuple[Array, Array]:
+    """(step, path) uniforms and noise. The halves get opposite errors, so that a linear response has no noise."""
+    (regime_key, shock_key), own = jax.random.split(key), count // 2 if model.resamples else count
+    noise = noise_for(model, shock_key, steps * own)
+    noise = noise.reshape(steps, own, *noise.shape[1:])
+    uniforms = uniforms_for(model, regime_key, (steps, count))
+    return uniforms, jnp.concatenate([noise, -noise], axis=1) if model.resamples else noise
 
 
 def _shocked(law: Family, location: Array, y: Array, regime: Array, size: Array, shocks: Shocks) -> Array:
     """y, moved so that one error is `size`. The others move as much as their covariance says."""
-    mean, covariance = (values[regime % len(values)] for values in law.moments(location))
+    mean, covariance = (entry(values, regime) for values in law.moments(location))
     errors, covariance, i = jnp.atleast_1d(y - mean), jnp.atleast_2d(covariance), shocks.response
     # An orthogonal shock is what the errors before it leave unexplained.
     width = len(errors)
@@ -92,8 +95,9 @@ def _shocked(law: Family, location: Array, y: Array, regime: Array, size: Array,
     return jnp.maximum(y, 0) if law.discrete else y
 
 
-def _row(record: Record, position: Array) -> Sample:
-    return jax.tree.map(lambda a: jnp.asarray(a)[position], record.sample)
+def _rows(record: Record, positions: Array) -> Sample:
+    """With the paths last."""
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], record.sample)
 
 
 @compiled
@@ -102,24 +106,25 @@ def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, co
 
     Both get the same random numbers. Outside series go on as they did in the sample, and stay at its last row.
     """
-    key = jax.random.key(seed)
 
-    def from_regime(model: Switching, chances: Array, regime: Array) -> Array:
+    def from_regime(model: Switching, drawn: tuple[Array, Array], chances: Array, regime: Array) -> Array:
         stepper = Stepper(model, record.feedback)
-        rows, memories = jax.tree.map(lambda a: jnp.repeat(a, 2, axis=0), _starts(model, record, chances, count // 2))
+        rows, memories = jax.tree.map(
+            lambda a: jnp.concatenate([a, a], axis=-1), _starts(model, record, chances, count // 2)
+        )
 
         def advance(memories: Memory, number: Array, size: Array | None = None) -> tuple[Memory, Array]:
-            def change(law: Family, location: Array, drawn: Array) -> tuple[Array, Array]:
-                y = drawn[regime % len(drawn)]
+            def change(law: Family, location: Array, values: Array) -> tuple[Array, Array]:
+                y = entry(values, regime)
                 return regime, jnp.where(jnp.isnan(size), y, _shocked(law, location, y, regime, size, shocks))  # ty: ignore
 
-            def of_path(memory: Memory, row: Array, *chance: Array) -> tuple[Memory, Array]:
-                later, _, y = _step(stepper, memory, _row(record, row), *chance, None if size is None else change)
+            def of_path(memory: Memory, row: Sample, *chance: Any) -> tuple[Memory, Array]:
+                later, _, y = _step(stepper, memory, row, *chance, None if size is None else change)
                 return later, jnp.atleast_1d(y + offset(stepper, memory, shocks.levels))
 
-            chance = _chance_of_step(model, jax.random.fold_in(key, number), count)
-            memories, values = jax.vmap(of_path)(memories, jnp.minimum(rows + number, record.rows - 1), *chance)
-            return memories, values.mean(0)
+            given = _rows(record, jnp.minimum(rows + number, record.rows - 1)), *(each[number] for each in drawn)
+            memories, values = jax.vmap(of_path, (-1, -1, 0, 0), -1)(memories, *given)
+            return memories, values.mean(-1)
 
         sizes = jnp.append(jnp.nan, shocks.sizes)
         first, impact = jax.vmap(lambda size: advance(memories, jnp.zeros((), int), size))(sizes)
@@ -128,7 +133,8 @@ def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, co
         return jnp.where(chances.sum() > 0, means[1:] - means[0], jnp.nan)
 
     def of_lane(model: Switching) -> Array:
-        return lax.map(lambda own: from_regime(model, *own), (_chances(model, record.sample), jnp.arange(model.k)))
+        drawn, chances = _chances_of_steps(model, jax.random.key(seed), steps, count), _chances(model, record.sample)
+        return lax.map(lambda own: from_regime(model, drawn, *own), (chances, jnp.arange(model.k)))
 
     return lax.map(of_lane, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
 
@@ -136,7 +142,7 @@ def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, co
 class Escapes(NamedTuple):
     period: Array  # (path,): when each diverged, or 0 if it never did
     side: Array  # (path,): 1 upwards, -1 downwards
-    visits: Array  # (path, regime): the periods spent beyond the observed range, until then
+    visits: Array  # (regime, path): the periods spent beyond the observed range, until then
 
 
 @compiled
@@ -145,19 +151,24 @@ def escapes(model: Switching, record: Record, ends: Array, seed: Array, count: i
     stepper, skip = Stepper(model, record.feedback), record.sample.mask.argmax()
     rows, memories = _starts(model, record, _chances(model, record.sample).sum(0), count)
 
-    def step(number: Array, carry: tuple[Memory, Escapes]) -> tuple[Memory, Escapes]:
-        def of_path(memory: Memory, found: Escapes, start: Array, *chance: Any) -> tuple[Memory, Escapes]:
-            row = _row(record, skip + (start - skip + number) % (record.rows - skip))
-            memory, regime, y = _step(stepper, memory, row, *chance)
-            distance = jnp.atleast_1d((y - ends.mean(0)) / (ends[1] - ends[0]))
-            distance, running = distance[jnp.abs(distance).argmax()], found.period == 0
-            gone = running & ~(jnp.abs(distance) < FAR)
-            visit = running * (jnp.abs(distance) > 1) * jax.nn.one_hot(regime, model.k)
-            side = jnp.where(gone, jnp.where(distance < 0, -1, 1), found.side)
-            return memory, Escapes(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
+    def of_path(memory: Memory, found: Escapes, row: Sample, number: Array, *chance: Any) -> tuple[Memory, Escapes]:
+        memory, regime, y = _step(stepper, memory, row, *chance)
+        distances = jnp.atleast_1d((y - ends.mean(0)) / (ends[1] - ends[0]))
+        distance, running = largest(jnp.abs(distances)), (found.period == 0) & (number < periods)
+        gone = running & ~(distance < FAR)
+        visit = running * (distance > 1) * (np.arange(model.k) == regime)
+        side = jnp.where(gone, jnp.where(largest(distances) < distance, -1, 1), found.side)
+        return memory, Escapes(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
 
-        chance = _chance_of_step(model, jax.random.fold_in(jax.random.key(seed), number), count)
-        return jax.vmap(of_path)(*carry, rows, *chance)
+    def step(carry: tuple[Memory, Escapes], period: tuple[Array, ...]) -> tuple[tuple, None]:
+        given = _rows(record, skip + (rows - skip + period[0]) % (record.rows - skip))
+        return jax.vmap(of_path, (-1, -1, -1, None, 0, 0), -1)(*carry, given, *period), None
+
+    def stretch(number: Array, carry: tuple[Memory, Escapes]) -> tuple[Memory, Escapes]:
+        chances = _chances_of_steps(model, jax.random.fold_in(jax.random.key(seed), number), _STRETCH, count)
+        each = (number * _STRETCH + jnp.arange(_STRETCH), *chances)
+        return fused(model, functools.partial(lax.scan, step), carry, each)[0]
 
     none: Any = jnp.zeros(count, int)
-    return lax.fori_loop(0, periods, step, (memories, Escapes(none, none, jnp.zeros((count, model.k)))))[1]
+    first = memories, Escapes(none, none, jnp.zeros((model.k, count)))
+    return lax.fori_loop(0, -(-periods // _STRETCH), stretch, first)[1]

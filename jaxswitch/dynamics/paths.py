@@ -9,11 +9,13 @@ from jax import lax
 from jaxswitch.dynamics.outset import Outset, offset
 from jaxswitch.dynamics.scores import Mixture, Rating
 from jaxswitch.inference.draws import Pool, key_of
+from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
+from jaxswitch.numerics.loops import entry
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, noise_for
+from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, noise_for, uniforms_for
 
 
 class Futures(NamedTuple):
@@ -56,17 +58,17 @@ def futures(
                 weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
                 odds, shift = softmax(weights, 0), offset(stepper, memory, levels)
                 regime, drawn = model.regimes.pick(odds, uniform), drawn_from(law, location, noise)
-                y = drawn[regime % len(drawn)]
+                y = entry(drawn, regime)
                 rating = None if outcome is None else Mixture(odds, law.alone(), location, shift).rate(outcome)
                 future = Futures(jnp.atleast_1d(y + shift), regime.astype(jnp.int8), odds, rating)
                 return stepper.after(memory, prospect, regime, y), future
 
             regime_key, shock_key = jax.random.split(jax.random.fold_in(key_of(numbers), number))
-            uniforms = jax.random.uniform(regime_key, (count,)) if model.regimes.hidden else jnp.full(count, 0.5)
+            uniforms = uniforms_for(model, regime_key, (count,))
             if residuals is None:
                 noise = noise_for(model, shock_key, count)
             else:
-                noise = residuals.picked(residuals.periods * jax.random.uniform(shock_key, (count,)))
+                noise = residuals.picked(residuals.periods * chance.uniforms(shock_key, (count,)))
             memories, found = jax.vmap(of_path, (-1, 0, 0), -1)(memories, uniforms, noise)
             if rating := found.rating:
                 rating = Rating(jax.nn.logsumexp(rating.log_density, -1) - jnp.log(count), rating.below.mean(-1))
@@ -75,7 +77,7 @@ def futures(
         states = jnp.zeros(count, int)
         if model.regimes.rows > 1 or model.depth:
             totals = jnp.cumsum(outset.states)[:-1]
-            states = jnp.searchsorted(totals, jax.random.uniform(key_of(numbers), (count,)), side="right")
+            states = jnp.searchsorted(totals, chance.uniforms(key_of(numbers), (count,)), side="right")
         first = jax.vmap(outset.memory, out_axes=-1)(states)
         return lax.scan(step, first, (outset.rows, jnp.arange(len(outset.x)), outcomes))[1]
 

@@ -18,7 +18,7 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import advance, begin
 from jaxswitch.numerics.cuts import best_cuts, best_partition
 from jaxswitch.numerics.linalg import outer
-from jaxswitch.numerics.loops import leading, running_sum, scan, select
+from jaxswitch.numerics.loops import ascending, leading, running_sum, scan, select
 from jaxswitch.numerics.vectors import Tree
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.sample import Sample, mean_and_spread
@@ -40,8 +40,12 @@ class Ranking(NamedTuple):
     @classmethod
     def of(cls, z: Array, mask: Array) -> "Ranking":
         rows = jnp.broadcast_to(jnp.arange(len(z))[:, None], z.shape)
-        values, order = lax.sort((jnp.where(mask > 0, z, jnp.inf), rows), dimension=0, num_keys=1)
-        distinct = jnp.diff(values, axis=0, append=jnp.inf) > _TIE * mean_and_spread(z[:, None], mask)[1]
+        mean, spread = mean_and_spread(z[:, None], mask)
+        order = ascending(jnp.where(mask > 0, z - mean, jnp.inf))
+        # Values that differ by rounding may be out of order, and each takes the largest so far.
+        values = jnp.take_along_axis(jnp.where(mask > 0, z, jnp.inf), order, axis=0)
+        values = scan(lambda a, b: (lax.max(a, b),) * 2, values[0], values)[1]
+        distinct = jnp.diff(values, axis=0, append=jnp.inf) > _TIE * spread
         splits = jnp.concatenate([rows[:1], jnp.where(distinct | jnp.isinf(values), rows + 1, len(z))])
         return cls(order, values, scan(lambda a, b: (lax.min(a, b),) * 2, splits[-1], splits, reverse=True)[1])
 

@@ -68,7 +68,7 @@ def impulse_responses(
         raise InputError(f"sizes are 1 to 100 numbers of standard deviations, such as [-1, 1]; got {sizes!r}.")
     if not fit.core.family.has_moments or fit.params.get("df", np.inf) <= 2:
         raise InputError("A shock is measured in standard deviations, which this model's family does not give.")
-    paths = 2 * (whole_number("paths", paths, 2, MOST_DRAWS // 20 // len(given)) // 2)
+    paths = 2 * (whole_number("paths", paths, 2, MOST_DRAWS // max(steps, 20 * len(given)) // len(names)) // 2)
     reps, position = whole_number("reps", reps, 0, 100_000), position_of(shock, names, "shock")
     shocked, given = names[position], np.array(list(dict.fromkeys(given.tolist())), float)
     names, scales = (problem.level_names, problem.recursion.scales) if levels else (names, 1.0)

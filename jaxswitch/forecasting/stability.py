@@ -57,7 +57,7 @@ def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
     gone, explosive = np.asarray(found.period) > 0, listed([str(j) for j in np.flatnonzero(roots >= 1)])
     said = [f"None of {paths} paths of {periods:,} periods diverged."]
     if gone.any():
-        visits, upward = found.visits[gone].sum(0), np.mean(found.side[gone] > 0)
+        visits, upward = found.visits[:, gone].sum(1), np.mean(found.side[gone] > 0)
         side = "upwards" if upward > 0.9 else "downwards" if upward < 0.1 else "in both directions"
         said = [
             f"{gone.sum()} of {paths} paths passed {FAR:g} times the range of the data within {periods:,} periods, "

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import gaps_in_days, in_time_order
+from jaxswitch.frames.dates import gaps_in_days
 from jaxswitch.frames.table import FrameTable, loosely
 
 _RECENT = 400
@@ -49,14 +49,24 @@ def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFra
     """The rows of `later` that follow the first `kept` of `frame`, which it may repeat."""
     if isinstance(frame.index, pd.DatetimeIndex) and isinstance(later.index, pd.DatetimeIndex):
         later = later.tz_localize(None).tz_localize(frame.index.tz) if later.index.tz != frame.index.tz else later
-        old = later[later.index <= frame.index[kept - 1]]
-        if not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
+        old = later.iloc[: later.index.searchsorted(frame.index[kept - 1], "right")]
+        if len(old) and not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
             last = str(frame.index[kept - 1]).removesuffix(" 00:00:00")
             raise InputError(f"The new rows differ from the sample up to {last}: give only later ones, or refit.")
         return later.iloc[len(old) :]
     later = later.iloc[kept:] if len(later) >= kept and _same(frame.iloc[:kept], later.iloc[:kept]) else later
     labels = frame.index[kept:].append(later_index(frame.index, len(later)))
     return later.set_axis(labels[: len(later)])
+
+
+def _renamed(frame: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
+    """The columns that `frame` has, by its names."""
+    names = {loosely(str(name)): name for name in frame}
+    later = later.rename(columns=lambda name: name if name in frame else names.get(loosely(str(name)), name))
+    if not len(shared := later.columns.intersection(frame.columns)):
+        listing = ", ".join(map(repr, frame.columns[:12]))
+        raise InputError(f"The new rows have none of the sample's columns, which are {listing}.")
+    return later[shared]
 
 
 def with_later(frame: pd.DataFrame, kept: int, data: Any, least: int = 0) -> FrameTable:
@@ -68,14 +78,9 @@ def with_later(frame: pd.DataFrame, kept: int, data: Any, least: int = 0) -> Fra
     if not frame.index.is_unique or frame.index.dtype.kind not in "iuM":
         frame = frame.reset_index(drop=True)
     if data is not None:
-        later, names = FrameTable(data, undated).frame, {loosely(str(name)): name for name in frame}
-        later = later.rename(columns=lambda name: name if name in frame else names.get(loosely(str(name)), name))
-        if not len(shared := later.columns.intersection(frame.columns)):
-            listing = ", ".join(map(repr, frame.columns[:12]))
-            raise InputError(f"The new rows have none of the sample's columns, which are {listing}.")
-        later = _labelled(frame, later[shared], kept)
+        later = FrameTable(data, undated).frame
+        later = _labelled(frame, later if later.columns.equals(frame.columns) else _renamed(frame, later), kept)
         frame = pd.concat([frame.iloc[:kept], later.combine_first(frame.iloc[kept:]) if len(frame) > kept else later])
-        frame = in_time_order(frame) if isinstance(frame.index, pd.DatetimeIndex) else frame
     if (missing := kept + least - len(frame)) > 0:
         frame = frame.reindex(frame.index.append(later_index(frame.index, missing)))
     return FrameTable(frame, undated if isinstance(frame.index, pd.DatetimeIndex) else "none")

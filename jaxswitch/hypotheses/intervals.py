@@ -11,6 +11,7 @@ import scipy.special
 from jaxswitch.display import parameters
 from jaxswitch.display.text import label, listed
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
+from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.settings import settings_for
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.restrictions import refuse_thresholds
@@ -78,19 +79,23 @@ def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> Thresho
     ratios = 2 * (fit.loglike - found.loglik)
     if fit.model.variance == "common" and fit.model.family_name == "Gaussian" and not fit.core.mean.responses:
         ratios = fit.nobs * np.expm1(ratios / fit.nobs)
-    profile = pd.DataFrame({"lr": ratios[:-1], "next": found.values[1:]}, pd.Index(found.values[:-1], name="threshold"))
+    values, known = np.asarray(found.values), ~np.isnan(ratios[:-1])
+    profile = pd.DataFrame(
+        np.column_stack([ratios[:-1], values[1:]])[known],
+        pd.Index(values[:-1][known], name="threshold"),
+        parameters.index_of(("lr", "next")),
+    )
     estimate, scale = float(regimes.thresholds[which]), 1.0
     if robust and fit.model.family_has("cdf"):
         observed = fit.sample.mask > 0
         x, z = (np.asarray(columns)[observed] for columns in fit.sample[1:3])
         gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
-        gaps, shocks = (
-            np.reshape(values, (len(x), -1)) for values in (gaps, fit.quantile_residuals.dropna().to_numpy())
-        )
+        shocks = quantile_residuals(fit.core, fit.node.own(problem.sample))[: problem.length][observed]
+        gaps, shocks = (np.reshape(each, (len(x), -1)) for each in (gaps, shocks))
         scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
     critical = scale * threshold_sets.critical_value(level)
     dates = fit.dates_at(profile.index[profile.lr <= critical]) if fit.threshold_variable == "time" else None
-    return ThresholdSet(estimate, level, profile.dropna(), critical, scale, dates, fit.threshold_variable)
+    return ThresholdSet(estimate, level, profile, critical, scale, dates, fit.threshold_variable)
 
 
 def _profiled(fit: "Fit", quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:

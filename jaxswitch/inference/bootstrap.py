@@ -3,6 +3,7 @@
 The observed samples and every draw pass through the same compiled estimator, with the same starts.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -70,11 +71,11 @@ class Bootstrap:
     def place(self, node: Node) -> int:
         return next(position for position, other in enumerate(self.nodes) if other is node)
 
-    def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
+    def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list], size: int | None = None) -> list:
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
             return lane(work(indices, wanted), wanted)
 
-        return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
+        return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], size or self.size))))
 
     def _fit(self, nodes: Sequence[Node], block: Sample, wanted: np.ndarray, options: Options) -> list[Estimate]:
         return fit_nodes(nodes, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
@@ -119,21 +120,26 @@ class Bootstrap:
             model, sample = lane(fitted.model, own), source.own(lane(self.samples, own))
             return [pool_of(model, sample, draws == "permuted") if model.resamples else None]
 
-        (errors,) = self._each_block(errors_of)
+        (errors,) = self._each_block(errors_of, 1 if self.samples.mask.shape[1] == 1 else None)
         for impose in [measure.impose for measure in measures if measure.impose]:
             (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
         stream = len(DRAWS) * self.place(source) + kind
 
+        @functools.lru_cache(1)  # one sample's blocks are all alike
+        def lanes_of(samples: tuple[int, ...]) -> tuple:
+            return lane((fitted, self.samples, errors, feedback.past), np.array(samples))
+
         def work(job: Job) -> np.ndarray:
-            origin, like, own_errors, past = lane((fitted, self.samples, errors, feedback.past), job.samples)
+            origin, like, own_errors, past = lanes_of(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
             block = draw_block(
                 origin.model, like, feedback._replace(past=past), own_errors, source.reads, np.asarray(kind), keys
             )
             with np.errstate(invalid="ignore"):
                 sound = ~explosive(block.y, like.y, like.mask).reshape(-1, self.size).any(0)
-            block = jax.tree.map(lambda drawn, seen: np.where(sound, drawn, seen), block, like)
+            if not sound.all():
+                block = jax.tree.map(lambda drawn, seen: np.where(sound, drawn, seen), block, like)
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])
             fits = dict(

@@ -8,8 +8,9 @@ import numpy as np
 from jax.scipy.special import ndtri
 
 from jaxswitch.estimation.decoding import residuals
+from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, leading, running_sum, time_sum
+from jaxswitch.numerics.loops import add, ascending, leading, running_sum, time_sum
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Reads, Sample
@@ -82,7 +83,7 @@ def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array, 
     once.
     """
     normal = type(family) is Gaussian
-    uniforms = jax.random.uniform(key, mask.shape, minval=1e-17)
+    uniforms = chance.uniforms(key, mask.shape, 1e-17)
 
     def of_period(rank: Array) -> Array:
         # The low digits of a uniform are another uniform, which picks the state.
@@ -92,7 +93,7 @@ def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array, 
         "resampled": lambda: pool.picked(uniforms * pool.periods),
         "parametric": lambda: ndtri(uniforms) if normal and not family.responses else family.noise(key, len(mask)),
         "wild": lambda: of_period(ranks) * leading(jnp.sign(uniforms - 0.5), len(family.responses)),
-        "permuted": lambda: of_period(ranks[jnp.argsort(uniforms - mask)[ranks]]),
+        "permuted": lambda: of_period(ranks[ascending(uniforms - mask)[ranks]]),
     }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 
@@ -112,14 +113,14 @@ def draw_block(
     Without a `pool` the model draws y itself.
     """
 
-    def chance(model: Switching, pool: Pool | None, mask: Array, ranks: Array, numbers: Array) -> tuple[Array, Array]:
+    def luck(model: Switching, pool: Pool | None, mask: Array, ranks: Array, numbers: Array) -> tuple[Array, Array]:
         shock_key, regime_key = jax.random.split(key_of(numbers))
         shocks = None if pool is None else _shocks(model.family, shock_key, kind, pool, mask, ranks)  # ty: ignore
         return chance_for(model, regime_key, len(mask), shocks)
 
-    def draw(model: Switching, like: Sample, past: Array, chance: tuple[Array, Array]) -> Sample:
-        return walk(Stepper(model, feedback._replace(past=past), reads), like, *chance).sample
+    def draw(model: Switching, like: Sample, past: Array, drawn: tuple[Array, Array]) -> Sample:
+        return walk(Stepper(model, feedback._replace(past=past), reads), like, *drawn).sample
 
     ranks = jnp.maximum(running_sum(lambda used: used, like.mask)[1:].astype(int) - 1, 0)
-    drawn = jax.vmap(chance, -1, -1)(model, pool, like.mask, ranks, keys)
+    drawn = jax.vmap(luck, -1, -1)(model, pool, like.mask, ranks, keys)
     return fused(model, jax.vmap(draw, -1, -1), model, like, feedback.past, drawn)

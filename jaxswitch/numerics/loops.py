@@ -80,6 +80,24 @@ def largest(array: Array, axis: int = 0) -> Array:
     return fold(lax.max, array, axis) if array.shape[axis] <= _LONGEST_UNROLLED else array.max(axis)
 
 
+def entry(array: Array, position: Array) -> Array:
+    """Of an axis with one entry for all, or one for each. A gather would keep its neighbours from being vectorised."""
+    if len(array) > _LONGEST_UNROLLED:
+        return jnp.asarray(array)[position % len(array)]
+    chosen = array[0]
+    for i in range(1, len(array)):
+        chosen = jnp.where(position == i, array[i], chosen)
+    return chosen
+
+
+def ascending(values: Array) -> Array:
+    """The order of (time, ...) values, but for the last bits of each. Sorting one integer key is far the fastest."""
+    spare = len(values).bit_length()
+    bits = lax.bitcast_convert_type(jnp.moveaxis(values, 0, -1), jnp.int64)
+    keys = jnp.where(bits < 0, ~bits ^ jnp.iinfo(jnp.int64).min, bits) >> spare << spare | jnp.arange(len(values))
+    return jnp.moveaxis(lax.sort(keys, is_stable=False) & (1 << spare) - 1, -1, 0)
+
+
 def leading(array: Any, batch_axes: int) -> Array:
     """`array` with unit axes appended, so that it broadcasts against batch-last values."""
     array = jnp.asarray(array)

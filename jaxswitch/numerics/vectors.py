@@ -38,6 +38,8 @@ def unflatten(like: Tree, vector: Array, batch_axes: int = 0) -> Tree:
 
 def lane(tree: Tree, index: Any) -> Tree:
     """Index the last axis of every array."""
+    if isinstance(index, np.ndarray) and index.dtype.kind == "i":
+        return jax.tree.map(lambda a: a.take(index, axis=-1), tree)  # indexing would leave that axis first in memory
     return jax.tree.map(lambda a: a[..., index], tree)
 
 

@@ -4,11 +4,11 @@ import dataclasses
 import math
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
 
+from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import along_diagonal, block_diagonal, diagonal_matrix, identity
 from jaxswitch.numerics.loops import add, fold, largest, leading
@@ -76,7 +76,7 @@ class Gaussian(Family):
 
     def noise(self, key: Array, length: int) -> Array:
         """A shock for each period of one sample."""
-        return jax.random.normal(key, (length, *self.responses))
+        return chance.normals(key, (length, *self.responses))
 
     def draw(self, key: Array, location: Array) -> Array:
         return self.shifted(location, self.noise(key, 1)[0])

@@ -1,5 +1,6 @@
 """What every rule for the regime, and every error law, provides. A new part overrides what differs."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -150,7 +151,8 @@ class Rule(Part):
         return family, location
 
     def pick(self, probabilities: Array, uniform: Array) -> Array:
-        return (uniform >= jnp.cumsum(probabilities)[:-1]).sum()
+        totals = itertools.accumulate(probabilities[j] for j in range(len(probabilities) - 1))
+        return sum((uniform >= total for total in totals), jnp.zeros((), int))
 
     def units(self, z: Array, mask: Array) -> tuple[Array, Array]:
         """The origin and spread of each covariate in standard units."""

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
-from jaxswitch.numerics.loops import as_one_kernel
+from jaxswitch.numerics.loops import as_one_kernel, entry
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.states import next_row
 from jaxswitch.parts.gaussian import Gaussian
@@ -84,6 +85,11 @@ def drawn_from(law: Family, location: Array, noise: Array) -> Array:
     return law.draw(noise, location)
 
 
+def uniforms_for(model: Switching, key: Array, shape: tuple[int, ...]) -> Array:
+    """By which regimes are picked."""
+    return chance.uniforms(key, shape) if model.regimes.hidden else jnp.full(shape, 0.5)
+
+
 def noise_for(model: Switching, key: Array, count: int) -> Array:
     """For so many calls of `drawn_from`."""
     return model.family.noise(key, count) if model.resamples else jax.random.split(key, count)  # ty: ignore
@@ -119,7 +125,7 @@ class Stepper(NamedTuple):
         law, location = prospect.law, prospect.location
         if self.model.depth:
             law, location = self.model.in_histories((law, location), self._history(memory, np.arange(self.model.k)))
-        return prospect.log_weights[memory.left % len(prospect.log_weights)], law, location
+        return entry(prospect.log_weights, memory.left), law, location
 
     def series(self, memory: Memory, y: Array) -> Array:
         return y - (self.feedback.y * memory.past).sum(0)
@@ -140,7 +146,7 @@ def chance_for(model: Switching, key: Array, length: int, shocks: Array | None) 
     """A uniform for the start and for each period's regime, and each period's noise."""
     regime_key, shock_key = jax.random.split(key)
     noise = noise_for(model, shock_key, length) if shocks is None else jnp.asarray(shocks, float)
-    return jax.random.uniform(regime_key, (length + 1,)), noise
+    return uniforms_for(model, regime_key, (length + 1,)), noise
 
 
 def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
@@ -152,7 +158,7 @@ def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
         if (first := rule.first_log_weights()) is not None:
             weights = jnp.where(is_first, first, weights)
         regime, drawn = rule.pick(softmax(weights, 0), uniform), drawn_from(law, location, noise)
-        y = jnp.where(row.mask > 0, drawn[regime % len(drawn)], row.y)
+        y = jnp.where(row.mask > 0, entry(drawn, regime), row.y)
         path = Path(prospect.row._replace(y=y), regime, stepper.series(memory, y))
         return stepper.after(memory, prospect, regime, y), path
 
