@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -22,6 +23,7 @@ os.environ.setdefault("JAXSWITCH_CACHE", str(Path(__file__).parents[1] / ".pytes
 os.environ.setdefault("MPLBACKEND", "agg")
 # The tests' own small programs take far longer to optimise than to run. The package sets its own level.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+gc.set_threshold(200_000, 50, 50)  # tracing makes millions of objects
 
 
 def reference(name):
@@ -41,6 +43,12 @@ def slow_if(is_slow, cases):
     """Cases for `parametrize`, of which some run only with `-m ""`."""
     cases = [case if isinstance(case, tuple) else (case,) for case in cases]
     return [pytest.param(*case, marks=[pytest.mark.slow] * bool(is_slow(*case))) for case in cases]
+
+
+def sampled(cases, every):
+    """Cases for `parametrize`, of which only every so many run by default."""
+    cases = list(cases)
+    return [pytest.param(case, marks=[pytest.mark.slow] * bool(i % every)) for i, case in enumerate(cases)]
 
 
 def switching_data(kind, seed, length=150, gap=3.0):

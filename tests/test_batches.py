@@ -48,6 +48,7 @@ def test_default_starts_match_500_on_switching_samples():
 
 
 @pytest.mark.parametrize("kind", slow_if(lambda kind: "(z)" in kind, MECHANISMS))
+@pytest.mark.slow
 def test_a_traced_study_agrees_with_fit_many(kind, x64):
     mechanism, regimes = MECHANISMS[kind]
     frame = switching_data(kind, 0)

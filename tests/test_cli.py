@@ -52,6 +52,7 @@ def test_options_mean_what_they_do_in_python(run, file):
     ],
     ids=lambda value: str(value[0]) if isinstance(value, list) else "",
 )
+@pytest.mark.slow
 def test_more_options_mean_what_they_do_in_python(run, file, arguments, model):
     assert run("fit", file, *arguments)[1].strip() == model.fit(js.read(file)).summary()
 
@@ -131,6 +132,7 @@ def model(mechanism):
     return js.Model("y ~ x", mechanism)
 
 
+@pytest.mark.slow
 def test_a_folder_is_a_batch(run, file):
     switching_data("threshold", 21).to_csv(file.with_name("other.csv"), index=False)
     arguments = ["test", file.parent, "y ~ x", "--test", "cox", "--null", "threshold", "--z", "z", "--reps", 39]

@@ -39,10 +39,8 @@ def test_an_omitted_lag_does_not_pass_for_switching():
 @pytest.mark.parametrize(
     "change",
     [
-        {"y": (1e6, 0)},
-        {"y": (1e-6, 0), "x": (1e6, 0)},
-        {"x": (1e-6, 0), "z": (1e6, 0)},
-        {"z": (1e-6, 0)},
+        {"y": (1e-6, 0), "x": (1e6, 0), "z": (1e6, 0)},
+        pytest.param({"y": (1e6, 0), "x": (1e-6, 0), "z": (1e-6, 0)}, marks=pytest.mark.slow),
         {"y": (1, 1e6), "x": (1, 1e6), "z": (1, 1e6)},
     ],
     ids=str,

@@ -23,16 +23,12 @@ MECHANISMS = {
 DISTRIBUTIONS = {"gaussian": "y", "t": "y", "poisson": "y", "multivariate": "y + x"}
 
 
-# Each mechanism once, and each distribution with each form of the mean that it takes.
+# Each distribution, and each form of the mean.
 SAMPLED = {
     ("t", 1, "none"),
     ("multivariate", 0, "threshold"),
-    ("poisson", 0, "smooth"),
     ("poisson", 0, "independent"),
     ("t", 0, "markov"),
-    ("poisson", 0, "independent(z)"),
-    ("multivariate", 0, "markov(z)"),
-    ("gaussian", 1, "duration"),
     ("gaussian", 0, "endogenous"),
 }
 
@@ -76,7 +72,7 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
     assert family != "poisson" or (drawn.y[:3] % 1 == 0).all()
 
 
-@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("own", "smooth", "missing")), FAMILIES))
+@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("own", "missing")), FAMILIES))
 def test_each_family_recovers_its_parameters(name, unoptimised):
     many, scaled = errors(name, 12, 300)
     assert many.converged.all()

@@ -81,6 +81,7 @@ def test_a_true_threshold_is_found_as_the_sharp_limit():
     assert "sharp limit" in latent.summary()
 
 
+@pytest.mark.slow
 def test_hysteresis_is_found_as_the_sharp_limit_of_markov_z():
     data = switching_data("none", 6)
     regime = [0]

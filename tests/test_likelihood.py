@@ -9,6 +9,7 @@ import optax
 import pytest
 import scipy.special
 import scipy.stats
+from conftest import sampled
 from numpy.testing import assert_allclose
 
 from jaxswitch import core
@@ -172,7 +173,7 @@ def test_estimators_gradient_equals_autodiff(name):
     assert_allclose(found[1][:, 0], gradient.vector, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["independent", "markov(z) probit", "hamilton", "duration, AR errors"])
+@pytest.mark.parametrize("name", sampled(["independent", "markov(z) probit", "hamilton", "duration, AR errors"], 2))
 def test_scores_and_hessian_equal_those_of_the_plain_filter(name):
     model, sample = block(random_case(name, 30))
     found = derivatives(model, sample, np.asarray(1e-3))
@@ -222,6 +223,7 @@ def test_simulated_samples_have_scores_of_mean_zero(name):
     assert scores.std(0).max() > 1
 
 
+@pytest.mark.slow
 def test_an_optax_loop_reaches_the_estimators_optimum():
     like = core.blank_model(core.markov(), switching_variance=True)
     truth = like.with_vector(jnp.array([-2.0, 2.0, 0.0, 3.0, 0.0, 0.3]))

@@ -99,6 +99,7 @@ def test_stopping_early_keeps_the_p_value_valid_and_every_decision():
 
 
 @pytest.mark.parametrize("kind", ["threshold", "independent", "markov"])
+@pytest.mark.slow
 def test_a_third_regime_is_found(kind):
     data = switching_data(kind, 5, gap=5.0)
     data["y"] += 5 * data.regime * (data.z > 0.8 if kind == "threshold" else switching_data(kind, 6).regime)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from conftest import switching_data
+from conftest import sampled, switching_data
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
@@ -30,6 +30,7 @@ class Chain(eqx.Module):
         return jnp.column_stack([jnp.zeros(2), self.logits])
 
 
+@pytest.mark.slow
 def test_own_parts_equal_the_built_in_ones_in_any_units():
     model, built_in = js.Model("y ~ x", js.Custom(rule=Chain(np.zeros(2))), family=Normal()), BUILT_IN.fit(DATA)
     for scale in (1e-4, 1.0, 1e4):
@@ -58,7 +59,9 @@ def test_a_users_code_is_never_stored(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("optimiser", [optax.adamw(0.05, weight_decay=1e-6), optax.lbfgs()], ids=["adamw", "lbfgs"])
+@pytest.mark.parametrize(
+    "optimiser", sampled([optax.adamw(0.05, weight_decay=1e-6), optax.lbfgs()], 2), ids=["adamw", "lbfgs"]
+)
 def test_an_optax_optimiser_finds_the_same_optimum(optimiser):
     fit = BUILT_IN.fit(DATA, method=optimiser, starts=4, steps=600)
     assert fit.converged

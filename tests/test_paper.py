@@ -5,7 +5,6 @@ import importlib
 import pandas as pd
 import pytest
 from common import Run
-from conftest import slow_if
 
 RESULTS = {
     "limit": "power",
@@ -18,7 +17,7 @@ RESULTS = {
 
 
 @pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
-@pytest.mark.parametrize("part", slow_if(lambda part: part in ("extensions", "embedding", "applications"), RESULTS))
+@pytest.mark.parametrize("part", RESULTS)
 def test_quick_form(part, tmp_path, unoptimised):
     getattr(importlib.import_module(part), part)(Run(True, tmp_path))
     table = pd.read_csv(tmp_path / f"{RESULTS[part]}.csv")

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from conftest import switching_data
+from conftest import sampled, switching_data
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
@@ -33,6 +33,7 @@ def test_forty_equal_values_cannot_win():
     assert any("bound" in note for note in fit.notes)
 
 
+@pytest.mark.slow
 def test_regimes_that_cannot_be_filled_are_named():
     y = np.random.default_rng(0).normal(size=60)
     with pytest.warns(UserWarning, match=r"regime \d holds about") as caught:
@@ -43,6 +44,7 @@ def test_regimes_that_cannot_be_filled_are_named():
     assert f"regime {fit.smoothed.sum().idxmin()} holds about {fit.smoothed.sum().min():.0f}" in str(caught[0].message)
 
 
+@pytest.mark.slow
 def test_equal_starting_values_do_not_keep_regimes_together(x64):
     equal = core.blank_model(core.markov(), [True, True])
     estimate = core.fit(equal, MARKOV.fit(DATA).sample, starts=1)
@@ -50,7 +52,7 @@ def test_equal_starting_values_do_not_keep_regimes_together(x64):
     assert np.ptp(estimate.model.mean.coefficients[:, 0]) > 2
 
 
-@pytest.mark.parametrize("mechanism", [js.Smooth(z="z"), js.Markov(z="z")], ids=lambda m: m.kind)
+@pytest.mark.parametrize("mechanism", sampled([js.Markov(z="z"), js.Smooth(z="z")], 2), ids=lambda m: m.kind)
 def test_units_change_nothing(mechanism):
     model, threshold = js.Model("y ~ x", mechanism), js.Model("y ~ x", js.Threshold(z="z"))
     scaled = [DATA.assign(y=scale * DATA.y, z=scale * DATA.z) for scale in (1.0, 1e4, 1e-4)]
@@ -107,6 +109,7 @@ def test_ten_seeds_give_one_order():
         assert_allclose(np.ptp([getattr(fit, name) for fit in fits], axis=0), 0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_summary_tells_the_mean_form_from_the_intercept_form():
     gnp = js.datasets.load("hamilton_gnp")
     mean = js.Model("growth ~ 1", js.Markov(), error_ar=1).fit(gnp)
@@ -141,6 +144,7 @@ def test_only_a_diverging_simulation_warns():
         fit(lambda y: 1.3 if y > 1 else 0.3, 0.6, [1]).simulate(500)
 
 
+@pytest.mark.slow
 def test_unequal_lengths_equal_their_single_fits():
     frames = [switching_data("markov" if length > 80 else "none", 0, length) for length in (80, 150, 400)]
     many = MARKOV.fit_many(frames, starts=6, seed=3)

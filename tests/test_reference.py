@@ -46,15 +46,15 @@ def our_name(name, order, names, fit):
 @pytest.mark.parametrize(
     "case",
     [
-        "ms_fedfunds_const",
+        pytest.param("ms_fedfunds_const", marks=pytest.mark.slow),
         "ms_fedfunds_lag",
-        "ms_fedfunds_taylor2",
-        "ms_fedfunds_taylor3",
+        pytest.param("ms_fedfunds_taylor2", marks=pytest.mark.slow),
+        pytest.param("ms_fedfunds_taylor3", marks=pytest.mark.slow),
         "ms_areturns",
         "ms_pce_sentiment",
         "ms_sp500_daily",
         "msar_hamilton",
-        "msar_hamilton_switching_ar2",
+        pytest.param("msar_hamilton_switching_ar2", marks=pytest.mark.slow),
         pytest.param("msar_filardo_tvtp", marks=pytest.mark.slow),
     ],
 )
@@ -112,7 +112,14 @@ def test_error_ar_takes_the_current_regimes_variance(point, x64):
     assert model.loglik(sample) == pytest.approx(point["loglik"], abs=1e-8)
 
 
-@pytest.mark.parametrize("case", ["mix_ethanol", "mix_fedfunds", "mix_fedfunds_concomitant"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param("mix_ethanol", marks=pytest.mark.slow),
+        "mix_fedfunds",
+        pytest.param("mix_fedfunds_concomitant", marks=pytest.mark.slow),
+    ],
+)
 def test_mixture(case):
     case = reference(case)
     spec, best = case["spec"], case["best"]
@@ -134,6 +141,7 @@ def test_mixture(case):
         assert_allclose(fit.se.filter(like="logit"), best["se_logits"][0], 1e-2)
 
 
+@pytest.mark.slow
 def test_mixture_that_separates_is_reported_at_its_sharp_limit():
     case = reference("mix_ethanol_concomitant")
     fit = js.Model("NOx ~ E", js.Independent(z="E"), variance="switching").fit(dataset(case["dataset"]))

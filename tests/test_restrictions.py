@@ -40,6 +40,7 @@ def test_a_held_slope_equals_moving_it_into_the_response():
     assert fit.summary().count("fixed") == 2
 
 
+@pytest.mark.slow
 def test_holding_parameters_at_their_estimates_loses_nothing():
     free = js.Model("y ~ x", js.Markov(), variance="switching").fit(DATA)
     held = free.params[["Intercept[1]", "sigma2[0]", "p[1->1]"]]
@@ -58,6 +59,7 @@ def test_a_forbidden_move_stays_zero_and_is_not_counted():
         assert not ((path.shift() == 0) & (path == 2)).any()
 
 
+@pytest.mark.slow
 def test_a_chain_that_never_returns_is_ordered_in_time():
     y = np.repeat([4.0, 0.0, 2.5], 50) + 0.5 * np.random.default_rng(0).normal(size=150)
     never = dict.fromkeys(["p[0->2]", "p[1->0]", "p[2->0]", "p[2->1]"], 0)
@@ -82,6 +84,7 @@ def test_lag_orders_by_regime_equal_brute_force():
     assert "lag(y, 2)[1]" not in fit.params
 
 
+@pytest.mark.slow
 def test_a_null_may_drop_regressors():
     test = js.lr_test(js.Model("y ~ 1", js.Markov()), js.Model("y ~ x", js.Markov()), DATA, reps=19)
     small, large = (js.Model(formula, js.Markov()).fit(DATA).loglike for formula in ("y ~ 1", "y ~ x"))
@@ -155,6 +158,7 @@ def test_a_poisson_threshold_equals_scipy_at_every_threshold():
     assert fit.loglike == pytest.approx(-min(best(z > c) for c in np.sort(z)[8:-9]), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_wald_test_follows_the_nulls_numbering():
     high = js.Model("y ~ x", js.Markov(), fixed={"Intercept[0]": 3.0})
     assert js.wald_test(high, js.Model("y ~ x", js.Markov()), DATA, reps=0).chi2_pvalue > 0.05

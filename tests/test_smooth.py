@@ -44,6 +44,7 @@ def test_a_true_threshold_is_the_sharp_limit():
     assert np.isfinite(fit.se.filter(like="x")).all()
 
 
+@pytest.mark.slow
 def test_three_regimes_and_the_choice_of_z():
     data = blended(lambda z: 2 * scipy.special.expit(8 * (z + 0.6)) - 3 * scipy.special.expit(8 * (z - 0.6)))
     fit = js.Model("y ~ x", js.Smooth(3, ["x", "z"]), switching="Intercept").fit(data)
@@ -58,6 +59,7 @@ def test_threshold_against_smooth():
     assert abrupt.pvalue > 0.1
 
 
+@pytest.mark.slow
 def test_cox_tells_blended_means_from_blended_densities():
     mixed = js.Model("y ~ x", js.Independent(z="z"))
     samples = blended(lambda z: scipy.special.expit(2.5 * z)), switching_data("independent(z)", 1, gap=5.0)
@@ -87,6 +89,7 @@ def test_constancy_is_an_f_test_on_powers_of_time():
 @pytest.mark.parametrize(
     ("name", "df"), slow_if(lambda name, _: name == "endogenous", [("duration", 2), ("endogenous", 1)])
 )
+@pytest.mark.slow
 def test_plain_markov_against_a_richer_chain(name, df):
     richer, step, _ = FAMILIES[name]
     data, plain = row(simulate(step, 1, 400, 1), 0), js.Model("y ~ 1", js.Markov(), error_ar=richer.error_ar)
@@ -95,6 +98,7 @@ def test_plain_markov_against_a_richer_chain(name, df):
     assert score.df == df and score.chi2_pvalue < 0.05
 
 
+@pytest.mark.slow
 def test_counts_are_drawn_from_their_own_law():
     data, linear = js.datasets.load("discoveries"), js.Model("count ~ 1", family="poisson")
     markov = js.Model("count ~ 1", js.Markov(), family="poisson")
@@ -106,6 +110,7 @@ def test_counts_are_drawn_from_their_own_law():
         js.cox_test(markov, js.Model("count ~ 1", js.Markov()), data)
 
 
+@pytest.mark.slow
 def test_compare_takes_several_responses():
     data = row(simulate(FAMILIES["Markov VAR"].step, 1, 150, 0), 0)
     result = js.compare("y + w ~ lag(w, 1)", data, variance="switching", reps=39)

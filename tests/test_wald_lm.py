@@ -165,6 +165,7 @@ def test_profile_intervals_of_a_regression_have_their_closed_form():
     assert found.lower["sigma2"] == pytest.approx(ratio * fit.params["sigma2"], 1e-5)
 
 
+@pytest.mark.slow
 def test_the_three_intervals_agree_in_a_long_sample():
     fit = MARKOV.fit(switching_data("markov", 4, 3000))
     delta = fit.conf_int()

@@ -21,7 +21,7 @@ def means(r, **more):
 
 
 class Run:
-    """A quick run has short samples and few of them. It shows only that the code works."""
+    """A quick run has few, short samples and perhaps fewer cases. It shows only that the code works."""
 
     def __init__(self, quick, out, draws=None):
         self.quick, self.out, self.draws = quick, Path(out), draws

@@ -44,7 +44,7 @@ def cases(length):
 def extensions(run):
     """The test beyond the paper's design: its null law, and the size of its bootstrap."""
     (length,), rows = run.lengths(100), []
-    for name, (null, alternative, params) in cases(length).items():
+    for name, (null, alternative, params) in list(cases(length).items())[:: 4 if run.quick else 1]:
         study = run.study(name, js.DGP(null, params, length), {"LR": partial(js.lr_test, null, alternative)}, 2000)
         size = study.size()[["rate", "mc_error", "failed_draws"]].rename(
             columns={"rate": "size", "mc_error": "size_mc_error"}
