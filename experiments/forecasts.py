@@ -11,6 +11,7 @@ import warnings
 import numpy as np
 from families import FAMILIES, simulate
 from samples import draw, row
+from scipy.special import ndtr
 from tabulate import tabulate
 
 import jaxswitch as js
@@ -69,12 +70,18 @@ def bands():
     for y in simulate(setar_step, 300, 101, 7)["y"]:
         fit = SETAR.fit({"y": y[:-1]})
         ends = [fit.forecast(1, uncertainty=uncertain).interval().iloc[0] for uncertain in (False, True)]
+        mean = 1 - 0.5 * y[-2] if y[-2] > 0 else 0.7 * y[-2]
         band = fit.impulse_responses(1, sizes=1).table.iloc[1]
         starts, shocks = y[:-2][y[:-2] <= 0][:, None], np.random.default_rng(0).normal(size=2000)
         shocked, plain = (
             np.where(v > 0, 1 - 0.5 * v, 0.7 * v).mean() for v in (0.7 * starts + 1, 0.7 * starts + shocks)
         )
-        hits.append([*(end.lower <= y[-1] <= end.upper for end in ends), band.lower <= shocked - plain <= band.upper])
+        hits.append(
+            [
+                *(ndtr(end.upper - mean) - ndtr(end.lower - mean) for end in ends),
+                band.lower <= shocked - plain <= band.upper,
+            ]
+        )
     yield dict(zip(["plain", "with uncertainty", "impulse band"], np.mean(hits, axis=0)))
 
 

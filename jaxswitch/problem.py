@@ -180,7 +180,12 @@ class Problem:
         """Of the series that the responses are differences of."""
         if not self.recursion.y.any():
             raise InputError("levels is for a response that is a difference, such as diff(y).")
-        names = (f"level of {response.name}" for response in self.design.responses)
+        names = (
+            re.sub(r"^diff\((.*?)(, \d+)?\)$", r"\1", own)
+            if (own := response.name).startswith("diff(")
+            else f"level of {own}"
+            for response in self.design.responses
+        )
         return [getattr(series, "name", name) for series, name in zip(self.recursion.series, names)]
 
     @property

@@ -111,6 +111,7 @@ def test_the_true_model_is_the_mode(name):
     assert min(recovered(name, 3).values()) > 0.6
 
 
+@pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
 def test_units_change_nothing_and_a_seed_fixes_all():
     model = js.BayesThreshold("y ~ x + lags(y, 2)", ["w", "z"], draws=500, thin=10)
     first, second, moved = (model.fit(data) for data in (SMALL, SMALL, SMALL * [1e6, 1e-6, 50, 1] + 100 * np.eye(4)[0]))

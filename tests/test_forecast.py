@@ -8,6 +8,8 @@ from families import Bowl, Logistic
 from scipy.stats import norm
 
 import jaxswitch as js
+from jaxswitch.inference.draws import draw_block, pool_of
+from jaxswitch.numerics.vectors import lane
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -112,6 +114,14 @@ def test_resampled_shocks_are_residuals():
     assert forecast.paths.iloc[0].std() == pytest.approx(0.5**0.5, rel=0.03)
 
 
+def test_parameter_uncertainty_approaches_the_exact_interval():
+    fit = js.Model("y ~ lag(y, 1)").fit(PAST.iloc[:30])
+    plain, wide = (fit.forecast(1, uncertainty=flag).variance.item() for flag in (False, True))
+    x = np.c_[np.ones(30), PAST.y[:30]]
+    leverage = x[-1] @ np.linalg.solve(x[:-1].T @ x[:-1], x[-1])
+    assert wide / plain == pytest.approx((1 + leverage) * 29 / 25, rel=0.06)  # the variance of Student's law
+
+
 def test_only_values_that_lags_do_not_supply_are_asked_for():
     model = js.Model("y ~ lag(x, 2) + lag(z, 6)")
     fit = with_params(model, {"Intercept": 1, "lag(x, 2)": 2, "lag(z, 6)": 0, "sigma2": 1}, PAST)
@@ -177,6 +187,16 @@ def test_later_rows_that_do_not_fit_are_refused(rows, message):
         case("hamilton").extend(rows)
 
 
+def test_one_row_and_numbered_rows():
+    numbered, expected = DATA.reset_index(drop=True), case("markov", DATA.iloc[:61]).filtered.iloc[-1].tolist()
+    fit = case("markov", numbered[:60])
+    for rows in (numbered.iloc[60], numbered[57:61], {"y": DATA.y.iloc[60]}):
+        assert fit.extend(rows).filtered.loc[60].tolist() == expected
+    assert case("markov").extend(DATA.iloc[60]).filtered.iloc[-1].tolist() == expected
+    with pytest.raises(js.InputError, match="do not follow on from 59"):
+        fit.extend(numbered[61:])
+
+
 def test_impulse_responses_of_a_markov_model_equal_their_closed_form():
     found = case("markov").impulse_responses(3, sizes=[-2, 1], reps=0, paths=20_000).table
     onward = np.array([[0.9, 0.1], [0.3, 0.7]]) * [0.8, -0.3]
@@ -205,6 +225,22 @@ def test_impulse_responses_of_a_var_are_the_textbooks():
     for orthogonal, expected in ((False, [0.5, 2, 0.25, 0.1]), (True, [0, 3**0.5, 0, 0])):
         found = fit.impulse_responses(1, sizes=1, shock="x", orthogonal=orthogonal, reps=0, paths=2)
         assert found.table.effect.to_numpy() == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_every_model_is_stable_responds_and_can_be_redrawn(name):
+    fit = case(name)
+    assert fit.stability(periods=100).stable
+    if name != "own":
+        assert (fit.impulse_responses(2, sizes=1, reps=0, paths=200).table.effect.iloc[0]) > 0
+    model, block = lane(fit.core, None), fit.problem.block
+    pool = pool_of(model, block) if model.resamples else None
+    for kind in np.arange(4):
+        drawn = draw_block(
+            model, block, fit.problem.feedback, pool, fit.node.reads, np.asarray(kind), np.ones((2, 1), "u4")
+        )
+        assert 0.2 < drawn.y[:55].std() / block.y[:55].std() < 5
 
 
 def test_stability_says_when_and_why_paths_diverge():

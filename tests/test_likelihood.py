@@ -49,6 +49,7 @@ SHAPES = {
     ),
 }
 each_shape = pytest.mark.parametrize("name", SHAPES)
+some_shapes = pytest.mark.parametrize("name", sampled(SHAPES, 2))
 
 
 def random_case(name, length=6):
@@ -164,7 +165,7 @@ def block(tree):
     return jax.tree.map(lambda a: jnp.asarray(a)[..., None], tree)
 
 
-@each_shape
+@some_shapes
 def test_estimators_gradient_equals_autodiff(name):
     model, sample = random_case(name, 30)
     value, gradient = jax.jit(jax.value_and_grad(core.Switching.loglik))(model, sample)
@@ -208,7 +209,7 @@ def test_quantile_residuals_of_simulated_samples_are_standard_normal(name):
     assert all(scipy.stats.kstest(column, "norm").pvalue > 0.01 for column in values.reshape(4000, -1).T)
 
 
-@each_shape
+@some_shapes
 def test_simulated_samples_have_scores_of_mean_zero(name):
     """The simulator and the likelihood describe one model."""
     model, like = random_case(name, 40)

@@ -59,16 +59,15 @@ def _forecasts(
 ) -> tuple[Figures, Any]:
     """And the refits: their `Fits`, or a frame of how each origin's chains mixed."""
     launch, (table, origins, *_) = Launch(problem, 0, plan.steps, plan.levels), setting
-    lacking = launch.lacking(
-        launch.series(table, origins[:1], table.names if plan.method == "two-step" else setting.known)
-    )
-    if names := [name for name, steps in lacking.items() if steps[-1] > 0 and name not in setting.known]:
+    series = launch.series(table, origins[:1], setting.known)
+    lacking = [name for name, steps in launch.lacking(series).items() if steps[-1] > 0 and name not in setting.known]
+    guessed = plan.method == "two-step" and bool(lacking)
+    if names := [name for name in lacking if not guessed or name not in series]:  # a category cannot be forecast
+        other = ', or use method="direct" or "two-step"' * (plan.method == "iterated")
         raise InputError(
-            f"Forecasts need {listed(names)} after each origin: list what was truly known in advance as known, "
-            'or use method="direct" or "two-step".'
+            f"Forecasts need {listed(names)} after each origin: list what was truly known in advance as known{other}."
         )
     windows = Windows(problem, origins, setting.window)
-    guessed = plan.method == "two-step" and launch.lacking(launch.series(table, origins[:1], setting.known))
     fits, mixing = None, {}
     if isinstance(stated, Model):
         fits = fit_batch(stated, windows, plan.seed, setting.progress, setting.starts, "auto", None)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import inverse
+from jaxswitch.numerics.linalg import sweep
 from jaxswitch.numerics.runtime import compiled
 
 
@@ -32,7 +32,7 @@ def multipliers(
 
         effects = lax.scan(step, jnp.zeros_like(carried), direct)[1]
         lasting = eye - matrices.sum(0)
-        limit = inverse(lasting.T @ lasting) @ lasting.T @ direct.sum(0)
+        limit = -sweep(lasting.T @ lasting, len(eye), unrolled=True) @ lasting.T @ direct.sum(0)
         return jnp.concatenate([effects, effects.cumsum(0), limit[None]])
 
     values, linear = jax.linearize(jax.vmap(of_regime), coefficients)

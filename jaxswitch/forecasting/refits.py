@@ -33,4 +33,10 @@ def refits(fit: "Fit", count: int, seed: int) -> tuple[Switching, list[str]]:
     if not len(sound := np.flatnonzero(np.isfinite(vectors).all(0))):
         raise InputError("Every bootstrap sample exploded or failed: the fit's stability() may say why.")
     notes = [f"{count - len(sound)} of {count} bootstrap refits failed or exploded, and are left out."]
-    return unflatten(fit.core, vectors[:, np.resize(sound, count)]), tester.notes + notes * (len(sound) < count)
+    models = unflatten(fit.core, vectors[:, np.resize(sound, count)])
+
+    def unbiased(field: str, drawn: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Each fit shrinks the errors' spread, so the refits' lies as far below the fit's as that below the truth."""
+        return drawn + 2 * (fitted - np.median(drawn, -1))[..., None] if field == "log_sigma" else drawn
+
+    return models.by_field(unbiased, fit.core), tester.notes + notes * (len(sound) < count)

@@ -1,5 +1,6 @@
 """Rows that follow a sample, and their dates."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ def _step_of(dates: pd.DatetimeIndex) -> Any:
     return pd.offsets.BDay() if days == 1 and dates.day_of_week.max() < 5 else pd.Timedelta(days=days)
 
 
+def _step_of_numbers(index: pd.Index) -> int:
+    """Zero unless they are evenly spaced whole numbers."""
+    return steps[0] if index.dtype.kind in "iu" and len(steps := np.unique(np.diff(index))) == 1 else 0
+
+
 def later_index(index: pd.Index, count: int) -> pd.Index:
     """The labels of the next rows."""
     if isinstance(index, pd.DatetimeIndex):
@@ -32,8 +38,7 @@ def later_index(index: pd.Index, count: int) -> pd.Index:
             return pd.date_range(index[-1] + (step := _step_of(index)), periods=count, freq=step, name=index.name)
         except (OverflowError, ValueError):
             raise InputError(f"The calendar ends before {count:,} more periods.") from None
-    counts = index.dtype.kind in "iu" and len(steps := np.unique(np.diff(index))) == 1
-    last, step = (index[-1], steps[0]) if counts else (len(index) - 1, 1)
+    last, step = (index[-1], step) if (step := _step_of_numbers(index)) else (len(index) - 1, 1)
     return pd.Index(last + step * np.arange(1, count + 1), name=index.name)
 
 
@@ -47,13 +52,21 @@ def _same(old: pd.DataFrame, new: pd.DataFrame) -> bool:
 
 def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFrame:
     """The rows of `later` that follow the first `kept` of `frame`, which it may repeat."""
-    if isinstance(frame.index, pd.DatetimeIndex) and isinstance(later.index, pd.DatetimeIndex):
-        later = later.tz_localize(None).tz_localize(frame.index.tz) if later.index.tz != frame.index.tz else later
+    dated = isinstance(frame.index, pd.DatetimeIndex) and isinstance(later.index, pd.DatetimeIndex)
+    # Numbers from 0 are no labels, since every new frame has them.
+    numbered = {frame.index.dtype.kind, later.index.dtype.kind} <= {"i", "u"} and len(later) and later.index[0] != 0
+    if dated or (numbered and later.index.is_monotonic_increasing):
+        later = (
+            later.tz_localize(None).tz_localize(frame.index.tz) if dated and later.index.tz != frame.index.tz else later
+        )  # ty: ignore
         old = later.iloc[: later.index.searchsorted(frame.index[kept - 1], "right")]
         if len(old) and not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
             last = str(frame.index[kept - 1]).removesuffix(" 00:00:00")
             raise InputError(f"The new rows differ from the sample up to {last}: give only later ones, or refit.")
-        return later.iloc[len(old) :]
+        later, last = later.iloc[len(old) :], frame.index[:kept]
+        if not dated and not later.index.equals(later_index(last, len(later))):
+            raise InputError(f"The new rows' numbers do not follow on from {last[-1]}: leave none out.")
+        return later
     later = later.iloc[kept:] if len(later) >= kept and _same(frame.iloc[:kept], later.iloc[:kept]) else later
     labels = frame.index[kept:].append(later_index(frame.index, len(later)))
     return later.set_axis(labels[: len(later)])
@@ -75,9 +88,14 @@ def with_later(frame: pd.DataFrame, kept: int, data: Any, least: int = 0) -> Fra
     Rows without dates follow in order. New values replace any that the frame has there.
     """
     undated = frame.attrs.get("dates")
-    if not frame.index.is_unique or frame.index.dtype.kind not in "iuM":
+    if not (isinstance(frame.index, pd.DatetimeIndex) and frame.index.is_unique) and _step_of_numbers(frame.index) <= 0:
         frame = frame.reset_index(drop=True)
+        data = data.reset_index(drop=True) if isinstance(data, pd.DataFrame) and data.index.dtype.kind in "iu" else data
     if data is not None:
+        if isinstance(data, pd.Series) and data.index.isin(frame.columns).any():  # one row of a frame
+            data = pd.DataFrame([data.to_dict()], [data.name or 0])
+        elif isinstance(data, Mapping):
+            data = {name: [values] if np.ndim(values) == 0 else values for name, values in data.items()}
         later = FrameTable(data, undated).frame
         later = _labelled(frame, later if later.columns.equals(frame.columns) else _renamed(frame, later), kept)
         frame = pd.concat([frame.iloc[:kept], later.combine_first(frame.iloc[kept:]) if len(frame) > kept else later])

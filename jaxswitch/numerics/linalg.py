@@ -72,7 +72,7 @@ def sweep(matrix: Array, count: int, unrolled: bool = False) -> Array:
         row = jnp.where(here, -1, row)
         return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * reciprocal)
 
-    if unrolled:  # for use inside a kernel
+    if unrolled:  # for use inside a kernel, or under a derivative
         return lax.fori_loop(0, count, step, matrix, unroll=True)
     return as_one_kernel(lambda first: lax.fori_loop(0, count, step, first), matrix)
 
