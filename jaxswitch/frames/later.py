@@ -58,7 +58,7 @@ def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFra
     if dated or (numbered and later.index.is_monotonic_increasing):
         later = (
             later.tz_localize(None).tz_localize(frame.index.tz) if dated and later.index.tz != frame.index.tz else later
-        )  # ty: ignore
+        )
         old = later.iloc[: later.index.searchsorted(frame.index[kept - 1], "right")]
         if len(old) and not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
             last = str(frame.index[kept - 1]).removesuffix(" 00:00:00")
