@@ -27,8 +27,8 @@ def backtests(_):
 def paths(options):
     lynx = js.datasets.load("lynx").log10_lynx.to_numpy()
     fit = js.Model("y ~ lags(y, 2)", js.Threshold(z="lag(y, 2)")).fit({"y": lynx})
-    (mean, _), seconds = warm(lambda: ((forecast := fit.forecast(24)).mean, forecast.interval(0.95)), 21)
+    _, seconds = warm(lambda: fit.forecast(24).to_frame(0.95), 21)
     call = 'predict(setar(y, 2, thDelay = 1, trace = FALSE), n.ahead = 24, type = "MC", nboot = 1000)$pred'
-    found, peer = in_r(options.rscript, "tsDyn", call, [lynx])
+    _, peer = in_r(options.rscript, "tsDyn", call, [lynx])
     peer = 10 * (peer - in_r(options.rscript, "tsDyn", "setar(y, 2, thDelay = 1, trace = FALSE); 0", [lynx], 5)[1])
-    yield "10,000 SETAR paths of 24 steps", "tsDyn", peer, seconds, f"means within {np.abs(mean - found[0]).max():.2f}"
+    yield "10,000 SETAR paths of 24 steps", "tsDyn", peer, seconds, ""

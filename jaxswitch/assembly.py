@@ -1,6 +1,8 @@
 """From a model as the user states it to the parts that the estimator takes, with its restrictions."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 import re
@@ -214,8 +216,7 @@ def _restricted(model: Model, design: Design, node: Node) -> Node:
     return node._replace(like=with_values(like, held).replace(held=tuple(sorted(held))))
 
 
-def node_of(model: Model, design: Design, beside: Sequence[Model] = (), widen: bool = False) -> Node:
-    """`beside` are the models on the same sample. With `widen` it reads all their regressors."""
+def _built(model: Model, design: Design, beside: Sequence[Model], widen: bool) -> Node:
     mechanism, regimes, covariates = model.mechanism, None, ()
     if mechanism is not None:
         names = [term.name for term in mechanism.covariates]
@@ -241,3 +242,25 @@ def node_of(model: Model, design: Design, beside: Sequence[Model] = (), widen: b
     if node.like.free < 1:
         raise InputError("The model has no parameter left to estimate.")
     return node
+
+
+@functools.lru_cache(256)
+def _slot(*_: Hashable) -> list[Node]:
+    return []
+
+
+def node_of(model: Model, design: Design, beside: Sequence[Model] = (), widen: bool = False) -> Node:
+    """`beside` are the models on the same sample. With `widen` it reads all their regressors.
+
+    Building one costs as much as a small fit, so those that depend only on names and numbers are kept.
+    """
+    slot, at = [], getattr(model.mechanism, "at", None)
+    if isinstance(model.family, str) and model.kind != "custom" and isinstance(at, numbers.Real | None):
+        with contextlib.suppress(TypeError):  # a list or dict among the options
+            names = (
+                tuple((c.name, c.term) for c in own) for own in (design.responses, design.regressors, design.covariates)
+            )
+            slot = _slot(model, tuple(beside), widen, *names)
+    if not slot:
+        slot.append(_built(model, design, beside, widen))
+    return Node(*slot[0])  # a new one, since nodes are told apart by identity

@@ -7,6 +7,7 @@ from scipy import stats
 
 import jaxswitch as js
 from jaxswitch.backtests.accuracy import gain_statistic
+from jaxswitch.dynamics.scores import ranked_score
 
 DATA = switching_data("threshold", 5, 64).set_axis(pd.date_range("2000", periods=64, freq="QS"))
 SETAR = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)"))
@@ -21,12 +22,12 @@ def test_linear_forecasts_and_scores_equal_least_squares_by_hand(window):
         slope, level = np.polyfit(y[:-1], y[1:], 1)
         mean, sd = level + slope * y[-1], np.std(y[1:] - slope * y[:-1])
         mean, sd = (mean, sd) if each.horizon == 1 else (level + slope * mean, sd * np.hypot(1, slope))
-        law, gap = stats.norm(mean, sd), (each.actual - mean) / sd
+        law = stats.norm(mean, sd)
         assert each.actual == DATA.y[each.date]
         assert (each.mean, each.sd, each.lower) == pytest.approx((mean, sd, law.ppf(0.05)))
         assert (each.pit, each.log_score) == pytest.approx((law.cdf(each.actual), law.logpdf(each.actual)))
-        crps = sd * (gap * (2 * stats.norm.cdf(gap) - 1) + 2 * stats.norm.pdf(gap) - np.pi**-0.5)
-        assert each.crps == pytest.approx(crps, abs=0.15 * sd)
+        drawn = law.ppf((np.arange(20_000) + 0.5) / 20_000)
+        assert each.crps == pytest.approx(ranked_score(drawn, np.asarray(each.actual)), rel=1e-3)
     assert result.nested == ["threshold"]
     assert result.table["forecasts"].tolist() == [12, 12, 11, 11]
 

@@ -50,7 +50,8 @@ class Predictive:
         moments = family.has_moments * (
             regimes if family.affine and model.mean.is_linear else min(regimes, means_known)
         )
-        law = regimes if type(family) is Gaussian and not model.regimes.hidden else min(moments, settled)
+        self._is_normal = type(family) is Gaussian and not model.regimes.hidden
+        law = regimes if self._is_normal else min(moments, settled)
         if drawing.residuals is not None:  # a normal law's residuals are rescaled to its own variance
             moments, law = moments * (type(family) is Gaussian and not family.responses), 0
         self.exact = Exact(int(regimes), int(moments), 0 if pooled else int(law))
@@ -119,8 +120,8 @@ class Predictive:
 
     def quantile(self, level: float) -> np.ndarray:
         def exact() -> np.ndarray:
-            found, model = self._outlook, self.outset.model
-            if type(model.family) is Gaussian and not model.regimes.hidden:
+            found = self._outlook
+            if self._is_normal:
                 return found.mean + np.sqrt(found.variance) * scipy.special.ndtri(level)
             return self._by_response(np.asarray(scores.quantiles(found.mixture, np.asarray(float(level)))))
 
@@ -128,6 +129,8 @@ class Predictive:
 
     def rate(self, outcomes: np.ndarray) -> dict[str, np.ndarray]:
         """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
+        if self._is_normal and self.exact.law == self.steps:
+            return scores.of_normal(self.mean, np.sqrt(self.variance), outcomes)
         lanes, shape = self.outset.x.shape[-1], self.outset.model.mean.responses
         given = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.outset.x) - self.steps), (0, 0)])
         given = np.broadcast_to(given, (lanes, *given.shape[1:])).reshape(lanes, -1, *shape)

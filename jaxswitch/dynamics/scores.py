@@ -5,11 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI
 from jaxswitch.parts.part import Family
 
 _UNIT, _REACH = 1e-100, 470.0  # unit * sinh(reach) is beyond any datum
@@ -66,3 +68,12 @@ def ranked_score(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     count = ordered.shape[-1]
     spread = ordered @ (2 * np.arange(count) - count + 1.0) / (count * (count - 1))
     return np.abs(ordered - outcomes[..., None]).mean(-1) - spread
+
+
+def of_normal(mean: np.ndarray, sd: np.ndarray, outcomes: np.ndarray) -> dict[str, np.ndarray]:
+    """The log score, the PIT and the CRPS."""
+    with np.errstate(all="ignore"):
+        gaps = (outcomes - mean) / sd
+        below, log_density = scipy.special.ndtr(gaps), -0.5 * gaps**2 - LOG_ROOT_TWO_PI
+        crps = sd * (gaps * (2 * below - 1) + 2 * np.exp(log_density) - np.pi**-0.5)
+        return {"log_score": log_density - np.log(sd), "pit": below, "crps": crps}
