@@ -15,7 +15,6 @@ from jax import lax
 from jaxswitch.estimation.thresholds import Ranking, rows_below
 from jaxswitch.inference.auxiliary import linearised
 from jaxswitch.inference.draws import key_of
-from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.linalg import apply, inverse, outer, product
@@ -70,11 +69,10 @@ def lanes_for(length: int, columns: int, variant: Variant) -> int:
 
 def _multipliers(keys: Array, draws: Array, length: int, gaussian: bool) -> Array:
     """(time, lane). One random word gives 32 signs."""
-    own = lax.optimization_barrier(chance.threefry(jax.random.key_data(key_of(keys)), draws.astype(jnp.uint32)))
+    own = jax.vmap(jax.random.fold_in, (None, 0))(key_of(keys), draws.astype(jnp.uint32))
     if gaussian:
-        return jax.vmap(lambda words: chance.normals(words, (length,)), 1, 1)(jnp.stack(own))
-    high, low = chance.threefry(own, np.arange(-(-length // 32), dtype=np.uint32)[:, None])
-    words = lax.optimization_barrier(high ^ low)
+        return jax.vmap(lambda key: jax.random.normal(key, (length,)), out_axes=1)(own)
+    words = jax.vmap(lambda key: jax.random.bits(key, (-(-length // 32),), jnp.uint32), out_axes=1)(own)
     bits = words[:, None] >> np.arange(32, dtype=np.uint32)[:, None] & 1
     return (1.0 - 2 * bits.astype(float)).reshape(-1, len(draws))[:length]
 

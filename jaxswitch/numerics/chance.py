@@ -4,7 +4,6 @@ On a CPU JAX runs Threefry's rounds as a loop over whole arrays. Written out, th
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,24 +15,19 @@ from jaxswitch.numerics.arrays import Array
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
-def threefry(words: Any, counters: Array) -> tuple[Array, Array]:
-    """A key's two words, with 32-bit counters folded in. The words of the result, xored, are its random bits."""
+def uniforms(key: Array, shape: tuple[int, ...], least: float = 0.0) -> Array:
+    """From `least` up to 1."""
+    words = jax.random.key_data(key)
     keys = (words[0], words[1], words[0] ^ words[1] ^ np.uint32(0x1BD11BDA))
-    high, low = keys[0], keys[1] + counters
+    high, low = keys[0], keys[1] + jnp.arange(math.prod(shape), dtype=jnp.uint32)
     for turn in range(1, 6):
         for bits in _ROTATIONS[1 - turn % 2]:
             high = high + low
             low = high ^ (low << bits | low >> (32 - bits))
         high, low = high + keys[turn % 3], low + keys[(turn + 1) % 3] + turn
-    return high, low
-
-
-def uniforms(key: Array, shape: tuple[int, ...], least: float = 0.0) -> Array:
-    """From `least` up to 1."""
-    high, low = threefry(jax.random.key_data(key), jnp.arange(math.prod(shape), dtype=jnp.uint32))
     fraction = high.astype(jnp.uint64) << 20 | low.astype(jnp.uint64) >> 12
     unit = lax.bitcast_convert_type(fraction | np.float64(1).view(np.uint64), float) - 1
-    return lax.optimization_barrier(jnp.maximum(unit * (1 - least) + least, least).reshape(shape))
+    return jnp.maximum(unit * (1 - least) + least, least).reshape(shape)
 
 
 def normals(key: Array, shape: tuple[int, ...]) -> Array:
