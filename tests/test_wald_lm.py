@@ -199,3 +199,17 @@ def test_the_robust_set_widens_where_errors_are_large():
     fit = THRESHOLD.fit(data.assign(y=data.y * np.where(data.z.abs() < 0.5, 3, 1) + (data.z > 0)))
     assert fit.threshold_set().scale == pytest.approx(2.2, rel=0.2)
     assert fit.conf_int().loc["threshold", ["lower", "upper"]].tolist() == list(fit.threshold_set().interval)
+
+
+@pytest.mark.parametrize("name", ["a b", "a\xa0b"])
+def test_names_that_differ_only_in_spaces_are_kept_apart(name):
+    data = switching_data("none", 0).rename(columns={"x": name, "z": "ab"})
+    fit = js.Model(f"y ~ `{name}` + ab").fit(data)
+    found = fit.conf_int()
+    assert_allclose([(found.lower + found.upper) / 2, found.se], [fit.params, fit.se])
+    ratio = fit.params[name] / fit.standard_errors("sandwich")[name]
+    assert fit.wald_test(f"{name} = 0", reps=0).statistic == pytest.approx(ratio**2)
+    lagged = js.Model(f"y ~ lag(`{name}`, 1) + lag(ab, 1)").fit(data)
+    assert lagged.granger_test(name, reps=0).statistic == pytest.approx(lagged.to_frame("hc1").z.iloc[1] ** 2)
+    held = js.Model(fit.model.formula, fixed={name: 0}).fit(data).params
+    assert held[name] == 0 and held["ab"] == pytest.approx(np.polyfit(data.ab, data.y, 1)[0])

@@ -172,8 +172,9 @@ def nameable(design: Design, node: Node) -> list[Entry]:
 
 def named(name: str, entries: list[Entry], option: str) -> list[Entry]:
     """Without a regime, a name means every regime."""
-    pattern = re.escape(name.replace(" ", "")) + r"(\[\d+\])?"
-    if not (found := [entry for entry in entries if re.fullmatch(pattern, entry.name.replace(" ", ""))]):
+    exact, loose = (re.escape(text) + r"(\[\d+\])?" for text in (name, name.replace(" ", "")))
+    found = [entry for entry in entries if re.fullmatch(exact, entry.name)]
+    if not (found := found or [entry for entry in entries if re.fullmatch(loose, entry.name.replace(" ", ""))]):
         raise InputError(f"{option} names {name!r}, but the parameters are {', '.join(e.name for e in entries)}.")
     return found
 

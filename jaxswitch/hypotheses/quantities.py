@@ -1,6 +1,7 @@
 """Functions of a model's named parameters, written as text or in JAX, with their derivatives."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -25,14 +26,20 @@ class _Parameters(dict[str, Any]):
         raise InputError(f"The model has no parameter {name!r}; it has {', '.join(self)}.")
 
 
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
+
+
 def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Callable]]:
     """Each comma-separated part, where "a = b = c" stands for a - b and b - c."""
-    loosely = (r"\s*".join(map(re.escape, name.replace(" ", ""))) for name in sorted(names, key=len, reverse=True))
-    known = {name.replace(" ", ""): name for name in names}
+    if text in names:  # whatever characters it holds
+        return [(text, operator.itemgetter(text))]
+    loosely = (r"\s*".join(map(re.escape, _unspaced(name))) for name in sorted(names, key=len, reverse=True))
+    known = {_unspaced(name): name for name in names}
     found: list[str] = []
 
     def aliased(match: re.Match) -> str:
-        found.append(known[re.sub(r"\s", "", match[0])])
+        found.append(match[0] if match[0] in names else known[_unspaced(match[0])])
         return f"_{len(found) - 1}_"
 
     def restored(code: str) -> str:
