@@ -129,6 +129,13 @@ def test_a_direct_model_moves_each_variable_as_a_whole():
     assert (model.mechanism.z, model.switching, model.fixed) == (["lag(y, 4)"], ["lag(y, 3)"], {"lag(y, 4)": 0})
 
 
+def test_a_spread_is_forecast_directly_from_one_of_its_parts():
+    model, spread = js.Model("I(y - x) ~ x"), DATA.y - DATA.x
+    expected = [np.polyval(np.polyfit(DATA.x[: end - 1], spread[1:end], 1), DATA.x[end - 1]) for end in (63, 64)]
+    assert js.backtest(model, DATA, method="direct", origins=1).forecasts["mean"].item() == pytest.approx(expected[0])
+    assert model.fit(DATA).forecast(1, method="direct").mean.item() == pytest.approx(expected[1])
+
+
 def test_the_correlogram_of_lynx_equals_rs():
     found = js.correlogram(js.datasets.load("lynx"), "lynx", lags=3)
     assert found.acf.to_numpy() == pytest.approx([0.711, 0.214, -0.189], abs=6e-4)

@@ -13,7 +13,6 @@ from jaxswitch.bayes.models import Bayesian
 from jaxswitch.display.text import NAMES, describe, label, listed
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.nodes import nests
-from jaxswitch.forecasting.launch import Launch
 from jaxswitch.forecasting.plan import MOST_STEPS, Plan
 from jaxswitch.frames.dates import rows_up_to
 from jaxswitch.frames.table import FrameTable
@@ -110,7 +109,7 @@ def backtest(
     window = None if window is None else whole_number("window", window, 1, table.length)
     rows = _origins(list(problems.values()), first, origins, window)
     known = [table.resolve(name) for name in ([known] if isinstance(known, str) else known)]
-    for name in Launch(next(iter(problems.values())), 0, 1).hidden.intersection(known):
+    for name in design.response_variables.intersection(known):
         raise InputError(f"{name} is what is forecast, so it cannot be known in advance.")
     if len(rows) < plan.steps:
         raise InputError(f"The first origin has only {len(rows)} rows after it, too few for step {plan.steps}.")

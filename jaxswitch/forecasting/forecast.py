@@ -58,7 +58,7 @@ def _predictive(
 def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
     stop = fit.problem.last_row + 1
     known = table.frame.iloc[stop : stop + plan.steps].notna().all()
-    responses = Launch(fit.problem, fit.position, 1).hidden
+    responses = fit.problem.design.response_variables
 
     def is_known(name: str) -> bool:
         return table.resolve(name) not in responses and bool(known.iloc[table.names.index(table.resolve(name))])

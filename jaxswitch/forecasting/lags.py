@@ -9,7 +9,7 @@ import scipy.special
 from jaxswitch.dynamics.multipliers import multipliers
 from jaxswitch.errors import InputError, fraction, whole_number
 from jaxswitch.frames.formula import parse_terms
-from jaxswitch.frames.terms import Category, as_filter, as_filters, reach, renamed
+from jaxswitch.frames.terms import Category, as_filters, reach, renamed
 from jaxswitch.problem import checked_covariance
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def _outside_lags(fit: "Fit", variable: str) -> np.ndarray:
         raise InputError(f'Multipliers are of one numeric variable, such as "x" or "diff(x)"; got {variable!r}.')
     series, rows = renamed(terms[0].expression, design.table.resolve), []
     names = {name for name, _ in reach(series)}
-    if names & {name for response in design.responses for name, _ in reach(as_filter(response.expression)[0])}:
+    if names & design.response_variables:
         raise InputError(f"{variable} is a response: use impulse_responses for the effect of its shocks.")
     for column in (design.regressors[i] for i in fit.node.regressors):
         parts = as_filters(column.expression, [series])

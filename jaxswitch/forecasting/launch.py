@@ -47,7 +47,7 @@ class Launch:
         self.problem, self.steps, self.node = problem, steps, problem.nodes[position]
         design, node = problem.design, self.node
         self.columns = [design.regressors[i] for i in node.regressors] + [design.covariates[i] for i in node.covariates]
-        self.hidden = {name for response in design.responses for name, _ in reach(response.expression)}
+        self.hidden = design.response_variables
         own = [[lag for name, lag in reach(column.expression) if name in self.hidden] for column in self.columns]
         self.feedback = Feedback.none(node.like, len(node.regressors), len(node.covariates))
         # Where the data hold every lag that is needed, any function of them will do.

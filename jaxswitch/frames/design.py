@@ -50,6 +50,11 @@ class Design:
                 for name in [column.name for column in columns if current and current <= reach(column.expression)]:
                     raise InputError(f"{name} holds the current response, so it cannot be {role}: use lag({name}, 1).")
 
+    @property
+    def response_variables(self) -> set[str]:
+        """The table's columns that the responses are made of."""
+        return {name for response in self.responses for name, _ in reach(response.expression)}
+
     def on(self, table: Table) -> "Design":
         """The same columns, in a table with more rows."""
         other = Design(self.formula, self.covariate_terms, table, self.gaps, self.spare)
