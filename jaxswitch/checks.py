@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxswitch.display.text import label, listed
+from jaxswitch.display.text import listed
 from jaxswitch.estimation.decoding import residuals
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.nodes import Node
+from jaxswitch.frames.dates import label
 from jaxswitch.inference import mimics
 from jaxswitch.parts.blank import threshold
 from jaxswitch.problem import options_of

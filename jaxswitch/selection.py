@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.display.progress import progress_bar
-from jaxswitch.display.text import Summarised, Text, describe, label, lines, paragraph, sections, table
+from jaxswitch.display.text import Summarised, Text, describe, lines, paragraph, sections, table
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.settings import Tier
 from jaxswitch.fitting import estimate_of
+from jaxswitch.frames.dates import label
 from jaxswitch.frames.formula import Formula, parse_terms
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.frames.terms import Lag, Term

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from conftest import slow_if, switching_data
+from conftest import switching_data
 from families import FAMILIES, simulate
 from numpy.testing import assert_allclose
 from samples import row
@@ -86,9 +86,7 @@ def test_constancy_is_an_f_test_on_powers_of_time():
     assert test.pvalue == 0.01
 
 
-@pytest.mark.parametrize(
-    ("name", "df"), slow_if(lambda name, _: name == "endogenous", [("duration", 2), ("endogenous", 1)])
-)
+@pytest.mark.parametrize(("name", "df"), [("duration", 2), ("endogenous", 1)])
 @pytest.mark.slow
 def test_plain_markov_against_a_richer_chain(name, df):
     richer, step, _ = FAMILIES[name]

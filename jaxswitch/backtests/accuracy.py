@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from jaxswitch.display.text import Summarised, Text, frame_table, label, lines, listed, paragraph, sections
+from jaxswitch.display.text import Summarised, Text, frame_table, lines, listed, paragraph, sections
+from jaxswitch.frames.dates import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,16 +116,19 @@ class Backtest(Summarised):
         shown = shown if table["failed"].any() else shown.drop(columns="failed")
         heads = {"forecasts": "n", "log_score": "log score", "coverage": f"in {100 * self.level:g}%", "crps": "CRPS"}
         heads |= {"rmse": "RMSE", "mae": "MAE", "pit_pvalue": "PIT p", "dm_pvalue": "DM p", "cw_pvalue": "CW p"}
-        notes = {
-            f"DM p and score p: equal squared error, and equal log score, to {self.benchmark} (Diebold-Mariano).": len(
-                self.fits
+        notes = []
+        if len(self.fits) > 1:
+            notes.append(
+                f"DM p and score p: equal squared error, and equal log score, to {self.benchmark} (Diebold-Mariano)."
             )
-            > 1,
-            f"CW p: the extra parts of {listed(self.nested)} add nothing (Clark-West). For nested models DM is "
-            "conservative, and a CW rejection need not mean a lower RMSE.": bool(self.nested),
-            "An origin at which one model failed is left out for all.": table["failed"].any(),
-        }
-        said = [paragraph(note, "* ") for note in (*filter(notes.get, notes), *self.notes)]
+        if self.nested:
+            notes.append(
+                f"CW p: the extra parts of {listed(self.nested)} add nothing (Clark-West). For nested models DM is "
+                "conservative, and a CW rejection need not mean a lower RMSE."
+            )
+        if table["failed"].any():
+            notes.append("An origin at which one model failed is left out for all.")
+        said = [paragraph(note, "* ") for note in (*notes, *self.notes)]
         head = f"{listed(list(self.forecasts['response'].unique()))}: {self.scheme}\n{span}"
         shown = shown.rename(columns=heads | {"log_score_pvalue": "score p"})
         return sections([head, frame_table(shown, 4), lines(said)])

@@ -10,11 +10,12 @@ import pandas as pd
 from jaxswitch.backtests.accuracy import Backtest
 from jaxswitch.backtests.rolling import Setting, forecasts_of
 from jaxswitch.bayes.models import Bayesian
-from jaxswitch.display.text import NAMES, describe, label, listed
+from jaxswitch.display.text import NAMES, describe, listed
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.nodes import nests
+from jaxswitch.forecasting.launch import at_rows
 from jaxswitch.forecasting.plan import MOST_STEPS, Plan
-from jaxswitch.frames.dates import rows_up_to
+from jaxswitch.frames.dates import label, rows_up_to
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.model import Model
@@ -119,8 +120,7 @@ def backtest(
     names, expressions = zip(*((response.name, response.expression) for response in design.responses))
     if levels:
         names, expressions = next((own.level_names, own.recursion.series) for own in problems.values())
-    actual = design.values(expressions)[: rows[-1] + 2, :, 0]
-    outcomes = np.where((targets < len(actual))[..., None], actual[np.minimum(targets, len(actual) - 1)], np.nan)
+    outcomes = at_rows(design.values(expressions)[: rows[-1] + 2, :, 0], targets)
     scored = outcomes[:, np.subtract(steps, 1)]
     origin, step, response = places = np.nonzero(np.isfinite(scored))
     columns = {

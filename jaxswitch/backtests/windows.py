@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxswitch.display.text import label
+from jaxswitch.frames.dates import label
 from jaxswitch.frames.design import Arrays, Design
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.problem import Problem
@@ -29,10 +29,13 @@ class Windows(Design):
     def arrays(self, samples: np.ndarray | slice = slice(None)) -> Arrays:
         starts, counts = self.starts[samples], (self.stops - self.starts)[samples]
         time = np.arange(max(counts.max(), 1))[:, None]
+        rows, past_end = starts + time, time >= counts
+        rows[past_end] = 0
 
         def cut(values: np.ndarray) -> np.ndarray:
-            padded = np.concatenate([values[..., 0], np.zeros_like(values[:1, ..., 0])])
-            return np.ascontiguousarray(np.moveaxis(padded[np.where(time < counts, starts + time, -1)], 1, -1))
+            stretches = values[..., 0][rows]
+            stretches[past_end] = 0
+            return np.ascontiguousarray(np.moveaxis(stretches, 1, -1))
 
         y, x, z, first, _, observed = self.whole
         return Arrays(cut(y), cut(x), cut(z), first[0] + starts, counts, cut(observed))

@@ -1,5 +1,6 @@
 """What the two Bayesian results share: running the chains until they agree, and forecasting from the draws."""
 
+import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.display.progress import progress_bar
-from jaxswitch.display.text import Summarised, Text, frame_table, label, lines, paragraph, sections
+from jaxswitch.display.text import Summarised, Text, frame_table, lines, paragraph, sections
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.results import Forecast
+from jaxswitch.frames.dates import label
 from jaxswitch.frames.design import Arrays
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem, checked_seed
@@ -73,6 +75,11 @@ class Posterior(Summarised):
             self.diagnostics = self._diagnosed()
             if self.max_rhat < MOST_RHAT and self.min_ess >= min(1000, stated.chains * stated.draws / 8):
                 break
+
+    @property
+    def _least_rows(self) -> int:
+        """In a regime, or under a basis."""
+        return max(math.ceil(self.stated.trim * self.nobs - 1e-9), 3)
 
     def _space(self, columns: np.ndarray, z: np.ndarray) -> Any:
         """What the sampler needs, from the standardised regressors and y."""

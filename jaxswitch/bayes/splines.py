@@ -51,7 +51,7 @@ class SplinePosterior(Posterior):
         # The whole problem's length, so that the windows of a backtest share one program.
         padded = np.zeros((padded_length(self.problem.length), x.shape[1] + 2))
         padded[:rows] = np.column_stack([columns[:, -1], np.ones(rows), x])
-        y, mask, least = padded[:, 0], padded[:, 1], np.asarray(max(math.ceil(stated.trim * rows - 1e-9), 3))
+        y, mask, least = padded[:, 0], padded[:, 1], np.asarray(self._least_rows)
         degree = min(stated.degree, x.shape[1])
         return splines.Space(y, padded[:, 2:].T, mask, knots.T, least, prior, stated.bases, degree)
 
@@ -116,12 +116,13 @@ class SplinePosterior(Posterior):
         names = [":".join(name for i, name in enumerate(self.variables) if bits >> i & 1) for bits, _ in counts]
         return pd.Series([count / len(sets) for _, count in counts], pd.Index(names, name="term"), float, "probability")
 
-    def _hinges(self, position: int) -> np.ndarray:
-        return self._uses()[..., position] & (self.states.bases.kind != 0)
+    def _hinges(self) -> np.ndarray:
+        """(variable, draw, basis, factor)."""
+        return np.moveaxis(self._uses(), 3, 0) & (self.states.bases.kind != 0)
 
     def knots(self, level: float = 0.9) -> pd.DataFrame:
         """For each variable, the probability that its effect bends, and where its knots then lie."""
-        hinges = {name: flags for i, name in enumerate(self.variables) if (flags := self._hinges(i)).any()}
+        hinges = {name: flags for name, flags in zip(self.variables, self._hinges()) if flags.any()}
         rows = [
             {"probability": f.any((1, 2)).mean()} | interval_of(self._drawn.knot[f], level) for f in hinges.values()
         ]
@@ -195,4 +196,4 @@ class SplinePosterior(Posterior):
 
         position, knots = self._position(variable), self._drawn.knot
         seen = self.x[:, self._columns[position]]
-        return plot_places(ax, knots[self._hinges(position)], len(knots), seen, self.variables[position], "knot")
+        return plot_places(ax, knots[self._hinges()[position]], len(knots), seen, self.variables[position], "knot")

@@ -1,6 +1,5 @@
 """The posterior over threshold models."""
 
-import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,7 +48,7 @@ class ThresholdPosterior(Posterior):
         self._predictors = [i for i, name in enumerate(self.names) if name != "Intercept" and i not in periods]
         self.candidates = [column.name for column in design.covariates]
         columns = np.column_stack([np.ones(len(z)), columns[:, [*self._predictors, *self._lags, -1]]])
-        least = max(math.ceil(stated.trim * len(z) - 1e-9), 3)
+        least = self._least_rows
         self._splits = splits = splits_of(columns, z, least)
         if stated.k > 1 and not splits.usable.any():
             raise InputError(f"No threshold on {listed(self.candidates, 'or')} leaves {least} rows on each side.")

@@ -55,7 +55,7 @@ def backtest(
     options: shared.Options,
     file: shared.File,
     formula: shared.Formula,
-    model: Annotated[list[str] | None, Option(help="As for fit. Repeatable.  [default: markov]")] = None,
+    model: shared.Models = None,
     horizon: Annotated[str, Option(help='The last step; or the steps, such as "1,4,8".')] = "1",
     first: Annotated[str | None, Option(help="The date of the first origin.  [default: the middle]")] = None,
     origins: Annotated[int | None, Option(help="Use so many last origins.")] = None,

@@ -18,6 +18,7 @@ from jaxswitch.writing import writable
 
 File = Annotated[str, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file, or the name of a bundled dataset.")]
 Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)". A ; separates one formula for each regime.')]
+Models = Annotated[list[str] | None, Option(help="As for fit. Repeatable.  [default: markov]")]
 Options = dict[str, Any]
 
 # Each shared option's type, default and help.
@@ -138,7 +139,9 @@ def fields_of(source: Any, fields: str) -> dict[str, Any]:
 
 
 def print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(_finite(content), indent=2, default=lambda date: str(date).removesuffix(" 00:00:00")))
+    from jaxswitch.frames.dates import label  # only now, so that --help does not load pandas
+
+    print(json.dumps(_finite(content), indent=2, default=label))
 
 
 def records(frame: Any) -> list[dict[str, Any]]:

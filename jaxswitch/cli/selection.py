@@ -14,7 +14,7 @@ def choose(
     options: shared.Options,
     file: shared.File,
     formula: shared.Formula,
-    model: Annotated[list[str] | None, Option(help="As for fit. Repeatable.  [default: markov]")] = None,
+    model: shared.Models = None,
     k: Annotated[str, Option(help="Numbers of regimes; 1 is no switching.")] = "1-3",
     lags: Annotated[
         list[str] | None, Option(help='Numbers of lags of the response, such as "0-4"; or, repeated, "x=0,1,6".')

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxswitch.errors import InputError
+from jaxswitch.frames.dates import label
 from jaxswitch.mechanisms import Custom, Latent, Markov, Mechanism, Smooth
 from jaxswitch.model import Model
 
@@ -73,8 +74,14 @@ def listed(words: Sequence[str], last: str = "and") -> str:
 
 
 def covariance_in_words(cov: "Covariance") -> str:
-    words = {"hessian": "exact Hessian", "opg": "outer product of scores", "sandwich": "sandwich", "hac": "Newey-West"}
-    return words.get(cov.kind, cov.kind.upper()) + f", {cov.lags} lags" * (cov.lags is not None)
+    words = {
+        "hessian": "exact Hessian",
+        "opg": "outer product of scores",
+        "sandwich": "sandwich",
+        "hc1": "HC1",
+        "hac": "Newey-West",
+    }
+    return words[cov.kind] + f", {cov.lags} lags" * (cov.lags is not None)
 
 
 def _mechanism_in_words(mechanism: Mechanism) -> list[str]:
@@ -150,8 +157,3 @@ def position_of(name: str | None, names: Sequence[str], option: str) -> int:
 def paragraph(text: str, bullet: str = "") -> Text:
     indents: dict[str, Any] = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
     return Text(textwrap.fill(text, 100, **indents, break_on_hyphens=False), f"<p>{html.escape(bullet + text)}</p>")
-
-
-def label(index_value: Any) -> str:
-    """A date without its midnight."""
-    return str(index_value).removesuffix(" 00:00:00")

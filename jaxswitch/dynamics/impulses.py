@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.dynamics.outset import memory_of, offset, table_of_states
-from jaxswitch.dynamics.paths import evenly_drawn
+from jaxswitch.dynamics.outset import memory_of, offset
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.linalg import eliminate
@@ -46,8 +45,14 @@ def _chances(model: Switching, sample: Sample) -> Array:
     """(regime, time, state): the probability of each state in the period before, and then of each regime."""
     moves = softmax(model.log_weights(sample), 2)
     moves = moves if model.regimes.hidden else jax.nn.one_hot(moves.argmax(2), model.k)
-    moves = moves[:, table_of_states(model).row % moves.shape[1]]
+    moves = moves[:, model.state_table.row % moves.shape[1]]
     return jnp.moveaxis(sample.mask[:, None, None] * model.earlier_states(sample)[..., None] * moves, 2, 0)
+
+
+def _evenly_drawn(weights: Array, count: int) -> Array:
+    """Positions, each about as often as its weight says."""
+    totals = jnp.cumsum(weights)
+    return jnp.minimum(jnp.searchsorted(totals, (jnp.arange(count) + 0.5) / count * totals[-1]), len(weights) - 1)
 
 
 def _starts(model: Switching, record: Record, chances: Array, count: int) -> tuple[Array, Memory]:
@@ -58,7 +63,7 @@ def _starts(model: Switching, record: Record, chances: Array, count: int) -> tup
         past = jnp.asarray(record.series)[lags + row - 1 - np.arange(lags)]
         return memory_of(model, state, past, Window(windows.y[row - 1], windows.x[row - 1]))
 
-    rows, states = jnp.divmod(evenly_drawn(chances.ravel(), count), chances.shape[1])
+    rows, states = jnp.divmod(_evenly_drawn(chances.ravel(), count), chances.shape[1])
     return rows, jax.vmap(memory, out_axes=-1)(rows, states)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxswitch.dynamics.outset import Outset, offset, table_of_states
+from jaxswitch.dynamics.outset import Outset, offset
 from jaxswitch.dynamics.scores import Mixture
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
@@ -37,7 +37,7 @@ def _mixed(weights: Array, means: Array, covariances: Array) -> tuple[Array, Arr
 
 
 def _outlook(outset: Outset, feedback: Feedback, levels: Array) -> Outlook:
-    model, chain = outset.model, table_of_states(outset.model)
+    model, chain = outset.model, outset.model.state_table
     stepper, shape = Stepper(model, feedback), model.mean.responses
     count, width = chain.count, max(shape, default=1)
     # Only autoregressive errors read the window.

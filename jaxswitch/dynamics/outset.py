@@ -9,7 +9,6 @@ import numpy as np
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.numerics.states import Spells, spells
 from jaxswitch.parts.regression import Window
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback, Memory, Stepper
@@ -33,12 +32,8 @@ class Outset(NamedTuple):
         return memory_of(self.model, state, self.past, self.window)
 
 
-def table_of_states(model: Switching) -> Spells:
-    return spells(model.k, model.depth, model.regimes.ages)
-
-
 def memory_of(model: Switching, state: Array | int, past: Array, window: Window) -> Memory:
-    states = table_of_states(model)
+    states = model.state_table
     return Memory(jnp.asarray(states.row)[state], jnp.asarray(states.history)[state], past, window)
 
 
@@ -60,8 +55,7 @@ def _final_states(model: Switching, sample: Sample, rows: Array) -> Array:
 
 def outset_of(model: Switching, sample: Sample, rows: np.ndarray, past: Array, x: Array, z: Array) -> Outset:
     """After the first `rows` of each lane's sample, or of one that all share."""
-    remembers = model.regimes.rows > 1 or model.depth > 0
-    states = _final_states(model, sample, rows) if remembers else np.full((model.k, len(rows)), 1 / model.k)
+    states = _final_states(model, sample, rows) if model.remembers else np.full((model.k, len(rows)), 1 / model.k)
     recent = np.maximum(rows - 1 - np.arange(model.mean.memory + 1)[:, None], 0)
     window = Window(
         *(np.moveaxis(np.asarray(a)[recent, ..., np.arange(len(rows)) % a.shape[-1]], 1, -1) for a in sample[:2])

@@ -27,12 +27,6 @@ class Futures(NamedTuple):
     rating: Rating | None
 
 
-def evenly_drawn(weights: Array, count: int) -> Array:
-    """Positions, each about as often as its weight says."""
-    totals = jnp.cumsum(weights)
-    return jnp.minimum(jnp.searchsorted(totals, (jnp.arange(count) + 0.5) / count * totals[-1]), len(weights) - 1)
-
-
 @compiled
 def futures(
     outset: Outset,
@@ -75,7 +69,7 @@ def futures(
             return memories, found._replace(probabilities=found.probabilities.mean(-1), rating=rating)
 
         states = jnp.zeros(count, int)
-        if model.regimes.rows > 1 or model.depth:
+        if model.remembers:
             totals = jnp.cumsum(outset.states)[:-1]
             states = jnp.searchsorted(totals, chance.uniforms(key_of(numbers), (count,)), side="right")
         first = jax.vmap(outset.memory, out_axes=-1)(states)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.text import label, listed
+from jaxswitch.display.text import listed
 from jaxswitch.dynamics.impulses import FAR
 from jaxswitch.dynamics.predictive import Predictive
 from jaxswitch.errors import FitWarning, InputError, one_of
@@ -14,6 +14,7 @@ from jaxswitch.forecasting.launch import SCENARIOS, Launch
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.refits import refits
 from jaxswitch.forecasting.results import Forecast
+from jaxswitch.frames.dates import label
 from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.later import with_later
 from jaxswitch.frames.table import FrameTable

@@ -1,6 +1,7 @@
 """From a model's columns to what its forecast starts from, using nothing that the origin does not know."""
 
 from collections.abc import Container
+from functools import cached_property
 
 import numpy as np
 
@@ -23,16 +24,18 @@ Series = dict[str, np.ndarray]  # (row, lane), from `lead` rows up to the origin
 _ONE = np.zeros(1, int)
 
 
-def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def at_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """NaN outside the data."""
-    return np.concatenate([values, np.nan * values[:1]])[np.where((rows < 0) | (rows >= len(values)), -1, rows)]
+    found = values[np.clip(rows, 0, len(values) - 1)]
+    found[(rows < 0) | (rows >= len(values))] = np.nan
+    return found
 
 
 def _own_forecast(values: np.ndarray, steps: int, lags: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     """By a direct autoregression for each step: the forecasts, and their (origin, step) errors in the sample."""
     origins = np.arange(len(values))[:, None]
-    x = np.column_stack([np.ones(len(values)), _at(values, origins - np.arange(lags))])
-    y = _at(values, origins + 1 + np.arange(steps))
+    x = np.column_stack([np.ones(len(values)), at_rows(values, origins - np.arange(lags))])
+    y = at_rows(values, origins + 1 + np.arange(steps))
     used = np.isfinite(x.sum(1, keepdims=True)) & np.isfinite(y)
     if used.all(1).sum() < lags + 10 or not np.isfinite(x[-1]).all():
         raise InputError(f"Too few recent values of {name} to forecast it {steps} steps from {lags} of its lags.")
@@ -72,7 +75,7 @@ class Launch:
                 series[name] = rows + 1.0
             else:
                 visible = name not in self.hidden and source_of(name) in known
-                series[name] = _at(table.column(name, _ONE)[:, 0], np.where(visible | (rows <= origins), rows, -1))
+                series[name] = at_rows(table.column(name, _ONE)[:, 0], np.where(visible | (rows <= origins), rows, -1))
         return series
 
     def lacking(self, series: Series) -> dict[str, list[int]]:
@@ -97,6 +100,7 @@ class Launch:
                 np.copyto(later, (forecast + errors[chosen] - errors[chosen].mean(0)).T, where=np.isnan(later))
         return series
 
+    @cached_property
     def _levels(self) -> np.ndarray:
         """(row, [response]): the series whose lags are rebuilt, on the scale of the response."""
         recursion = self.problem.recursion
@@ -106,7 +110,7 @@ class Launch:
     def _past(self, origins: np.ndarray) -> np.ndarray:
         if not (depth := len(self.feedback.y)):
             return np.zeros((*self.feedback.y.shape, len(origins)))
-        past = np.moveaxis(_at(self._levels(), origins - np.arange(depth)[:, None]), 1, -1)
+        past = np.moveaxis(at_rows(self._levels, origins - np.arange(depth)[:, None]), 1, -1)
         used = np.any(np.concatenate([self.feedback.y[None], *self.feedback[2:]]), axis=0)
         return np.where(np.logical_or.accumulate(used[::-1])[::-1, ..., None], past, 0)
 
@@ -145,6 +149,6 @@ class Launch:
     def record(self) -> Record:
         """The sample, for paths that start inside it."""
         problem, feedback = self.problem, self.node.own(self.problem.feedback)
-        series = np.nan_to_num(_at(self._levels(), problem.arrays.first[0] + np.arange(len(problem.block.y))))
+        series = np.nan_to_num(at_rows(self._levels, problem.arrays.first[0] + np.arange(len(problem.block.y))))
         series = np.concatenate([feedback.past[::-1, ..., 0], series])
         return Record(self.node.own(problem.sample), series, without_past(feedback), np.asarray(problem.length))

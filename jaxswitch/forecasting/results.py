@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.text import Summarised, Text, frame_table, label, lines, paragraph, sections
+from jaxswitch.display.text import Summarised, Text, frame_table, lines, paragraph, sections
 from jaxswitch.errors import InputError, fraction
+from jaxswitch.frames.dates import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -237,6 +237,11 @@ def _not_a_date(labels: list[str], row: int, where: str) -> InputError:
     return InputError(f"Row {row + 1} of {where} has {cell}, not a date: correct it, or {_OR_AS_THEY_STAND}.")
 
 
+def label(index_value: object) -> str:
+    """A date without its midnight."""
+    return str(index_value).removesuffix(" 00:00:00")
+
+
 def gaps_in_days(index: pd.Index) -> np.ndarray:
     """Days from each date to the next."""
     return np.diff(index.to_numpy(dtype="M8[us]")) / np.timedelta64(1, "D")
@@ -244,7 +249,7 @@ def gaps_in_days(index: pd.Index) -> np.ndarray:
 
 def _check_spacing(index: pd.Index) -> None:
     def shown(row: int) -> str:
-        return str(index[row]).removesuffix(" 00:00:00")
+        return label(index[row])
 
     gaps = gaps_in_days(index)
     if not gaps.size:

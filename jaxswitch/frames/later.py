@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import gaps_in_days
+from jaxswitch.frames.dates import gaps_in_days, label
 from jaxswitch.frames.table import FrameTable, loosely
 
 _RECENT = 400
@@ -61,7 +61,7 @@ def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFra
         )
         old = later.iloc[: later.index.searchsorted(frame.index[kept - 1], "right")]
         if len(old) and not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
-            last = str(frame.index[kept - 1]).removesuffix(" 00:00:00")
+            last = label(frame.index[kept - 1])
             raise InputError(f"The new rows differ from the sample up to {last}: give only later ones, or refit.")
         later, last = later.iloc[len(old) :], frame.index[:kept]
         if not dated and not later.index.equals(later_index(last, len(later))):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import in_time_order
+from jaxswitch.frames.dates import in_time_order, label
 from jaxswitch.frames.numbers import first_mistyped
 
 
@@ -136,9 +136,8 @@ class FrameTable(Table):
         return series.to_numpy(float, na_value=np.nan)[:, None]
 
     def place(self, row: int, sample: int) -> str:
-        label = self.frame.index[row]
-        label = str(label).removesuffix(" 00:00:00")
-        return f"row {row}" if label == str(row) else f"row {row} ({label})"
+        name = label(self.frame.index[row])
+        return f"row {row}" if name == str(row) else f"row {row} ({name})"
 
     def mention(self, sample: int) -> str:
         return ""

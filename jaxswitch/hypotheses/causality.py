@@ -52,9 +52,7 @@ def causality_test(
     ]
     if not tested:
         raise InputError(f"No other series' equation has a free coefficient on a lag of {listed(causes, 'or')}.")
-    if node.like.resamples and simulation.draws is None:
-        simulation = dataclasses.replace(simulation, draws="wild")
-    wald = restriction_test(problem, position, fitted, tested, cov, simulation)
+    wald = restriction_test(problem, position, fitted, tested, cov, simulation, default_draws="wild")
     effects, left = (
         listed([design.responses[i].name for i in equations]),
         problem.counts - node.like.coefficients_per_equation,

@@ -9,17 +9,17 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.display import parameters
-from jaxswitch.display.text import label, listed
+from jaxswitch.display.text import listed
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
 from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.settings import settings_for
+from jaxswitch.frames.dates import label
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
+from jaxswitch.hypotheses.refitting import refitted
 from jaxswitch.hypotheses.restrictions import refuse_thresholds
-from jaxswitch.hypotheses.tester import Simulation, Tester
+from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.inference import intervals, threshold_sets
-from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.covariance import Covariance, uncertainty
-from jaxswitch.inference.labels import matched
 from jaxswitch.inference.surface import height
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.cuts import Cuts
@@ -116,18 +116,10 @@ def _resampled(
     fit: "Fit", quantities: Quantities, values: np.ndarray, level: float, simulation: Simulation
 ) -> np.ndarray:
     simulation.require_level((1 - level) / 2)
-
-    def compute(lanes: Lanes) -> list[Reading]:
-        assert lanes.origin is not None
-        drawn = matched(lanes.fits[0], lanes.origin, fit.node.own(lanes.sample))
-        return [Reading(column) for column in quantities.at(drawn.natural)[0].T]
-
-    tester = Tester(fit.problem, simulation, [fit.position]).reach_best_optima(fit.loglike)
-    observed = [Reading(np.zeros(1))] * len(values)
-    drawn = tester.simulate(fit.position, [Measure((fit.node,), compute)], [observed], simulation.kind("resampled"))
+    drawn, notes = refitted(fit, simulation, lambda refit: quantities.at(refit.natural)[0].T, len(values))
     if failed := min(int(each.failed[0]) for each in drawn):
-        tester.notes.append(f"{failed} of {simulation.reps} draws failed or exploded, and widen the intervals.")
-    for note in tester.notes:
+        notes.append(f"{failed} of {simulation.reps} draws failed or exploded, and widen the intervals.")
+    for note in notes:
         warnings.warn(note, FitWarning, stacklevel=4)
     return np.array([intervals.percentile_limits(value, each.draws[0], level) for value, each in zip(values, drawn)])
 

@@ -80,24 +80,23 @@ def _from_texts(texts: tuple[str, ...], entries: tuple[Entry, ...], tested: bool
 
 def quantities_of(written: Written, entries: Sequence[Entry], tested: bool = False) -> "Quantities":
     """Text is compiled only once."""
-    texts = (written,) if isinstance(written, str) else written
-    if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
-        return _from_texts(tuple(texts), tuple(entries), tested)
-    return Quantities(written, entries, tested)
+    if callable(written):
+        return Quantities(written, entries, tested)
+    texts = [written] if isinstance(written, str) else written
+    if not (isinstance(texts, Sequence) and texts) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f'Expected a Model, text such as "x[0] = x[1]", or a function; got {written!r}.')
+    return _from_texts(tuple(texts), tuple(entries), tested)
 
 
 class Quantities:
     """A vector function of `entries`. Its values and gradients have samples first."""
 
-    def __init__(self, written: Written, entries: Sequence[Entry], tested: bool = False) -> None:
+    def __init__(self, written: tuple[str, ...] | Callable, entries: Sequence[Entry], tested: bool = False) -> None:
         self.entries, names = entries, [entry.name for entry in entries]
-        if callable(written):
+        if not isinstance(written, tuple):
             function, labels = written, None
         else:
-            texts = [written] if isinstance(written, str) else written
-            if not (isinstance(texts, Sequence) and texts) or not all(isinstance(text, str) for text in texts):
-                raise InputError(f'Expected a Model, text such as "x[0] = x[1]", or a function; got {written!r}.')
-            labels, parts = zip(*(part for text in texts for part in _parsed(text, names, tested)))
+            labels, parts = zip(*(part for text in written for part in _parsed(text, names, tested)))
 
             def function(parameters: Mapping[str, Any]) -> Any:
                 return [part(parameters) for part in parts]

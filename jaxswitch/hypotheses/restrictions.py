@@ -26,7 +26,13 @@ def refuse_thresholds(problem: Problem, position: int, quantities: Quantities, g
 
 
 def restriction_test(
-    problem: Problem, position: int, fitted: Estimate | None, written: Written, cov: str, simulation: Simulation
+    problem: Problem,
+    position: int,
+    fitted: Estimate | None,
+    written: Written,
+    cov: str,
+    simulation: Simulation,
+    default_draws: str = "resampled",
 ) -> TestResult:
     """Draws come from the nearest model that meets the restrictions, and each tests the values true of that model."""
     model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
@@ -69,4 +75,4 @@ def restriction_test(
         (reading,) = compute(Lanes(problem.block, [lane(fitted, None)], None))
         return result_of(problem, question, reading, None, "", [])
     tester = Tester(problem, simulation, [position]).reach_best_optima(None if fitted is None else float(fitted.loglik))
-    return tester.run(position, [Measure((node,), compute, impose)], [question], simulation.kind("resampled"))[0]
+    return tester.run(position, [Measure((node,), compute, impose)], [question], simulation.kind(default_draws))[0]

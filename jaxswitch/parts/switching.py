@@ -14,7 +14,7 @@ from jaxswitch.numerics import filter as hamilton
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import require_float64
-from jaxswitch.numerics.states import LOGARITHMS, Histories, spells, states_of
+from jaxswitch.numerics.states import LOGARITHMS, Histories, Spells, spells, states_of
 from jaxswitch.numerics.vectors import flatten, folded, unflatten
 from jaxswitch.parts.part import Family, Rule
 from jaxswitch.parts.regression import Regression
@@ -62,6 +62,15 @@ class Switching(eqx.Module):
     @property
     def chain(self) -> Histories:
         return states_of(self.k, self.depth, self.regimes.ages)
+
+    @property
+    def state_table(self) -> Spells:
+        return spells(self.k, self.depth, self.regimes.ages)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the last state matters for what follows."""
+        return self.regimes.rows > 1 or self.depth > 0
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -224,5 +233,5 @@ class Switching(eqx.Module):
         # Padding must not pull the last real regime towards a persistent one.
         present = jax.lax.cummax(jnp.asarray(sample.mask), reverse=True)[:, None, None] > 0
         transitions = jnp.where(present, self._log_transitions(sample), 0)
-        states, opening = spells(self.k, self.depth, self.regimes.ages), self.regimes.opening(sample.z[0])
+        states, opening = self.state_table, self.regimes.opening(sample.z[0])
         return hamilton.viterbi(states, opening, transitions, self.log_densities(sample)) // self.k**self.depth

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from jaxswitch.results import Fit
 
 
-def shade_events(ax: Axes, events: Any, name: str = "recession") -> None:
+def _shade_recessions(ax: Axes, recessions: Any) -> None:
     """Grey bands where a dated 0/1 series is 1. Each value holds until the next."""
-    frame = as_frame(events)
+    frame = as_frame(recessions)
     if frame.shape[1] != 1 or not frame.iloc[:, 0].dropna().isin([0, 1]).all():
-        raise InputError(f"{name}s must be one series of 0 and 1, with its dates.")
+        raise InputError("recessions must be one series of 0 and 1, with its dates.")
     time, limits = times_of(frame.index.append(later_index(frame.index, 1))), ax.get_xlim()
     inside = np.append(frame.iloc[:, 0].fillna(0).to_numpy(float), 0)
-    style: dict[str, Any] = {"color": "0.5", "alpha": 0.3, "linewidth": 0, "label": name, "zorder": 0}
+    style: dict[str, Any] = {"color": "0.5", "alpha": 0.3, "linewidth": 0, "label": "recession", "zorder": 0}
     ax.fill_between(time, 0, inside, step="post", transform=ax.get_xaxis_transform(), **style)
     ax.set_xlim(limits)
 
@@ -38,7 +38,7 @@ def plot_probabilities(fit: "Fit", ax: Axes | None, regime: int | None, kind: st
     ax.set(ylabel=f"{kind} probability", ylim=(-0.02, 1.02))
     ax.margins(x=0)
     if recessions is not None:
-        shade_events(
+        _shade_recessions(
             ax,
             fit.problem.frame[fit.problem.design.table.resolve(recessions)]
             if isinstance(recessions, str)

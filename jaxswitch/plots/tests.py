@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from jaxswitch.display.text import NAMES
 from jaxswitch.errors import InputError
-from jaxswitch.inference.verdict import mixture_level
 from jaxswitch.plots.axes import axes_of, legend_above
+from jaxswitch.report.comparison import level_of
 
 if TYPE_CHECKING:
     from jaxswitch.comparison import Comparison
@@ -23,7 +23,12 @@ _PLACES = {
 }  # fmt: skip
 _PLACES_WITHOUT_Z = {"markov": (-0.5, 2), "independent": (0.8, 1), "none": (-0.5, 0)}
 # Where along each arrow its label is clear of the others.
-_ALONG = {("independent", "independent(z)"): 0.25, ("none", "markov(z)"): 0.62, ("threshold", "markov(z)"): 0.33}
+_ALONG = {
+    ("independent", "independent(z)"): 0.25,
+    ("none", "markov(z)"): 0.62,
+    ("threshold", "markov(z)"): 0.33,
+    ("independent", "markov(z)"): 0.33,
+}
 
 
 def plot_null(test: "TestResult", ax: Axes | None) -> Axes:
@@ -65,12 +70,11 @@ def plot_lattice(result: "Comparison", ax: Axes | None) -> Axes:
         text = f"{NAMES[kind]}\nlog-likelihood {fit.loglike:.1f}"
         boxes[kind] = ax.text(*places[kind], text, ha="center", va="center", bbox=box, size=size, zorder=3)
     for (null, alternative, draws), test in result.results.items():
-        level = mixture_level(result.level, result.reps) if draws == "gaussian" else result.level
-        color, dashes = ("C3", "--") if test.pvalue <= level else ("0.2", "-")
+        color, dashes = ("C3", "--") if test.pvalue <= level_of(result, draws) else ("0.2", "-")
         ends = {"patchA": boxes[alternative].get_bbox_patch(), "patchB": boxes[null].get_bbox_patch()}
         arrow: dict[str, Any] = {"arrowstyle": "-|>", "color": color, "linestyle": dashes, **ends}
         ax.annotate("", places[null], places[alternative], arrowprops=arrow, zorder=4)
-        along = _ALONG.get((null, alternative), 0.33 if (null, alternative) == ("independent", "markov(z)") else 0.5)
+        along = _ALONG.get((null, alternative), 0.5)
         place = np.add(np.multiply(places[alternative], 1 - along), np.multiply(places[null], along))
         behind = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
         ax.text(

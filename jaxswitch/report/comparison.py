@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from jaxswitch.display.text import NAMES, Text, label, lines, listed, paragraph, sections, table
+from jaxswitch.display.text import NAMES, Text, lines, listed, paragraph, sections, table
+from jaxswitch.frames.dates import label
 from jaxswitch.inference.verdict import mixture_level
 from jaxswitch.report.notes import doubts
 
@@ -58,12 +59,16 @@ def _models(result: "Comparison") -> str:
     return table(rows, ["model", "log-likelihood", "parameters", "AIC", "BIC", ""])
 
 
+def level_of(result: "Comparison", draws: str) -> float:
+    """The level at which a test with such draws is judged."""
+    return mixture_level(result.level, result.reps) if draws == "gaussian" else result.level
+
+
 def _tests(result: "Comparison") -> str:
-    levels = {"gaussian": mixture_level(result.level, result.reps)}
     rows = (
         [
             *(NAMES[null], NAMES[alternative], draws, f"{test.statistic:.3f}"),
-            f"{test.pvalue:.3f}{'*' if test.pvalue <= levels.get(draws, result.level) else ' '} ±{test.mc_error:.3f}",
+            f"{test.pvalue:.3f}{'*' if test.pvalue <= level_of(result, draws) else ' '} ±{test.mc_error:.3f}",
             *("" if test.df is None else f"{test.chi2_pvalue:.3f}", str(test.reps), str(test.failed)),
         ]
         for (null, alternative, draws), test in result.results.items()

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from jaxswitch.display.parameters import SharpRule, sharp_rules
-from jaxswitch.display.text import label, listed
+from jaxswitch.display.text import listed
 from jaxswitch.estimation.settings import Estimate, Tier
+from jaxswitch.frames.dates import label
 from jaxswitch.model import Model
 
 if TYPE_CHECKING:
