@@ -53,7 +53,9 @@ def paper(_):
         return np.array([one(y[i], z[i]) for i in range(len(y))])
 
     study, seconds = warm(lambda: js.study(DESIGN, {"LR": LR}, reps=REPS, progress=False), 3)
-    data = Generator(DESIGN.designs()[0], 0).samples(0, REPS)
+    generator = Generator(DESIGN.designs()[0], 0)
+    blocks = [generator.block(first) for first in range(0, REPS, generator.size)]
+    data = {name: np.concatenate([block[name].fetch() for block in blocks])[:REPS] for name in "yz"}
     loop(data["y"][:2], data["z"][:2])
     theirs, peer = timed(lambda: loop(data["y"], data["z"]))
     gap = study.draws.value.to_numpy() - theirs

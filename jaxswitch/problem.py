@@ -22,6 +22,7 @@ from jaxswitch.inference.covariance import Covariance
 from jaxswitch.mechanisms import Threshold
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import padded_length
+from jaxswitch.numerics.resident import Resident
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.poisson import Poisson
 from jaxswitch.parts.sample import Sample
@@ -55,14 +56,6 @@ def checked_covariance(cov: str) -> Covariance:
     return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hc1", "hac")))
 
 
-def _refuse_other_than_counts(design: Design, arrays: Arrays, samples: np.ndarray) -> None:
-    for row, sample in np.argwhere((arrays.y < 0) | (arrays.y != np.round(arrays.y)))[:1]:
-        place = design.table.place(arrays.first[sample] + row, samples[sample])
-        raise InputError(
-            f"The Poisson family needs counts, but {design.responses[0].name} is {arrays.y[row, sample]:g} at {place}."
-        )
-
-
 def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray, skip: int = 0) -> Arrays:
     arrays, skip = design.arrays(samples), max(skip, *(node.like.mean.memory for node in nodes))
     observed, responses = arrays.observed.sum(0), len(design.responses)
@@ -75,12 +68,11 @@ def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray, s
                 f"values, and this model needs at least {needed}."
             )
         width = max(like.chain.count, like.k**2 * like.regimes.ages, (len(like.mean.switches) + responses) ** 2 // 4)
-        if len(arrays.y) > (most := MOST_VALUES // width):
-            raise InputError(f"The sample has {len(arrays.y):,} rows, and the limit for this model is {most:,}.")
-    if any(isinstance(node.like.family, Poisson) for node in nodes):
-        _refuse_other_than_counts(design, arrays, samples)
+        if len(arrays.observed) > (most := MOST_VALUES // width):
+            raise InputError(f"The sample has {len(arrays.observed):,} rows, and the limit for this model is {most:,}.")
+    counts = any(isinstance(node.like.family, Poisson) for node in nodes)
     joint_z = {node.covariates for node in nodes if node.kind.endswith("(z)")}
-    design.check_variation(arrays, skip, {node.regressors for node in nodes}, joint_z, samples)
+    design.check_variation(arrays, skip, {node.regressors for node in nodes}, joint_z, samples, counts)
     return arrays
 
 
@@ -89,6 +81,8 @@ def padded(arrays: Arrays, skip: int, length: int) -> Sample:
     time = np.arange(padded_length(length))[:, None]
 
     def lengthened(values: np.ndarray) -> np.ndarray:
+        if isinstance(values, Resident):  # it was padded on the device
+            return values
         return np.concatenate([values, np.zeros((len(time) - len(values), *values.shape[1:]))])
 
     return Sample(*map(lengthened, arrays[:3]), lengthened(arrays.observed) * (time >= skip))
@@ -124,7 +118,7 @@ class Problem:
         self.nodes = [node_of(model, design, models, widen) for model in models]
         self.widen = widen
         self.arrays = checked_arrays(design, self.nodes, np.arange(design.table.samples), self.skip)
-        self.length = len(self.arrays.y)
+        self.length = len(self.arrays.observed)
         self.counts = self.arrays.observed[self.skip :].sum(0)  # of each sample's observations
         self.nobs = int(self.counts.max())
         self.block = padded(self.arrays, self.skip, self.length)
@@ -220,4 +214,4 @@ def shared_design(models: Sequence[Model], table: Table) -> Design:
         raise InputError("Models with different formulas and C(...) terms each need an intercept.")
     longest = max(model.error_ar for model in models)
     spare = {t.name: longest - max(m.error_ar for m, own in zip(models, read) if t in own) for own in read for t in own}
-    return Design(Formula(responses[0], regressors), covariates, table, not longest, spare)
+    return (table.design_type or Design)(Formula(responses[0], regressors), covariates, table, not longest, spare)

@@ -237,10 +237,10 @@ def test_every_model_is_stable_responds_and_can_be_redrawn(name):
     model, block = lane(fit.core, None), fit.problem.block
     pool = pool_of(model, block) if model.resamples else None
     for kind in np.arange(4):
-        drawn = draw_block(
+        (drawn, _, _), sound = draw_block(
             model, block, fit.problem.feedback, pool, fit.node.reads, np.asarray(kind), np.ones((2, 1), "u4")
         )
-        assert 0.2 < drawn.y[:55].std() / block.y[:55].std() < 5
+        assert sound.fetch() and 0.2 < drawn.fetch()[:55].std() / block.y[:55].std() < 5
 
 
 def test_stability_says_when_and_why_paths_diverge():

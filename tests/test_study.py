@@ -10,10 +10,12 @@ import time
 from functools import partial
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
+from conftest import slow_if
 from families import FAMILIES
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -22,10 +24,14 @@ import jaxswitch as js
 from jaxswitch.assembly import node_of
 from jaxswitch.display.parameters import estimated
 from jaxswitch.frames.design import Design
-from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.table import ArraysTable, FrameTable
 from jaxswitch.numerics import runtime
+from jaxswitch.numerics.resident import Resident
+from jaxswitch.problem import Problem, shared_design
+from jaxswitch.studies.drawn import DrawnTable
 from jaxswitch.studies.files import arguments_of
 from jaxswitch.studies.generator import Generator
+from jaxswitch.studies.statistics import TESTS, _tested
 
 LINEAR, SHARP = js.Model("y ~ 1"), js.Model("y ~ 1", js.Threshold(z="z", at=0.0))
 NULL = js.DGP(LINEAR, {"Intercept": 1, "sigma2": 4}, 32, series={"z": "normal"}, name="null")
@@ -141,6 +147,66 @@ def test_samples_that_cannot_be_fitted_are_counted(unoptimised):
     found = study.estimates().set_index(["design", "statistic"])
     assert found.failed[0, "fit.Intercept"] == round(60 * (1 - found["mean"][0, "any"])) > 0
     assert found.failed[1, "fit"] == 60
+
+
+@pytest.mark.parametrize(
+    ("formula", "z", "error_ar"),
+    [
+        ("y ~ 1", "z", 0),
+        ("diff(y) ~ lags(diff(y), 2) + lag(log(x), 1) + time", "lag(y, 2)", 0),
+        ("y + x ~ 0 + lag(y, 1) + lag(x, 3) + I(z > 0)", "time", 0),
+        ("y ~ lag(z, 2)", "lag(x, 3)", 2),
+    ],
+)
+def test_columns_made_on_the_device_equal_those_made_on_the_host(formula, z, error_ar, unoptimised):
+    data = Generator(js.DGP(LINEAR, NULL.params, 40, series={"x": "uniform", "z": "normal"}), 0).block(0)
+    models = [js.Model(formula, js.Threshold(z=z)), js.Model(formula.split("~")[0] + "~ 1", error_ar=error_ar)]
+    tables = DrawnTable(data, 0, 5), ArraysTable({name: values.fetch()[:5] for name, values in data.items()})
+    found, expected = (
+        (p.block, p.feedback, p.counts) for p in (Problem(models, shared_design(models, t)) for t in tables)
+    )
+    for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        assert_allclose(ours.fetch() if isinstance(ours, Resident) else ours, theirs, rtol=1e-13, strict=True)
+
+
+def test_samples_stay_on_the_device(large, monkeypatch):
+    """Any other way to the host raises an error."""
+    fetched, fetch = set(), Resident.fetch
+    monkeypatch.setattr(Resident, "fetch", lambda self: (fetched.add((values := fetch(self)).dtype), values)[1])
+    assert not run(SHIFT).draws.failed.any()
+    assert fetched == {np.dtype(bool)}
+
+
+MARKOV, STAR = js.Model("y ~ lag(y, 1)", js.Markov()), js.Model("y ~ lag(y, 1)", js.Smooth(z="z"))
+SETAR, LAGGED = js.Model("y ~ lag(y, 1)", js.Threshold(z="z")), js.Model("y ~ lag(y, 1) + lag(z, 1)")
+TVTP = js.Model("y ~ lag(y, 1)", js.Markov(z="z"))
+EVERY_TEST = {
+    "lr_test": [MARKOV.without_switching(), MARKOV],
+    "wald_test": ["Intercept[0] = Intercept[1]", MARKOV],
+    "lm_test": [MARKOV, TVTP],
+    "cox_test": [MARKOV, SETAR],
+    "embedding_test": [MARKOV, SETAR],
+    "specification_tests": [MARKOV],
+    "davies_test": [SETAR],
+    "hansen_test": [SETAR],
+    "chan_test": [SETAR],
+    "f_test": [SHARP],
+    "tsay_test": [SETAR],
+    "lst_test": [STAR],
+    "transition_test": [STAR],
+    "constancy_test": [LAGGED],
+    "chp_test": [MARKOV],
+    "granger_test": [LAGGED],
+}
+
+
+@pytest.mark.parametrize("name", slow_if(lambda name: name not in ("f_test", "hansen_test"), TESTS))
+def test_every_test_gives_a_study_what_it_gives_the_same_samples_as_a_batch(name):
+    test = partial(getattr(js, name), *EVERY_TEST[name], **({"cause": "z"} if name == "granger_test" else {}))
+    data = Generator(js.DGP(SHARP, SHIFT.designs()[1].params, 60), 0).block(0)
+    on_host = ArraysTable({name: values.fetch()[:70] for name, values in data.items()})
+    found, expected = (_tested(test, table, 3) for table in (DrawnTable(data, 0, 70), on_host))
+    np.testing.assert_equal(found, expected)
 
 
 def test_a_folder_extends_and_refuses_another_study(tmp_path):

@@ -9,9 +9,8 @@ from jaxswitch.errors import InputError
 from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.table import Table
 from jaxswitch.frames.terms import Category, Expression, Variable, evaluate, reach, renamed
+from jaxswitch.frames.variation import LARGEST, faults, other_than_counts
 
-_DEPENDENT = 1e-10  # the share of a column's length that must be left after the earlier columns are removed
-_LARGEST = 1e100  # squares must neither overflow nor vanish
 _ONE_SAMPLE = np.zeros(1, int)
 
 
@@ -93,7 +92,7 @@ class Design:
                     f"Column {name!r} is missing at {place}, inside the sample, {why}: "
                     "fill the gap or fit one side of it."
                 )
-            if not abs(value) < _LARGEST:
+            if not abs(value) < LARGEST:
                 return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")
         return InputError(f"{column.name} is undefined or infinite at {self.table.place(row, sample)}.")
 
@@ -125,7 +124,7 @@ class Design:
         if self.gaps and (gaps := missing[:, :count].all(1) & inside).any():
             values[:, :split] = np.where(gaps[:, None], 0, values[:, :split])
             values = np.concatenate([values, ~gaps[:, None]], axis=1)
-        if (bad := ~(np.abs(values) < _LARGEST) & inside[:, None]).any():
+        if (bad := ~(np.abs(values) < LARGEST) & inside[:, None]).any():
             row, position, sample = np.argwhere(bad)[0]
             raise self._refuse_value(columns[position], row, samples[sample])
         if (first == first[0]).all():
@@ -145,39 +144,30 @@ class Design:
         joint_x: Iterable[Sequence[int]],
         joint_z: Iterable[Sequence[int]],
         samples: np.ndarray,
+        counts: bool = False,
     ) -> None:
-        """Refuse constant columns, and those that repeat others in a set of regressors or covariates used together."""
-        y, x, z, used = (values[skip:] for values in (*arrays[:3], arrays.observed))
-        y, one = y.reshape(len(y), -1, y.shape[-1]), used.astype(float)
-        responses, regressors, covariates = (
-            [(column.name, values) for column, values in zip(columns, block.swapaxes(0, 1))]
-            for columns, block in ((self.responses, y), (self.regressors, x), (self.covariates, z * one[:, None]))
-        )
-        groups = [[("", one), single] for single in (*responses, *covariates)]
-        groups += [[*(regressors[i] for i in own), *responses] for own in joint_x]
-        for group in groups + [[("", one), *(covariates[i] for i in own)] for own in joint_z if len(own) > 1]:
-            if found := _first_dependent([values for _, values in group]):
-                position, sample = found
-                name, values = group[position][0], group[position][1][used[:, sample], sample]
-                earlier = ", ".join(other or "a constant" for other, _ in group[:position])
-                constant = np.ptp(values) <= 1e-8 * np.abs(values).max() or position == 0
-                fault = "is constant" if constant else f"is collinear with {earlier}"
-                outcome = "there is nothing left to explain" if name in dict(responses) else "leave it out"
-                raise InputError(f"{name} {fault}{self.table.mention(samples[sample])}: {outcome}.")
-        for name, values in covariates:
-            if (values[:, None] == y).all(0).any():
+        """Refuse constant columns, and those that repeat others in a set of regressors or covariates used together.
+
+        With `counts`, refuse a response that is anything else.
+        """
+        for row, sample in np.argwhere(other_than_counts(arrays.y))[:1] if counts else ():
+            name, place = self.responses[0].name, self.table.place(arrays.first[sample] + row, samples[sample])
+            raise InputError(f"The Poisson family needs counts, but {name} is {arrays.y[row, sample]:g} at {place}.")
+        names = ["a constant", *(column.name for column in (*self.responses, *self.regressors, *self.covariates))]
+        for fault in faults((*arrays[:3], arrays.observed), skip, joint_x, joint_z):
+            if not fault.samples.any():
+                continue
+            name, sample = names[fault.column], int(fault.samples.argmax())
+            if fault.earlier is None:
                 raise InputError(f"{name} equals the current response, so it cannot be z: use lag({name}, 1).")
+            values = fault.values[arrays.observed[skip:, sample], sample]
+            constant = np.ptp(values) <= 1e-8 * np.abs(values).max() or not fault.earlier
+            what = "is constant" if constant else f"is collinear with {', '.join(names[i] for i in fault.earlier)}"
+            outcome = "there is nothing left to explain" if fault.column <= len(self.responses) else "leave it out"
+            raise InputError(f"{name} {what}{self.table.mention(samples[sample])}: {outcome}.")
 
-
-def _first_dependent(columns: list[np.ndarray]) -> tuple[int, int] | None:
-    """The first (column, sample) that earlier columns explain, by Gram-Schmidt."""
-    basis: list[np.ndarray] = []
-    for position, column in enumerate(columns):
-        size = np.sqrt(np.einsum("ts,ts->s", column, column))
-        for unit in basis:
-            column = column - unit * np.einsum("ts,ts->s", unit, column)
-        left = np.sqrt(np.einsum("ts,ts->s", column, column))
-        if (dependent := left <= _DEPENDENT * size + 1 / _LARGEST).any():
-            return position, int(dependent.argmax())
-        basis.append(column / left)
-    return None
+    def earlier(self, series: Sequence[Expression], scales: np.ndarray, first: np.ndarray, depth: int) -> np.ndarray:
+        """(lag, [series], sample): scaled values before each sample's `first` row, newest first, or else zeros."""
+        history, before = self.values(series, np.arange(len(first))), first - 1 - np.arange(depth)[:, None, None]
+        past = np.nan_to_num(np.take_along_axis(history, np.maximum(before, 0), 0)) * (before >= 0) * scales[:, None]
+        return past if len(series) > 1 else past[:, 0]

@@ -38,14 +38,16 @@ def recursion_of(design: Design, arrays: Arrays) -> Recursion:
     for position, response in enumerate(design.responses):
         if scales[position] == 0 or series[position] in series[:position]:
             raise InputError(f"{response.name} has no current value of its own, so it cannot be simulated.")
-    y, copied = arrays.y.reshape(len(arrays.y), len(series), -1), {}
+    # A study's samples stay on the device, and their outside series are drawn apart from y.
+    on_host, copied = isinstance(arrays.y, np.ndarray), {}
 
-    def weights(column: Column, values: np.ndarray) -> dict[int, np.ndarray]:
+    def weights(column: Column, block: np.ndarray, position: int) -> dict[int, np.ndarray]:
         """On the lags of each response's series that the column is made of."""
         if variables.isdisjoint(name for name, _ in reach(column.expression)):
-            for i, own in enumerate(filters):
-                if len(own) == 1 and (lag := _copied_lag(values, y[:, i], arrays.rows)):
-                    copied.update({(back, i): value for back, value in enumerate(values[:lag][::-1])})
+            for i, own in enumerate(filters if on_host else ()):
+                values, y = block[:, position], arrays.y[:, i] if len(series) > 1 else arrays.y
+                if len(own) == 1 and (lag := _copied_lag(values, y, arrays.rows)):
+                    copied.update({(back, i)[: arrays.y.ndim - 1]: v for back, v in enumerate(values[:lag][::-1])})
                     return {i: np.eye(lag)[-1]}
             return {}
         found = as_filters(column.expression, series)
@@ -57,7 +59,7 @@ def recursion_of(design: Design, arrays: Arrays) -> Recursion:
         return {series.index(other): own[1:] / scales[series.index(other)] for other, own in found.items()}
 
     x, z = (
-        [weights(column, values) for column, values in zip(columns, block.swapaxes(0, 1))]
+        [weights(column, block, position) for position, column in enumerate(columns)]
         for columns, block in ((design.regressors, arrays.x), (design.covariates, arrays.z))
     )
     own = {i: weights[1:] / weights[0] for i, weights in enumerate(filters)}
@@ -70,9 +72,7 @@ def recursion_of(design: Design, arrays: Arrays) -> Recursion:
                 matrix[position, : len(weights), i] = weights
         return matrix if len(series) > 1 else matrix[..., 0]
 
-    history = design.values(series, np.arange(len(arrays.first)))
-    before = arrays.first - 1 - np.arange(depth)[:, None, None]
-    past = np.nan_to_num(np.take_along_axis(history, np.maximum(before, 0), 0)) * (before >= 0) * scales[:, None]
+    past = design.earlier(series, scales, arrays.first, depth)
     for place, values in copied.items():
         past[place] = values
-    return Recursion(series, scales, past if len(series) > 1 else past[:, 0], stacked([own])[0], stacked(x), stacked(z))
+    return Recursion(series, scales, past, stacked([own])[0], stacked(x), stacked(z))

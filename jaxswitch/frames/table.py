@@ -59,6 +59,7 @@ class Table:
     samples: int
     is_batch = True
     first = 0  # the first sample's number, which its bootstrap draws depend on
+    design_type: Any = None  # a kind of Design that its columns need
 
     @property
     def counts_time(self) -> bool:

@@ -142,7 +142,8 @@ def evaluate_with(arrays: Any, expression: Expression | Category, values: Mappin
         case Variable(name):
             return values[name]
         case Lag(of, periods):
-            return arrays.roll(evaluate_with(arrays, of, values), periods)
+            inner = evaluate_with(arrays, of, values)
+            return arrays.roll(inner, periods, 0) if reach(of) else inner
         case Operation(function, arguments):
             function = getattr(arrays, function.__name__) if isinstance(function, np.ufunc) else function
             return 1.0 * function(*(evaluate_with(arrays, argument, values) for argument in arguments))

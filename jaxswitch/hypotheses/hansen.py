@@ -38,7 +38,7 @@ class _Scanner:
         self.size = min(_BLOCK, 64 * self.lanes)
 
     def __call__(self, sample: int, draws: np.ndarray) -> splits.Paths:
-        problem, like, own = self.problem, self.like, slice(sample, sample + 1)
+        problem, like, own = self.problem, self.like, np.array([sample])
         nobs, trim = int(problem.counts[sample]), options_of(problem.models, "batch").trim
         fewest = int(fewest_rows(like, np.asarray(nobs), trim * (problem.nodes[1].known is None)))
         return splits.split_statistics(

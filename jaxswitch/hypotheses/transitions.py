@@ -15,6 +15,8 @@ from jaxswitch.hypotheses.tester import Simulating, Simulation, Tester
 from jaxswitch.inference import auxiliary
 from jaxswitch.mechanisms import Smooth, Threshold
 from jaxswitch.model import Model
+from jaxswitch.numerics.batching import block_size, blocks, in_parallel
+from jaxswitch.numerics.vectors import joined, lane
 
 _STEPS = ("cubic", "quadratic", "linear")
 
@@ -57,8 +59,14 @@ def transition_test(model: Model, data: Any, *, level: float = 0.05, **options: 
     problem = threshold_problem("transition_test", model, data, simulation := Simulation(**options), Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
     node, linear = problem.nodes[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
-    given = node.batched(problem.design.table.samples), linear, node.own(problem.block)
-    tests = np.array([auxiliary.taylor_f(*given, order) for order in (1, 2, 3)], float)  # (order, figure, z, sample)
+    size = block_size(problem.length, len(node.regressors) + 1, 64 if problem.design.table.is_batch else 1)
+
+    def by_order(own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """(order, figure, z, sample)."""
+        given = node.batched(size), *lane((linear, node.own(problem.block)), own)
+        return np.array([auxiliary.taylor_f(*given, order) for order in (1, 2, 3)], float)[..., wanted]
+
+    tests = joined(list(in_parallel(by_order, blocks(problem.design.table.samples, size))))
     chosen = _evidence(*tests[-1]).argmax(0)
     statistic, df, df2 = np.take_along_axis(tests, chosen[None, None, None], axis=2)[:, :, 0].swapaxes(0, 1)
     with np.errstate(divide="ignore", invalid="ignore"):

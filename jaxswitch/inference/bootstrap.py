@@ -7,13 +7,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxswitch.estimation.lattice import fit_nodes, seeds, with_foundations
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
-from jaxswitch.inference.draws import DRAWS, draw_block, explosive, pool_of
+from jaxswitch.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
@@ -71,11 +70,11 @@ class Bootstrap:
     def place(self, node: Node) -> int:
         return next(position for position, other in enumerate(self.nodes) if other is node)
 
-    def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list], size: int | None = None) -> list:
+    def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
             return lane(work(indices, wanted), wanted)
 
-        return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], size or self.size))))
+        return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
 
     def _fit(self, nodes: Sequence[Node], block: Sample, wanted: np.ndarray, options: Options) -> list[Estimate]:
         return fit_nodes(nodes, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
@@ -116,11 +115,7 @@ class Bootstrap:
         """One set of draws from the fit of `source`, for every reading of every measure."""
         fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
 
-        def errors_of(own: np.ndarray, _: np.ndarray) -> list:
-            model, sample = lane(fitted.model, own), source.own(lane(self.samples, own))
-            return [pool_of(model, sample, draws == "permuted") if model.resamples else None]
-
-        (errors,) = self._each_block(errors_of, 1 if self.samples.mask.shape[1] == 1 else None)
+        unrestricted, alone = fitted.model, self.samples.mask.shape[1] == 1
         for impose in [measure.impose for measure in measures if measure.impose]:
             (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
@@ -128,18 +123,20 @@ class Bootstrap:
 
         @functools.lru_cache(1)  # one sample's blocks are all alike
         def lanes_of(samples: tuple[int, ...]) -> tuple:
-            return lane((fitted, self.samples, errors, feedback.past), np.array(samples))
+            own, errors = np.array(samples), None
+            if unrestricted.resamples:
+                distinct = own[:1] if alone else own
+                model, sample = lane((unrestricted, source.own(self.samples)), distinct)
+                errors = lane(resident_pool(model, sample, draws == "permuted"), np.arange(len(own)) % len(distinct))
+            return *lane((fitted, self.samples, feedback.past), own), errors
 
         def work(job: Job) -> np.ndarray:
-            origin, like, own_errors, past = lanes_of(tuple(job.samples.tolist()))
+            origin, like, past, errors = lanes_of(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
-            block = draw_block(
-                origin.model, like, feedback._replace(past=past), own_errors, source.reads, np.asarray(kind), keys
+            columns, sound = draw_block(
+                origin.model, like, feedback._replace(past=past), errors, source.reads, np.asarray(kind), keys
             )
-            with np.errstate(invalid="ignore"):
-                sound = ~explosive(block.y, like.y, like.mask).reshape(-1, self.size).any(0)
-            if not sound.all():
-                block = jax.tree.map(lambda drawn, seen: np.where(sound, drawn, seen), block, like)
+            block, sound = Sample(*columns, like.mask), sound.fetch()
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])
             fits = dict(

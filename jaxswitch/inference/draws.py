@@ -10,7 +10,8 @@ from jax.scipy.special import ndtri
 from jaxswitch.estimation.decoding import residuals
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, ascending, leading, running_sum, time_sum
+from jaxswitch.numerics.loops import add, ascending, leading, running_sum, select, time_sum
+from jaxswitch.numerics.resident import resident
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Reads, Sample
@@ -21,13 +22,12 @@ DRAWS = ("resampled", "parametric", "wild", "permuted")
 _EXPLOSIVE = 1e4  # times the observed range
 
 
-def explosive(simulated: Array, observed: Array, mask: Array) -> np.ndarray:
+def explosive(simulated: Array, observed: Array, mask: Array) -> Array:
     """Which (time, [response], lane) paths left the observed range far behind."""
-    used = np.expand_dims(np.asarray(mask) > 0, tuple(range(1, observed.ndim - 1)))
-    seen = np.where(used, observed, np.nan)
-    low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
-    near = np.abs(simulated - low) < _EXPLOSIVE * (high - low)
-    return ~np.all(near | (simulated == 0), axis=0)  # masked rows, which are not drawn, hold zeros
+    where, used = simulated.__array_namespace__().where, mask.reshape(len(mask), *(1,) * (observed.ndim - 2), -1) > 0
+    low, high = where(used, observed, np.inf).min(0), where(used, observed, -np.inf).max(0)
+    near = abs(simulated - low) < _EXPLOSIVE * (high - low)
+    return ~(near | (simulated == 0)).all(0)  # masked rows, which are not drawn, hold zeros
 
 
 def key_of(numbers: Array) -> Array:
@@ -75,6 +75,9 @@ def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
     return Pool(in_front(values), in_front(jnp.cumsum(weights, 1)[:, :-1]), periods)
 
 
+resident_pool = resident(pool_of)
+
+
 def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array, ranks: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
@@ -98,7 +101,7 @@ def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array, 
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 
 
-@compiled
+@resident
 def draw_block(
     model: Switching,
     like: Sample,
@@ -107,9 +110,10 @@ def draw_block(
     reads: Reads,
     kind: Array,
     keys: Array,
-) -> Sample:
-    """A block of samples. Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`.
+) -> tuple[tuple[Array, ...], Array]:
+    """y, x and z of a block, and which lanes are sound. One that exploded gets the sample that it was drawn like.
 
+    Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`.
     Without a `pool` the model draws y itself.
     """
 
@@ -123,4 +127,6 @@ def draw_block(
 
     ranks = jnp.maximum(running_sum(lambda used: used, like.mask)[1:].astype(int) - 1, 0)
     drawn = jax.vmap(luck, -1, -1)(model, pool, like.mask, ranks, keys)
-    return fused(model, jax.vmap(draw, -1, -1), model, like, feedback.past, drawn)
+    block = fused(model, jax.vmap(draw, -1, -1), model, like, feedback.past, drawn)
+    sound = ~jnp.any(explosive(block.y, like.y, like.mask).reshape(-1, keys.shape[1]), 0)
+    return select(sound, block[:3], like[:3]), sound

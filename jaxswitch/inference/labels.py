@@ -1,6 +1,7 @@
 """Giving a refitted model the regime labels of the fit that its sample was drawn from."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.estimation.ordering import names_regimes
@@ -17,24 +18,27 @@ def _reordered(model: Switching, order: Array) -> tuple[Switching, Natural]:
     return model.reordered(order), natural(model.reordered(order))
 
 
+@compiled
+def _distances(old: Switching, new: Switching, sample: Sample) -> Array:
+    """(old regime, new regime, sample)."""
+
+    def distance(before: Array, after: Array, scale: Array | float = 1.0) -> Array:
+        squares = (before[:, None] - after) ** 2 / scale
+        return squares.sum(tuple(range(2, squares.ndim - 1)))
+
+    fitted = (jnp.einsum("tps,jp...s,ts->jt...s", sample.x, each.mean.coefficients, sample.mask) for each in (old, new))
+    variances = natural(old).variances
+    cost = distance(*fitted, len(sample.mask) * (1.0 if variances is None else variances[:, None, None]))
+    cost = cost + distance(old.mean.ar, new.mean.ar)
+    return cost + 2 * sum(map(distance, *(jax.tree.leaves(each.family) for each in (old, new))))
+
+
 def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
     """Regimes are ordered by their means, which swap by chance when they differ mainly in something else."""
     from scipy.optimize import linear_sum_assignment
 
     if names_regimes(fit.model):
         return fit
-    old, new = origin.natural, fit.natural
-    assert old is not None and new is not None
-
-    def distance(before: Array, after: Array, scale: Array | float = 1.0) -> Array:
-        """(old regime, new regime, sample)."""
-        squares = (before[:, None] - after) ** 2 / scale
-        return squares.sum(tuple(range(2, squares.ndim - 1)))
-
-    fitted = (np.einsum("tps,jp...s,ts->jt...s", sample.x, n.coefficients, sample.mask) for n in (old, new))
-    scale = len(sample.mask) * (1.0 if old.variances is None else old.variances[:, None, None])
-    cost = distance(*fitted, scale) + distance(old.ar, new.ar)
-    cost = cost + 2 * sum(map(distance, *(jax.tree.leaves(each.model.family) for each in (origin, fit))))
-    order = np.stack([linear_sum_assignment(one)[1] for one in np.nan_to_num(cost.transpose(2, 0, 1))], axis=1)
-    model, values = _reordered(fit.model, order)
+    costs = np.nan_to_num(_distances(origin.model, fit.model, sample).transpose(2, 0, 1))
+    model, values = _reordered(fit.model, np.stack([linear_sum_assignment(cost)[1] for cost in costs], axis=1))
     return fit._replace(model=model, natural=values)

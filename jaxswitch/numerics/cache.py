@@ -26,7 +26,7 @@ FOREIGN = "<foreign code>"
 
 _MOST_BYTES = 2**30
 _DIGEST_BYTES = 32
-_LAYERS = ("numerics", "parts", "estimation", "inference", "dynamics", "sampling", "studies")
+_LAYERS = ("numerics", "parts", "estimation", "inference", "dynamics", "sampling", "frames", "studies")
 
 
 def _private(path: Path) -> bool:

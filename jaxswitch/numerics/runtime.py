@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-import equinox as eqx
 import jax
 import jax.core
 import numpy as np
@@ -30,6 +29,7 @@ if jax.__version_info__ < (0, 11):
 
 # A program takes up to a few hundred memory mappings, and a process that passes Linux's 65,530 crashes.
 _MOST_LOADED = 96
+_ARRAYS = (np.ndarray, np.generic, jax.Array)
 _loaded: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _loading = threading.Lock()
 # Tracing holds the interpreter and compiling does not, so threads that trace in turn finish soonest.
@@ -59,11 +59,12 @@ def require_float64() -> None:
         )
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
+def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None = None) -> Callable[P, R]:
     """Compile a function of pytrees. Arrays are traced; every other argument is static.
 
     Called on plain arrays it runs in 64 bits and returns NumPy arrays, whatever the caller's
-    precision. Called inside a JAX transformation it becomes part of the caller's program.
+    precision; or it hands each result, still on the device, to `keep`. Called inside a JAX
+    transformation it becomes part of the caller's program.
     """
 
     def flat(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> R:
@@ -98,7 +99,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
     def split(*given: Any) -> tuple[list[Any], Any, tuple[Any, ...]]:
         leaves, structure = jax.tree.flatten(given)
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        arrays = [leaf if isinstance(leaf, _ARRAYS) else getattr(leaf, "on_device", None) for leaf in leaves]
         return arrays, structure, tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays))
 
     def prepare(*args: Any, **kwargs: Any) -> None:
@@ -114,6 +115,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
             return nested(arrays, structure, others)
         with jax.enable_x64(True):
             results, shape = jax.tree.flatten(executable(arrays, structure, others)(arrays))
+        if keep is not None:
+            return jax.tree.unflatten(shape, map(keep, results))
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.
         return jax.tree.unflatten(shape, map(np.asarray, results) if _on_cpu() else jax.device_get(results))
 

@@ -40,17 +40,22 @@ def default_size(length: int) -> int:
     return 256 * (rows // (256 * length)) or max(64 * (length < 20_000), 4)
 
 
-def compute(generator: Generator, statistics: Mapping[str, Any], chunk: Chunk) -> pa.Table:
-    """A row for each replication and quantity. Where every sample failed, one under the statistic's own name."""
-    count = chunk.stop - chunk.first
-    data, seed = generator.samples(chunk.first, count), int(np.bitwise_xor.reduce(generator.stream))
+def _rows(generator: Generator, statistics: Mapping[str, Any], first: int, count: int) -> pa.Table:
+    data, seed = generator.block(first), int(np.bitwise_xor.reduce(generator.stream))
     found = {}
     for name, statistic in statistics.items():
-        figures = figures_of(statistic, data, chunk.first, seed) or {"": {"failed": np.ones(count, bool)}}
+        figures = figures_of(statistic, data, first, count, seed) or {"": {"failed": np.ones(count, bool)}}
         found |= {".".join(filter(None, [name, part])): columns for part, columns in figures.items()}
     columns = [np.concatenate([own.get(name, np.full(count, np.nan)) for own in found.values()]) for name in COLUMNS]
     names = pa.DictionaryArray.from_arrays(np.repeat(np.arange(len(found), dtype=np.int32), count), list(found))
-    return pa.table([np.tile(np.arange(chunk.first, chunk.stop), len(found)), names, *columns], schema=SCHEMA)
+    return pa.table([np.tile(np.arange(first, first + count), len(found)), names, *columns], schema=SCHEMA)
+
+
+def compute(generator: Generator, statistics: Mapping[str, Any], chunk: Chunk) -> pa.Table:
+    """A row for each replication and quantity. Where a whole block failed, one under the statistic's own name."""
+    firsts = range(chunk.first, chunk.stop, generator.size)
+    jobs = ((generator, statistics, first, min(generator.size, chunk.stop - first)) for first in firsts)
+    return pa.concat_tables(in_parallel(_rows, jobs, 1)).combine_chunks()
 
 
 @contextlib.contextmanager

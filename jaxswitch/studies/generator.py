@@ -1,6 +1,6 @@
 """Samples from one design. Each depends only on the seed, the design and its own number."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from jaxswitch.frames.table import ArraysTable
 from jaxswitch.frames.terms import Category, Expression, Variable, evaluate_with, reach
 from jaxswitch.inference.draws import key_of
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.batching import block_size, blocks
-from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.batching import block_size
+from jaxswitch.numerics.resident import Resident, resident
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback, simulate
 from jaxswitch.parts.switching import Switching
@@ -69,7 +69,7 @@ def _shocks(law: str, arguments: Array, key: Array, shape: tuple[int, ...]) -> A
     return lax.scan(step, jnp.ones(shape[1:]), jax.random.normal(key, shape))[1]
 
 
-@compiled
+@resident
 def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
     rows, truth = recipe.lead + recipe.length, recipe.truth
 
@@ -142,8 +142,11 @@ class Generator:
         )
         self.stream = np.array([seed, *np.frombuffer(bytes.fromhex(digest(design)), "<u4")], np.uint32)
 
-    def samples(self, first: int, count: int) -> dict[str, Any]:
+    @property
+    def size(self) -> int:
+        """How many samples are drawn at once."""
+        return block_size(self.recipe.lead + self.recipe.length, 2, 256)
+
+    def block(self, first: int) -> dict[str, Resident]:
         """(sample, time) arrays by name."""
-        size = block_size(self.recipe.lead + self.recipe.length, 2, 256)
-        parts = [_draw(self.recipe, self.stream, (first + own).astype(np.uint32)) for own, _ in blocks(count, size)]
-        return {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}
+        return _draw(self.recipe, self.stream, np.arange(first, first + self.size, dtype=np.uint32))

@@ -29,7 +29,7 @@ def _described(statistic: Any, generator: Generator) -> Any:
     """A function's code cannot be stored, so it is known by what it gives for one sample."""
     if not measures.is_own(statistic):
         return plain(statistic)
-    values = measures.own_values(statistic, generator.samples(0, 1))
+    values = measures.own_values(statistic, generator.block(0), 1)
     return {"first values": {name: f"{figures['value'][0]:.6g}" for name, figures in values.items()}}
 
 

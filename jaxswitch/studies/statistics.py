@@ -1,5 +1,6 @@
 """What a study computes on each sample: a test, a model's estimates, or a user's JAX function."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,38 +10,22 @@ import jax
 import numpy as np
 
 import jaxswitch as js
+from jaxswitch.batches import fit_batch
 from jaxswitch.errors import InputError
-from jaxswitch.frames.table import ArraysTable
 from jaxswitch.frames.terms import Category, reach
 from jaxswitch.hypotheses.results import Choice, TestResult
 from jaxswitch.hypotheses.transitions import TransitionChoice
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import blocks
+from jaxswitch.numerics.resident import Resident
+from jaxswitch.problem import shared_design
+from jaxswitch.studies.drawn import DrawnTable, Unfit
 
 # For each quantity, its columns. A column that does not apply is left out.
 Figures = dict[str, dict[str, np.ndarray]]
 COLUMNS = ("value", "se", "draw", "pvalue", "asymptotic_pvalue", "failed")
 TESTS = tuple(name for name in js.__all__ if name.endswith(("_test", "_tests")))
-_LARGEST = 1e100
 _BLOCK = 64
-
-
-class Numbered(ArraysTable):
-    """Replications from `first` on. It remembers which one a refusal was about."""
-
-    blamed: int | None = None
-
-    def __init__(self, data: Mapping[str, Any], first: int) -> None:
-        super().__init__(data)
-        self.first = first
-
-    def place(self, row: int, sample: int) -> str:
-        self.blamed = sample
-        return f"row {row} of replication {self.first + sample}"
-
-    def mention(self, sample: int) -> str:
-        self.blamed = sample
-        return f" in replication {self.first + sample}"
 
 
 def is_test(statistic: Any) -> bool:
@@ -84,7 +69,7 @@ def _of_test(result: TestResult) -> dict[str, np.ndarray]:
     return figures | ({} if asymptotic is None else {"asymptotic_pvalue": asymptotic})
 
 
-def _tested(test: functools.partial, table: Numbered, seed: int) -> Figures:
+def _tested(test: functools.partial, table: DrawnTable, seed: int) -> Figures:
     simulates = "options" in inspect.signature(test.func).parameters
     options: dict[str, Any] = {"reps": 1, "seed": seed, "progress": False} if simulates else {}
     if test.func in (js.cox_test, js.embedding_test):
@@ -100,8 +85,8 @@ def _tested(test: functools.partial, table: Numbered, seed: int) -> Figures:
     return {name: _of_test(each) for name, each in (result if isinstance(result, dict) else {"": result}).items()}
 
 
-def _estimated(model: Model, table: Numbered, seed: int) -> Figures:
-    many = model.fit_many(table, seed=seed, progress=False)
+def _estimated(model: Model, table: DrawnTable, seed: int) -> Figures:
+    many = fit_batch(model, shared_design([model], table), seed, False)
     figures = {
         str(name): {"value": values.to_numpy(), "se": many.se[name].to_numpy()} for name, values in many.params.items()
     }
@@ -112,11 +97,10 @@ def _estimated(model: Model, table: Numbered, seed: int) -> Figures:
 _mapped = functools.lru_cache(32)(lambda function: jax.jit(jax.vmap(function)))
 
 
-def own_values(function: Callable[..., Any], data: Mapping[str, np.ndarray]) -> Figures:
-    count = len(next(iter(data.values())))
+def own_values(function: Callable[..., Any], data: Mapping[str, Resident], count: int) -> Figures:
     with jax.enable_x64(True):
         parts = [
-            jax.device_get(_mapped(function)({name: v[own] for name, v in data.items()}))
+            jax.device_get(_mapped(function)({name: v.take(own, 0).on_device for name, v in data.items()}))
             for own, _ in blocks(count, _BLOCK)
         ]
     parts = [part if isinstance(part, Mapping) else {"": part} for part in parts]
@@ -126,23 +110,15 @@ def own_values(function: Callable[..., Any], data: Mapping[str, np.ndarray]) -> 
     return {name: {"value": each, "failed": np.isnan(each)} for name, each in values.items()}
 
 
-def figures_of(statistic: Any, data: Mapping[str, np.ndarray], first: int, seed: int) -> Figures:
-    """A sample that cannot be fitted, such as an explosive one, is counted as failed."""
+def figures_of(statistic: Any, data: Mapping[str, Resident], first: int, count: int, seed: int) -> Figures:
+    """Of a block's first `count` samples. One that cannot be fitted, such as an explosive one, is counted as failed."""
     if is_own(statistic):
-        return own_values(statistic, data)
-    lost = ~np.all([(np.abs(values) < _LARGEST).all(1) for values in data.values()], axis=0)
-    while not lost.all():
-        stand_ins = np.where(lost, lost.argmin(), np.arange(len(lost)))
-        table = Numbered({name: values[stand_ins] for name, values in data.items()} if lost.any() else data, first)
-        try:
+        return own_values(statistic, data, count)
+    table, blank = DrawnTable(data, first, count), {column: column == "failed" or np.nan for column in COLUMNS}
+    while not table.lost.all():
+        with contextlib.suppress(Unfit):
             figures = (_estimated if isinstance(statistic, Model) else _tested)(statistic, table, seed)
-        except InputError as error:
-            if table.blamed is None or str(error).startswith("Too few rows"):
-                raise
-            lost[stand_ins[table.blamed]] = True
-        else:
-            blank = {column: column == "failed" or np.nan for column in COLUMNS}
             return {
-                name: {c: np.where(lost, blank[c], v) for c, v in columns.items()} for name, columns in figures.items()
+                name: {c: np.where(table.lost, blank[c], v) for c, v in own.items()} for name, own in figures.items()
             }
     return {}

@@ -1,0 +1,118 @@
+"""Replications that are made into a model's columns, and checked, on the device that drew them.
+
+They have no gaps, so the formula alone says which rows are used. The host sees one flag a sample.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.frames.design import Arrays, Design
+from jaxswitch.frames.table import Table
+from jaxswitch.frames.terms import Expression, evaluate_with, reach
+from jaxswitch.frames.variation import LARGEST, faults, other_than_counts
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.batching import padded_length
+from jaxswitch.numerics.resident import Resident, resident
+from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import lane
+
+Expressions = tuple[Expression, ...]
+
+
+class Unfit(Exception):
+    """More samples have proved unfit, and others now stand in for them."""
+
+
+def _longest_lag(expression: Expression) -> int:
+    return max((lag for _, lag in reach(expression)), default=0)
+
+
+def _values(data: Mapping[str, Array], expressions: Expressions) -> Array:
+    """(time, expression, sample), with zeros where a lag reaches back before the first row."""
+    samples, length = data["regime"].shape
+    time = np.arange(1.0, length + 1)[:, None]
+    known = {"time": time} | {name: values.T.astype(float) for name, values in data.items()}
+    columns = [jnp.where(time > _longest_lag(each), evaluate_with(jnp, each, known), 0) for each in expressions]
+    empty = jnp.zeros((length, 0, samples))
+    return jnp.concatenate([empty, *(jnp.broadcast_to(c[:, None], (length, 1, samples)) for c in columns)], axis=1)
+
+
+@resident
+def _columns(data: Mapping[str, Array], groups: tuple[Expressions, ...], first: int) -> tuple[Array, ...]:
+    """y, x and z from row `first` on, in their size class."""
+    y, x, z = (_values(data, expressions)[first:] for expressions in groups)
+    y, x, z = (jnp.pad(a, [(0, padded_length(len(a)) - len(a)), (0, 0), (0, 0)]) for a in (y, x, z))
+    return y if y.shape[1] > 1 else y[:, 0], x, z
+
+
+@compiled
+def _unfit(data: Mapping[str, Any], columns: tuple[Any, ...], rows: int, counts: bool, *checks: Any) -> Array:
+    y, samples = columns[0], columns[0].shape[-1]
+    observed = jnp.broadcast_to(jnp.arange(len(y))[:, None] < rows, (len(y), samples))
+    flags = [~(jnp.abs(values) < LARGEST) for values in (*columns, *(values.T for values in data.values()))]
+    flags += [fault.samples for fault in faults((*columns, observed), *checks)] + [other_than_counts(y) & counts]
+    return jnp.concatenate([each.reshape(-1, samples) for each in flags]).any(0)
+
+
+@resident
+def _earlier(data: Mapping[str, Array], series: Expressions, scales: Array, first: int, depth: int) -> Array:
+    values = jnp.pad(_values(data, series), [(depth, 0), (0, 0), (0, 0)])[first : first + depth][::-1] * scales[:, None]
+    return values if len(series) > 1 else values[:, 0]
+
+
+class DrawnTable(Table):
+    """A block of (sample, time) arrays, of which the first `samples` are the replications from `first` on."""
+
+    def __init__(self, data: Mapping[str, Resident], first: int, samples: int) -> None:
+        self.data, self.names, self.first, self.samples = data, list(data), first, samples
+        self.length, self.lost, self.design_type = data["regime"].shape[1], np.zeros(samples, bool), DrawnDesign
+
+    def mention(self, sample: int) -> str:
+        return f" in replication {self.first + sample}"
+
+    def lanes(self, arrays: Any, samples: np.ndarray) -> Any:
+        """With a sound sample in place of each lost one."""
+        return lane(arrays, np.where(self.lost[samples], self.lost.argmin(), samples))
+
+
+class DrawnDesign(Design):
+    table: DrawnTable
+
+    @cached_property
+    def _first(self) -> int:
+        spare = [self.spare.get(column.term, 0) for column in (*self.regressors, *self.covariates)]
+        columns = zip((*self.responses, *self.regressors, *self.covariates), [0] * len(self.responses) + spare)
+        return min(max(_longest_lag(column.expression) - unread for column, unread in columns), self.table.length)
+
+    @cached_property
+    def _block(self) -> tuple[Resident, ...]:
+        groups = (tuple(c.expression for c in own) for own in (self.responses, self.regressors, self.covariates))
+        return _columns(self.table.data, tuple(groups), self._first)
+
+    def arrays(self, samples: np.ndarray = np.zeros(1, int)) -> Arrays:  # noqa: B008
+        rows, one = self.table.length - self._first, np.ones(len(samples), int)
+        y, x, z = self.table.lanes(self._block, samples)
+        return Arrays(y, x, z, self._first * one, rows * one, np.ones((rows, len(samples)), bool))
+
+    def earlier(self, series: Sequence[Expression], scales: np.ndarray, first: np.ndarray, depth: int) -> Any:
+        whole = _earlier(self.table.data, tuple(series), scales, self._first, depth)
+        return self.table.lanes(whole, np.arange(len(first)))
+
+    def check_variation(
+        self,
+        arrays: Arrays,
+        skip: int,
+        joint_x: Iterable[Sequence[int]],
+        joint_z: Iterable[Sequence[int]],
+        samples: np.ndarray,
+        counts: bool = False,
+    ) -> None:
+        table, checks = self.table, (skip, sorted(map(tuple, joint_x)), sorted(map(tuple, joint_z)))
+        flags = np.asarray(_unfit(table.data, self._block, len(arrays.observed), counts, *checks))[: table.samples]
+        if (flags & ~table.lost).any():
+            table.lost |= flags
+            raise Unfit
