@@ -2,9 +2,11 @@ import jax
 import numpy as np
 import pytest
 
+from jaxswitch.core import Sample, blank_model
+from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics import chance
-from jaxswitch.numerics.loops import ascending
+from jaxswitch.numerics.sorting import ascending
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -15,10 +17,23 @@ def test_random_numbers_are_jaxs():
     assert np.allclose(jax.jit(lambda: chance.normals(key, (99,)))(), jax.random.normal(key, (99,)), rtol=1e-12)
 
 
-def test_the_order_is_a_stable_sorts():
-    values = np.random.default_rng(0).normal(size=(300, 3)).round(1) * [1e-200, 1, 1e200] + 0.0
+@pytest.mark.parametrize(("length", "lanes"), [(300, 3), (16, 18), (176, 18), (257, 18)])
+def test_the_order_is_a_stable_sorts(length, lanes):
+    values = np.random.default_rng(0).normal(size=(length, lanes)).round(1) * np.resize([1e-200, 1, 1e200], lanes) + 0.0
     values[::7] = np.inf
     assert (jax.jit(ascending)(values) == np.argsort(values, axis=0, kind="stable")).all()
+
+
+def test_columns_that_nearly_repeat_come_out_orthonormal():
+    gaps, (a, b, c) = np.array([1, 1e-2, 1e-5, 1e-7, 2e-10]), np.random.default_rng(0).normal(size=(3, 200, 1))
+    x, y = np.stack([1 + 0 * gaps * a, 1 + gaps * a, 5 + a + np.sqrt(gaps) * b], axis=1), 3 + 2 * a + gaps**0.2 * c
+    found = jax.jit(lambda *given: standardise(blank_model(None, [True] * 3), Sample(*given)))(
+        y, x, x[:, :0], 1 + 0 * y
+    )
+    columns = np.concatenate([found.sample.x, found.sample.y[:, None]], axis=1).transpose(2, 0, 1)
+    assert np.abs(columns.mT @ columns / 200 - np.eye(4)).max() < 1e-12
+    scales = np.linalg.qr(np.concatenate([x, y[:, None]], axis=1).transpose(2, 0, 1))[1][:, -1, -1] / 200**0.5
+    assert np.allclose(found.inward.y_scale, np.abs(scales), rtol=1e-3, atol=0)
 
 
 def test_values_that_differ_by_rounding_stay_below_their_threshold():

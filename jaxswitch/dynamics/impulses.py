@@ -1,7 +1,6 @@
 """Paths that start inside the sample: the response to a shock, and whether paths diverge."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +14,11 @@ from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.linalg import eliminate
 from jaxswitch.numerics.loops import entry, largest
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import each_lane, lane
 from jaxswitch.parts.part import Family
 from jaxswitch.parts.regression import Window
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, fused, noise_for, uniforms_for
+from jaxswitch.parts.simulate import Feedback, Memory, Stepper, fused, noise_for, uniforms_for
 from jaxswitch.parts.switching import Switching
 
 FAR = 100.0  # times the observed range: a path that gets there has diverged
@@ -67,26 +67,16 @@ def _starts(model: Switching, record: Record, chances: Array, count: int) -> tup
     return rows, jax.vmap(memory, out_axes=-1)(rows, states)
 
 
-def _step(
-    stepper: Stepper, memory: Memory, row: Sample, uniform: Array, noise: Array, change: Callable | None = None
-) -> tuple[Memory, Array, Array]:
-    """The next memory, the regime and y. `change(law, location, draws)` gives the last two instead."""
-    weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
-    regime, drawn = stepper.model.regimes.pick(softmax(weights, 0), uniform), drawn_from(law, location, noise)
-    regime, y = (regime, entry(drawn, regime)) if change is None else change(law, location, drawn)
-    return stepper.after(memory, prospect, regime, y), regime, y
-
-
 def _chances_of_steps(model: Switching, key: Array, steps: int, count: int) -> tuple[Array, Array]:
-    """(step, path) uniforms and noise. The halves get opposite errors, so that a linear response has no noise."""
+    """(step, ..., path) uniforms and noise. The halves get opposite errors, so that a linear response has no noise."""
     (regime_key, shock_key), own = jax.random.split(key), count // 2 if model.resamples else count
     noise = noise_for(model, shock_key, steps * own)
-    noise = noise.reshape(steps, own, *noise.shape[1:])
+    noise = jnp.moveaxis(noise.reshape(steps, own, *noise.shape[1:]), 1, -1)
     uniforms = uniforms_for(model, regime_key, (steps, count))
-    return uniforms, jnp.concatenate([noise, -noise], axis=1) if model.resamples else noise
+    return uniforms, jnp.concatenate([noise, -noise], axis=-1) if model.resamples else noise
 
 
-def _shocked(law: Family, location: Array, y: Array, regime: Array, size: Array, shocks: Shocks) -> Array:
+def _shocked(law: Family, location: Array, y: Array, size: Array, regime: Array, shocks: Shocks) -> Array:
     """y, moved so that one error is `size`. The others move as much as their covariance says."""
     mean, covariance = (entry(values, regime) for values in law.moments(location))
     errors, covariance, i = jnp.atleast_1d(y - mean), jnp.atleast_2d(covariance), shocks.response
@@ -113,28 +103,25 @@ def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, co
     """
 
     def from_regime(model: Switching, drawn: tuple[Array, Array], chances: Array, regime: Array) -> Array:
-        stepper = Stepper(model, record.feedback)
-        rows, memories = jax.tree.map(
-            lambda a: jnp.concatenate([a, a], axis=-1), _starts(model, record, chances, count // 2)
-        )
+        stepper, sizes = Stepper(lane(lane(model, None), None), record.feedback), jnp.append(jnp.nan, shocks.sizes)
+        rows, memory = jax.tree.map(lambda a: jnp.tile(a, 2), _starts(model, record, chances, count // 2))
+        memory = jax.tree.map(lambda a: jnp.repeat(a[..., None, :], len(sizes), -2), memory)
 
-        def advance(memories: Memory, number: Array, size: Array | None = None) -> tuple[Memory, Array]:
-            def change(law: Family, location: Array, values: Array) -> tuple[Array, Array]:
-                y = entry(values, regime)
-                return regime, jnp.where(jnp.isnan(size), y, _shocked(law, location, y, regime, size, shocks))  # ty: ignore
+        def advance(memory: Memory, number: Array, shocked: bool = False) -> tuple[Memory, Array]:
+            """Paths are (size, path)."""
+            row = _rows(record, jnp.minimum(rows + number, record.rows - 1)[None])
+            found = stepper.draw(memory, row, *(each[number][..., None, :] for each in drawn))
+            if shocked:
+                given = found.law, found.location, entry(found.draws, regime), sizes[:, None]
+                y = each_lane(lambda *own: _shocked(*own, regime, shocks), 2, *given)
+                found = found._replace(
+                    regime=jnp.full_like(found.regime, regime), y=jnp.where(jnp.isnan(given[3]), given[2], y)
+                )
+            values = (found.y + offset(stepper, memory, shocks.levels)).mean(-1)
+            return stepper.after(memory, found.prospect, found.regime, found.y), values.reshape(-1, len(sizes)).T
 
-            def of_path(memory: Memory, row: Sample, *chance: Any) -> tuple[Memory, Array]:
-                later, _, y = _step(stepper, memory, row, *chance, None if size is None else change)
-                return later, jnp.atleast_1d(y + offset(stepper, memory, shocks.levels))
-
-            given = _rows(record, jnp.minimum(rows + number, record.rows - 1)), *(each[number] for each in drawn)
-            memories, values = jax.vmap(of_path, (-1, -1, 0, 0), -1)(memories, *given)
-            return memories, values.mean(-1)
-
-        sizes = jnp.append(jnp.nan, shocks.sizes)
-        first, impact = jax.vmap(lambda size: advance(memories, jnp.zeros((), int), size))(sizes)
-        later = lax.scan(jax.vmap(advance, (0, None)), first, jnp.arange(1, steps))[1]
-        means = jnp.concatenate([impact[None], later]).swapaxes(0, 1)
+        first, impact = advance(memory, jnp.zeros((), int), shocked=True)
+        means = jnp.concatenate([impact[None], lax.scan(advance, first, jnp.arange(1, steps))[1]]).swapaxes(0, 1)
         return jnp.where(chances.sum() > 0, means[1:] - means[0], jnp.nan)
 
     def of_lane(model: Switching) -> Array:
@@ -153,21 +140,20 @@ class Escapes(NamedTuple):
 @compiled
 def escapes(model: Switching, record: Record, ends: Array, seed: Array, count: int, periods: Array) -> Escapes:
     """`ends` is the lowest and highest y seen. Outside series repeat the sample's."""
-    stepper, skip = Stepper(model, record.feedback), record.sample.mask.argmax()
+    stepper, skip = Stepper(lane(model, None), record.feedback), record.sample.mask.argmax()
     rows, memories = _starts(model, record, _chances(model, record.sample).sum(0), count)
 
-    def of_path(memory: Memory, found: Escapes, row: Sample, number: Array, *chance: Any) -> tuple[Memory, Escapes]:
-        memory, regime, y = _step(stepper, memory, row, *chance)
-        distances = jnp.atleast_1d((y - ends.mean(0)) / (ends[1] - ends[0]))
-        distance, running = largest(jnp.abs(distances)), (found.period == 0) & (number < periods)
-        gone = running & ~(distance < FAR)
-        visit = running * (distance > 1) * (np.arange(model.k) == regime)
-        side = jnp.where(gone, jnp.where(largest(distances) < distance, -1, 1), found.side)
-        return memory, Escapes(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
+    centre, width, regimes = ends.mean(0)[..., None], (ends[1] - ends[0])[..., None], np.arange(model.k)[:, None]
 
     def step(carry: tuple[Memory, Escapes], period: tuple[Array, ...]) -> tuple[tuple, None]:
-        given = _rows(record, skip + (rows - skip + period[0]) % (record.rows - skip))
-        return jax.vmap(of_path, (-1, -1, -1, None, 0, 0), -1)(*carry, given, *period), None
+        (memory, found), (number, *chance) = carry, period
+        drawn = stepper.draw(memory, _rows(record, skip + (rows - skip + number) % (record.rows - skip)), *chance)
+        distances = ((drawn.y - centre) / width).reshape(-1, count)
+        distance, running = largest(jnp.abs(distances)), (found.period == 0) & (number < periods)
+        gone, visit = running & ~(distance < FAR), running & (distance > 1) & (regimes == drawn.regime)
+        side = jnp.where(gone, jnp.where(largest(distances) < distance, -1, 1), found.side)
+        found = Escapes(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
+        return (stepper.after(memory, drawn.prospect, drawn.regime, drawn.y), found), None
 
     def stretch(number: Array, carry: tuple[Memory, Escapes]) -> tuple[Memory, Escapes]:
         chances = _chances_of_steps(model, jax.random.fold_in(jax.random.key(seed), number), _STRETCH, count)

@@ -14,7 +14,6 @@ from jax.flatten_util import ravel_pytree
 from jaxswitch.dynamics.outset import Outset, offset
 from jaxswitch.dynamics.scores import Mixture
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import folded
 from jaxswitch.parts.gaussian import Gaussian
@@ -67,7 +66,7 @@ def _outlook(outset: Outset, feedback: Feedback, levels: Array) -> Outlook:
             return jnp.concatenate([kept, jnp.ravel(y + offset(stepper, memory, levels))])
 
         slopes, (level, noise, prospect, law, location) = jax.jacfwd(expected, has_aux=True)(centre)
-        moves = softmax(prospect.log_weights, 1)
+        moves = prospect.moves
         flows = (chain.arrivals >= 0) * shares[sources] * moves[chain.row[sources] % len(moves), entered]
         shares = flows.sum(1)
         means, covariances = jax.vmap(_mixed)(flows / (shares[:, None] + 1e-300), means[sources], covariances[sources])

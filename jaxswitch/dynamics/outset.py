@@ -44,7 +44,7 @@ def offset(stepper: Stepper, memory: Memory, levels: Array) -> Array:
 
 def padded_steps(steps: int) -> int:
     """The size class of a horizon."""
-    return 2 ** (steps - 1).bit_length() if steps <= 16 else padded_length(steps)
+    return steps if steps <= 2 else -(-steps // 4) * 4 if steps <= 24 else padded_length(steps)
 
 
 @compiled

@@ -11,11 +11,10 @@ from jaxswitch.dynamics.scores import Mixture, Rating
 from jaxswitch.inference.draws import Pool, key_of
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.filter import softmax
-from jaxswitch.numerics.loops import entry
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import each_lane, lane
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback, Memory, Stepper, drawn_from, noise_for, uniforms_for
+from jaxswitch.parts.simulate import Feedback, Memory, Stepper, noise_for, uniforms_for
 
 
 class Futures(NamedTuple):
@@ -43,37 +42,32 @@ def futures(
     """
 
     def of_lane(outset: Outset, numbers: Array, outcomes: Array | None) -> Futures:
-        model, stepper = outset.model, Stepper(outset.model, feedback)
+        model, stepper, key = outset.model, Stepper(lane(outset.model, None), feedback), key_of(numbers)
 
-        def step(memories: Memory, period: tuple[Sample, Array, Array | None]) -> tuple[Memory, Futures]:
-            row, number, outcome = period
-
-            def of_path(memory: Memory, uniform: Array, noise: Array) -> tuple[Memory, Futures]:
-                weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
-                odds, shift = softmax(weights, 0), offset(stepper, memory, levels)
-                regime, drawn = model.regimes.pick(odds, uniform), drawn_from(law, location, noise)
-                y = entry(drawn, regime)
-                rating = None if outcome is None else Mixture(odds, law.alone(), location, shift).rate(outcome)
-                future = Futures(jnp.atleast_1d(y + shift), regime.astype(jnp.int8), odds, rating)
-                return stepper.after(memory, prospect, regime, y), future
-
-            regime_key, shock_key = jax.random.split(jax.random.fold_in(key_of(numbers), number))
-            uniforms = uniforms_for(model, regime_key, (count,))
+        def step(memory: Memory, period: tuple[Sample, Array, Array | None]) -> tuple[Memory, Futures]:
+            row, keys, outcome = period
             if residuals is None:
-                noise = noise_for(model, shock_key, count)
+                noise = noise_for(model, keys[1], count)
             else:
-                noise = residuals.picked(residuals.periods * chance.uniforms(shock_key, (count,)))
-            memories, found = jax.vmap(of_path, (-1, 0, 0), -1)(memories, uniforms, noise)
-            if rating := found.rating:
-                rating = Rating(jax.nn.logsumexp(rating.log_density, -1) - jnp.log(count), rating.below.mean(-1))
-            return memories, found._replace(probabilities=found.probabilities.mean(-1), rating=rating)
+                noise = residuals.resampled(chance.uniforms(keys[1], (count, 1)))[..., 0]
+            found = stepper.draw(memory, lane(row, None), uniforms_for(model, keys[0], (count,)), noise.T)
+            shift, rating = offset(stepper, memory, levels), None
+            if outcome is not None:
+                mixture = Mixture(found.odds, found.law, found.location, shift)
+                each = each_lane(lambda own: own._replace(law=own.law.alone()).rate(outcome), 1, mixture)
+                rating = Rating(jax.nn.logsumexp(each.log_density, -1, 1 / each.below.shape[-1]), each.below.mean(-1))
+            values, regimes = (found.y + shift).reshape(-1, count), found.regime.astype(jnp.int8)
+            future = Futures(values, regimes, found.odds.mean(-1), rating)
+            return stepper.after(memory, found.prospect, found.regime, found.y), future
 
         states = jnp.zeros(count, int)
         if model.remembers:
-            totals = jnp.cumsum(outset.states)[:-1]
-            states = jnp.searchsorted(totals, chance.uniforms(key_of(numbers), (count,)), side="right")
-        first = jax.vmap(outset.memory, out_axes=-1)(states)
-        return lax.scan(step, first, (outset.rows, jnp.arange(len(outset.x)), outcomes))[1]
+            totals, few = jnp.cumsum(outset.states)[:-1], model.chain.count <= 16
+            states = jnp.searchsorted(
+                totals, chance.uniforms(key, (count,)), "right", method="compare_all" if few else "scan"
+            )
+        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(jnp.arange(len(outset.x)))
+        return lax.scan(step, jax.vmap(outset.memory, out_axes=-1)(states), (outset.rows, keys, outcomes))[1]
 
     return lax.map(
         lambda own: of_lane(*own), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (outset, keys)), outcomes)

@@ -46,7 +46,7 @@ def transitions_at(model: Switching, z: Array) -> Array:
 @compiled
 def staying(model: Switching, z: Array) -> Array:
     """(regime, age): the probability of one more period in a regime, at these covariates."""
-    moves = softmax(model.regimes.log_weights(z), 1).reshape(model.k, -1, model.k)
+    moves = model.regimes.moves(z).reshape(model.k, -1, model.k)
     return jnp.diagonal(moves, axis1=0, axis2=2).T
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import eliminate, identity, product, sweep
+from jaxswitch.numerics.linalg import eliminate, identity, product, remainder, sweep
 from jaxswitch.numerics.loops import add, largest, leading
 from jaxswitch.numerics.vectors import permuted
 from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI, SMALLEST_VARIANCE, Gaussian
@@ -85,7 +85,7 @@ def regress(anchor: Switching, products: Array, counts: Array, ratio: Array | fl
     if anchor.holds(mean) and not mean.responses:
         products = _without_held(anchor, products)
     swept = sweep(products, switching)
-    remaining = swept[switching:, switching:]
+    remaining = remainder(products, switching)  # a search reads only this, and the sweep is then dropped
 
     def weighted(weights: Array | float) -> tuple[Array, tuple[Gaussian, Array, Array]]:
         slopes = sweep(add(remaining * weights, 2), common)[:common, common:]
@@ -108,7 +108,7 @@ def regress(anchor: Switching, products: Array, counts: Array, ratio: Array | fl
 def segment_gain(model: Switching, products: Array, counts: Array) -> Array:
     """What one regime's (column, column, ...) products add to the objective, where every coefficient switches."""
     size = len(model.mean.switches)
-    squares = eliminate(sweep(products, size)[size:, size:])[1]
+    squares = eliminate(remainder(products, size))[1]
     if not model.family.switches:
         return -squares[0]
     return -counts * add(jnp.log(jnp.maximum(squares / counts, SMALLEST_VARIANCE)))

@@ -12,11 +12,15 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import identity
-from jaxswitch.numerics.loops import add, leading, time_sum
+from jaxswitch.numerics.linalg import identity, outer, product
+from jaxswitch.numerics.loops import add, as_one_kernel, largest, leading, select, time_sum
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
+
+_ROUNDING = 1e-13  # of a column's squares; no less can be told from zero
+_MAGNIFIED = 1e3  # the factor on rounding errors beyond which columns are not yet orthonormal
+_MOST_TURNS = 8
 
 
 class Units(NamedTuple):
@@ -60,28 +64,53 @@ class Standardised(NamedTuple):
         return anchor.with_held(given)
 
 
-def _orthonormal(columns: Array, mask: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, Array, Array]:
-    """Gram-Schmidt on the data, which keeps the digits that cross-products would lose.
-
-    Columns that stay `apart` are not taken out of later ones. Also gives F and B, where new = old F and old = new B.
-    """
-    place, nobs = leading(np.argsort(order), 1), mask.sum(0)
+def _triangles(products: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, Array]:
+    """Gram-Schmidt on cross-products: F and B, where new = old F and old = new B."""
+    place, floors = leading(np.argsort(order), 1), _ROUNDING * jnp.diagonal(products).T
 
     def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        columns, forward, backward = state
+        left, forward, backward = state
         j = jnp.asarray(order)[i]
-        products = time_sum(lambda row: row[0] * row[1], (columns, columns[:, j] * mask)) / nobs
-        norm = jnp.sqrt(products[j])
-        loadings = jnp.where((place > i) & ~jnp.asarray(apart)[j], products / norm, jnp.where(place == i, norm, 0))
+        norm, lost = jnp.sqrt(jnp.maximum(left[j, j], floors[j])), left[j, j] < floors[j]
+        later = jnp.where((place > i) & ~jnp.asarray(apart)[j] & ~lost, left[j] / norm, 0)
+        unit = (forward[:, j] / norm)[:, None]
+        forward = jnp.where(place == i, unit, forward - unit * later)
+        return (
+            left - outer(later, later),
+            forward,
+            lax.dynamic_update_index_in_dim(backward, jnp.where(place == i, norm, later), j, 0),
+        )
 
-        def projected(old: Array) -> Array:
-            unit = (old[:, j] / norm)[:, None]
-            return jnp.where(place == i, unit, old - unit * loadings)
+    eye = identity(len(order), 1) * jnp.ones(products.shape[-1])
+    return as_one_kernel(lambda *first: lax.fori_loop(0, len(order), step, first), products, eye, eye)[1:]
 
-        return projected(columns), projected(forward), jnp.asarray(backward).at[j].set(loadings)
 
+def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, ...]:
+    """The new (time, column, sample) x and y, with F and B. Columns that stay `apart` are not taken out of later ones.
+
+    Cross-products lose digits where columns nearly repeat each other, so such samples go round again.
+    """
+    nobs, size = mask.sum(0), x.shape[1]
     eye = identity(len(order), 1) * jnp.ones_like(nobs)
-    return lax.fori_loop(0, len(order), step, (columns, eye, eye))
+
+    def once(state: tuple) -> tuple:
+        x, y, forward, backward, unsure, turn = state
+        products = time_sum(lambda row: outer(own := jnp.concatenate(row[:2]), own * row[2]), (x, y, mask)) / nobs
+        ahead, back = select(unsure, _triangles(products, order, apart), (eye, eye))
+        from_x = add(x[:, :, None] * ahead[:size, size:], 1)
+        x, y = add(x[:, :, None] * ahead[:size, :size], 1), y * jnp.diagonal(ahead).T[size:] + from_x
+        magnified = add(ahead**2 * jnp.diagonal(products).T[:, None])
+        return (
+            x,
+            y,
+            product(forward, ahead),
+            product(back, backward),
+            unsure & (largest(magnified) > _MAGNIFIED),
+            turn + 1,
+        )
+
+    first = (x, y, eye, eye, jnp.ones(len(nobs), bool), 0)
+    return lax.while_loop(lambda state: state[4].any() & (state[5] < _MOST_TURNS), once, first)[:4]
 
 
 def _filled(sample: Sample) -> Sample:
@@ -101,12 +130,12 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     mean, holding, affine, size = model.mean, model.holding.mean, model.family.affine, sample.x.shape[1]
     sample = sample if affine else _filled(sample)
     y = model.family.link(sample.y)
-    columns = jnp.concatenate([sample.x, y if mean.responses else y[:, None]], axis=1)
+    y = y if mean.responses else y[:, None]
     held = [flags.any() for flags in (*holding.switching.swapaxes(0, 1), *holding.common)]
-    apart = np.ones(columns.shape[1], bool)
+    apart = np.ones(size + y.shape[1], bool)
     apart[mean.switching_first] = held
     order = np.append(np.lexsort((apart[:size], np.logical_not(mean.switches))), np.arange(size, len(apart)))
-    columns, forward, backward = _orthonormal(columns, sample.mask, order, apart)
+    x, y, forward, backward = _orthonormal(sample.x, y, sample.mask, order, apart)
 
     origin, spread = model.regimes.units(sample.z, sample.mask)
     if any(field == "index" and position[-1] == 0 for field, position in model.held) and model.regimes.uses_z:
@@ -117,7 +146,7 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
         return Units(matrix[:size, :size], matrix[:size, ys], jnp.diagonal(matrix).T[ys], origin, spread)
 
     inward, outward = units(backward, origin, spread), units(forward, -origin / spread, 1 / spread)
-    rough = Sample(columns[:, ys], columns[:, :size], (sample.z - origin) / spread, sample.mask)
+    rough = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask)
     if affine:
         return Standardised(rough, rough, 0 * inward.shift, sample.mask.sum(0), inward, outward)
     # The regressors take the residual's scale instead of y, so that coefficients still move by about 1.

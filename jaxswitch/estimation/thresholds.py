@@ -1,6 +1,7 @@
 """Thresholds by exhaustive search: sort on z once, then every split is a difference of running sums."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import advance, begin
 from jaxswitch.numerics.cuts import best_cuts, best_partition
 from jaxswitch.numerics.linalg import outer
-from jaxswitch.numerics.loops import ascending, leading, running_sum, scan, select
-from jaxswitch.numerics.vectors import Tree
+from jaxswitch.numerics.loops import add, fold, leading, running_sum, scan, select, time_sum
+from jaxswitch.numerics.sorting import ascending
+from jaxswitch.numerics.vectors import Tree, taken
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.sample import Sample, mean_and_spread
 from jaxswitch.parts.switching import Switching
@@ -28,6 +30,7 @@ _LONGEST_PARTITIONED = 20_480  # rows; dynamic programming is quadratic in them
 # Values of z closer than this many standard deviations differ by rounding alone, and are not split.
 _TIE = 1e-8
 _BOUND_PENALTY = 1e9
+_ROUNDS = 12  # of reweighting, while splits are only ranked
 
 
 class Ranking(NamedTuple):
@@ -43,7 +46,7 @@ class Ranking(NamedTuple):
         mean, spread = mean_and_spread(z[:, None], mask)
         order = ascending(jnp.where(mask > 0, z - mean, jnp.inf))
         # Values that differ by rounding may be out of order, and each takes the largest so far.
-        values = jnp.take_along_axis(jnp.where(mask > 0, z, jnp.inf), order, axis=0)
+        values = taken(jnp.where(mask > 0, z, jnp.inf), order)
         values = scan(lambda a, b: (lax.max(a, b),) * 2, values[0], values)[1]
         distinct = jnp.diff(values, axis=0, append=jnp.inf) > _TIE * spread
         splits = jnp.concatenate([rows[:1], jnp.where(distinct | jnp.isinf(values), rows + 1, len(z))])
@@ -83,6 +86,8 @@ def preference(loglik: Array, allowed: Array, on_bound: Array) -> Array:
 
 def best_over_columns(search: Callable[[Array, Array], tuple[Array, Tree]], z: Array) -> Tree:
     """Run `search(column, indicator)`, which gives (preference, pytree), and keep each sample's best."""
+    if z.shape[1] == 1:
+        return search(z[:, 0], jnp.ones(1))[1]
     values, found = lax.map(lambda pair: search(*pair), (z.swapaxes(0, 1), jnp.eye(z.shape[1])))
     return jax.tree.map(lambda a: at_rows(a, values.argmax(0)), found)
 
@@ -101,92 +106,146 @@ def _refined(model: Switching, sample: Sample, settings: Settings) -> tuple[Swit
     return within_bounds(model.with_vector(point), settings.variance_ratio), value, converged
 
 
+def _squared(row: Array) -> Array:
+    return outer(row, row)
+
+
 class Splitter:
     """Fits of a block of standardised samples, split along one covariate."""
 
     def __init__(
         self, anchor: Switching, standard: Standardised, settings: Settings, z: Array, indicator: Array, fewest: Array
     ) -> None:
-        self.anchor, self.sample, self.settings, self.indicator = anchor, standard.sample, settings, indicator
-        self.nobs, self.fewest, rows = standard.nobs.astype(int), fewest, regression_columns(anchor, standard.rough)
-        if anchor.k > 1:
-            self.ranking = Ranking.of(z, standard.sample.mask)
-            rows = jnp.take_along_axis(rows, self.ranking.order[:, None], axis=0)
-        self.running = running_sum(lambda row: outer(row, row), rows)
+        self.anchor, self.sample, self.settings, self.z, self.indicator = (
+            anchor,
+            standard.sample,
+            settings,
+            z,
+            indicator,
+        )
+        self.nobs, self.fewest, self.rows = (
+            standard.nobs.astype(int),
+            fewest,
+            regression_columns(anchor, standard.rough),
+        )
 
-    def fitted(self, splits: Array, rounds: int = 12) -> tuple[Array, Estimate]:
-        """The preference for each of the (regime - 1, candidate, sample) splits, and its fit."""
-        anchor, settings, batch = self.anchor, self.settings, splits.shape[1:]
-        ends = jnp.concatenate([splits, jnp.broadcast_to(self.nobs, (1, *batch))])
-        counts = jnp.diff(ends, axis=0, prepend=0)
-        products = jnp.diff(at_rows(self.running, ends), axis=2, prepend=0.0)
-        model, loglik, on_bound = regress(anchor, products, counts.astype(float), settings.variance_ratio, rounds)
+    @functools.cached_property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.z, self.sample.mask)
+
+    def running(self) -> Array:
+        """The products of the rows below each split."""
+        return running_sum(_squared, taken(self.rows, self.ranking.order))
+
+    def _fit(self, products: Array, counts: Array, thresholds: Array, rounds: int) -> tuple[Array, Estimate]:
+        anchor, settings = self.anchor, self.settings
+        model, loglik, on_bound = regress(anchor, products, counts, settings.variance_ratio, rounds)
         regimes = model.regimes
         assert isinstance(regimes, Cuts)
         if anchor.k > 1 and not regimes.known:
-            variable = leading(self.indicator, 2) * jnp.ones(batch)
-            model = model.replace(
-                regimes=dataclasses.replace(regimes, thresholds=self.ranking.below(splits), variable=variable)
-            )
-        allowed = (counts >= self.fewest).all(0)
+            variable = leading(self.indicator, 2) * jnp.ones(counts.shape[1:])
+            model = model.replace(regimes=dataclasses.replace(regimes, thresholds=thresholds, variable=variable))
+        allowed = fold(jnp.minimum, counts) >= self.fewest
         converged = allowed & jnp.isfinite(loglik)
         if not solves(anchor):
             model, loglik, climbed = _refined(model, self.sample, settings)
             converged, on_bound = converged & climbed, model.family.ratio <= settings.variance_ratio * 1.000001
         tier = jnp.where(allowed, jnp.where(on_bound, Tier.ON_VARIANCE_BOUND, Tier.INTERIOR), Tier.COLLAPSED)
         one = jnp.ones_like(tier)
-        return preference(loglik, allowed, on_bound), Estimate(
-            model, loglik, converged, tier, one, one, loglik, 1.0 * counts, one > 0
-        )
+        estimate = Estimate(model, loglik, converged, tier, one, one, loglik, counts, one > 0)
+        return preference(loglik, allowed, on_bound), estimate
+
+    def fitted(self, running: Array, splits: Array, rounds: int = _ROUNDS) -> tuple[Array, Estimate]:
+        """The preference for each of the (regime - 1, candidate, sample) splits, and its fit."""
+        ends = jnp.concatenate([splits, jnp.broadcast_to(self.nobs, (1, *splits.shape[1:]))])
+        products, counts = jnp.diff(at_rows(running, ends), axis=2, prepend=0.0), jnp.diff(ends, axis=0, prepend=0)
+        return self._fit(products, counts.astype(float), self.ranking.below(splits), rounds)
+
+    def at(self, thresholds: Array, rounds: int = 300) -> tuple[Array, Estimate]:
+        """The same for one set of (regime - 1, sample) thresholds, which needs no sorting."""
+
+        def term(period: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            row, z, mask = period
+            inside = mask * (leading(np.arange(self.anchor.k), 1) == add((z > thresholds).astype(int)))
+            return _squared(row)[:, :, None] * inside, inside
+
+        sums = time_sum(term, (self.rows, self.z, self.sample.mask))
+        return jax.tree.map(lambda a: a[..., 0, :], self._fit(*(a[..., None, :] for a in (*sums, thresholds)), rounds))
 
     def _chunk(self, values: int) -> int:
         """How many candidates to take at once, for about this many values in all."""
-        return 2 ** int(np.log2(np.clip(values // len(self.nobs), 1, len(self.running) - 1)))
+        return 2 ** int(np.log2(np.clip(values // len(self.nobs), 1, len(self.rows))))
 
     def enumerated(self) -> tuple[Array, Array]:
         """The best splits among those that the budget allows, and whether those were all."""
-        anchor, settings, nobs = self.anchor, self.settings, self.nobs
+        anchor, settings, nobs, running = self.anchor, self.settings, self.nobs, self.running()
 
         def placed(offsets: Array) -> Array:
             return self.ranking.split(offsets + leading(np.arange(1, anchor.k), 2) * self.fewest)
 
-        budget, chunk = settings.cuts + 0 * nobs, self._chunk(8192 // self.running.shape[1] ** 2 * 4)
+        budget, chunk = settings.cuts + 0 * nobs, self._chunk(8192 // running.shape[1] ** 2 * 4)
         if not solves(anchor):
             budget = settings.climbed_rows // (nobs * (anchor.states // 2)) + 32
-            chunk = self._chunk(16 if len(self.running) < 20_000 else 2)
+            chunk = self._chunk(16 if len(running) < 20_000 else 2)
         slack = jnp.maximum(nobs - anchor.k * self.fewest, 0)
         offsets, exhaustive = best_cuts(
-            lambda offsets: self.fitted(placed(offsets))[0], anchor.k - 1, slack, len(self.running) - 1, budget, chunk
+            lambda at: self.fitted(running, placed(at))[0], anchor.k - 1, slack, len(self.rows), budget, chunk
         )
-        return placed(offsets[:, None]), exhaustive
+        return placed(offsets[:, None])[:, 0], exhaustive
+
+    def swept(self) -> Array:
+        """The best of all single splits, by least squares. Rows change sides one by one, so no sums are stored."""
+        total, nobs, fewest = time_sum(_squared, self.rows), self.nobs, self.fewest
+        lowest, highest, upper = fewest.min(), (nobs - fewest).max(), leading(np.arange(2) == 1, 2)
+
+        def tried(below: Array, split: Array, may_cut: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            products = jnp.where(upper, (total - below)[:, :, None, None], below[:, :, None, None])
+            counts = jnp.where(upper, nobs - split, split).astype(float)
+            value = self._fit(products, counts, counts[:1], _ROUNDS)[0][0]
+            return select(may_cut & (value > best[0]), (value, split), best)
+
+        def step(state: tuple[Array, tuple], period: tuple[Array, Array, Array]) -> tuple[tuple, None]:
+            (below, best), (split, order, next_split) = state, period
+            below = below + _squared(taken(self.rows, order[None])[0])
+            inside = (split >= lowest) & (split <= highest)
+            return (
+                below,
+                lax.cond(inside, tried, lambda *given: given[-1], below, split, next_split == split, best),
+            ), None
+
+        periods = jnp.arange(1, len(self.rows) + 1), self.ranking.order, self.ranking.next_split[1:]
+        return scan(step, (0 * total, (jnp.full(len(nobs), -jnp.inf), nobs)), periods)[0][1][1][None]
 
     def partitioned(self) -> Array:
         """The best splits of all, where the objective is a sum over regimes."""
+        running = self.running()
 
         def gain(starts: Array, ends: Array) -> Array:
-            products = at_rows(self.running, ends)[:, :, :, None] - at_rows(self.running, starts)[:, :, None]
+            products = at_rows(running, ends)[:, :, :, None] - at_rows(running, starts)[:, :, None]
             return segment_gain(self.anchor, products, ends[:, None] - starts)
 
-        may_cut = self.ranking.next_split == jnp.arange(len(self.running))[:, None]
-        chunk = self._chunk(65_536 // (len(self.running) * self.running.shape[1] ** 2))
-        return best_partition(gain, self.anchor.k, self.nobs, self.fewest, may_cut, chunk)[:, None]
+        may_cut = self.ranking.next_split == jnp.arange(len(running))[:, None]
+        chunk = self._chunk(65_536 // (len(running) * running.shape[1] ** 2))
+        return best_partition(gain, self.anchor.k, self.nobs, self.fewest, may_cut, chunk)
 
     def best(self) -> tuple[Array, Array]:
         """The best splits, and whether they are sure to be."""
         anchor, mean, sure = self.anchor, self.anchor.mean, self.nobs > 0
+        if anchor.k == 2 and solves(anchor):
+            return self.swept(), sure
         separable = (
             solves(anchor) and not (anchor.held or len(mean.common)) and (anchor.family.switches or not mean.responses)
         )
-        if anchor.k == 2 or not separable or len(self.running) > _LONGEST_PARTITIONED + 1:
+        if not separable or len(self.rows) > _LONGEST_PARTITIONED:
             return self.enumerated()
         splits = self.partitioned()
         if not anchor.family.switches:
             return splits, sure
         # The bound on the variances ties the regimes together, so where it binds the answer may lie elsewhere.
-        value, estimate = self.fitted(splits)
-        bound = estimate.tier[0] == Tier.ON_VARIANCE_BOUND
+        value, estimate = self.at(self.ranking.below(splits))
+        bound = estimate.tier == Tier.ON_VARIANCE_BOUND
         other, exhaustive = lax.cond(bound.any(), self.enumerated, lambda: (splits, sure))
-        return select(self.fitted(other)[0][0] > value[0], other, splits), exhaustive | ~bound
+        return select(self.at(self.ranking.below(other))[0] > value, other, splits), exhaustive | ~bound
 
 
 def fit_thresholds(anchor: Switching, standard: Standardised, settings: Settings) -> Estimate:
@@ -198,10 +257,10 @@ def fit_thresholds(anchor: Switching, standard: Standardised, settings: Settings
 
     def on_column(z: Array, indicator: Array) -> tuple[Array, Estimate]:
         splitter = Splitter(anchor, standard, settings, z, indicator, fewest)
-        splits, exhaustive = (
-            splitter.best() if searched else (rows_below(z, sample.mask, regimes.thresholds), fewest > 0)
-        )
-        value, estimate = jax.tree.map(lambda a: a[..., 0, :], splitter.fitted(splits, 300))
+        if not searched:
+            return splitter.at(regimes.thresholds)
+        splits, exhaustive = splitter.best()
+        value, estimate = splitter.at(splitter.ranking.below(splits))
         return value, estimate._replace(exhaustive=exhaustive)
 
     if anchor.k == 1:

@@ -48,7 +48,7 @@ def _predictive(
         )
     _refuse_lacking(launch.lacking(series), table.frame.index, origin, plan)
     block = launch.node.own(problem.block)
-    shocks = lane(pool_of(lane(fit.core, None), block), 0) if resampled else None
+    shocks = pool_of(lane(fit.core, None), block) if resampled else None
     models = lane(fit.core, None) if models is None else models
     law = launch.law(plan, models, block, np.array([problem.length]), np.array([origin]), series, shocks)
     if not np.isfinite(law.outset.past).all():
@@ -72,11 +72,12 @@ def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
 
 def _divergence(forecast: Forecast, history: pd.DataFrame) -> list[str]:
     low, high = (end(history.to_numpy(), axis=0)[:, None] for end in (np.nanmin, np.nanmax))
+    reach = FAR * (high - low) * np.arange(1, len(forecast.index) + 1)[:, None, None] ** 0.5
     values = forecast.drawn if forecast.exact_steps() < len(forecast.index) else forecast.means[..., None]
     with np.errstate(invalid="ignore"):
-        far = ~(np.abs(values - low) < FAR * (high - low) * np.arange(1, len(values) + 1)[:, None, None] ** 0.5).all(1)
-    if not far.any():
-        return []
+        if (np.abs(np.stack([values.min(-1), values.max(-1)], -1) - low) < reach).all():
+            return []
+        far = ~(np.abs(values - low) < reach).all(1)
     what = "The forecast diverges" if far.shape[1] == 1 else f"{far.any(0).sum():,} of {far.shape[1]:,} paths diverge"
     advice = ": the fit's stability() says why" * hasattr(forecast.fits[0], "stability")
     return [f"{what} from step {far.any(1).argmax() + 1}{advice}."]

@@ -49,7 +49,8 @@ class Forecast(Summarised):
     @property
     def drawn(self) -> np.ndarray:
         """(step, response, path)."""
-        return self._joined(lambda law: law.paths) / np.reshape(self.scales, (-1, 1))
+        paths = self._joined(lambda law: law.paths)
+        return paths if np.all(self.scales == 1) else paths / np.reshape(self.scales, (-1, 1))
 
     def exact_steps(self, what: str = "moments") -> int:
         """For how many of the first steps the "regimes", the "moments" or the whole "law" have a closed form."""

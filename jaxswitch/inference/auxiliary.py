@@ -6,13 +6,13 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import log_ndtr
 
-from jaxswitch.estimation.least_squares import regression_columns
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import apply, inverse, outer, sweep
 from jaxswitch.numerics.loops import add, leading, scan, time_sum
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import permuted, taken
 from jaxswitch.parts.blank import blank_model
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.sample import Sample, mean_and_spread
@@ -38,18 +38,26 @@ def linearised(like: Switching, linear: Switching | None, sample: Sample) -> tup
         sample = sample._replace(y=sample.y - location[:, 0], x=x)
         switches += (len(like.mean.ar) > 1,) * mean.memory
     plain = blank_model(None, switches)
-    columns = regression_columns(plain, standardise(plain, sample).sample)
-    return columns[:, :-1], columns[:, -1], sum(switches)
+    y, x, _, mask = standardise(plain, sample).sample
+    return permuted(x, plain.mean.switching_first, 1) * mask[:, None], y * mask, sum(switches)
 
 
-def _f_test(base: Array, added: Array, y: Array, rows: Array) -> FTest:
-    """For (time, column, sample) regressors that are zero in unused rows. Redundant columns are not counted."""
-    columns = jnp.concatenate([base, added, y[:, None]], axis=1)
-    products, size = time_sum(lambda row: outer(row, row), columns), base.shape[1]
+def _f_test(base: Array, added: Array, factors: Array, y: Array, rows: Array) -> FTest:
+    """Of `added` times each of the `factors`. All are (time, column, sample), and regressors are zero in unused rows.
+
+    Redundant columns are not counted.
+    """
+
+    def term(period: tuple[Array, ...]) -> Array:
+        base, added, factors, y = period
+        row = jnp.concatenate([base, outer(added, factors).reshape(-1, len(y)), y[None]])
+        return outer(row, row)
+
+    products, size = time_sum(term, (base, added, factors, y)), base.shape[1]
     net = sweep(products, size)[size:, size:]
     # What is left of a column that the base explains is rounding error.
     distinct = (jnp.diagonal(net) > 1e-9 * jnp.diagonal(products)[:, size:]).T
-    swept = sweep(net * outer(distinct, distinct), added.shape[1])
+    swept = sweep(net * outer(distinct, distinct), len(net) - 1)
     df = (jnp.diagonal(swept)[:, :-1] < 0).sum(1)
     return (net[-1, -1] / swept[-1, -1] - 1) * (rows - size - df) / df, df, rows - size - df
 
@@ -60,17 +68,13 @@ def largest_f(tests: FTest) -> FTest:
     return statistic.max(0), df[0] * (len(df) == 1), df2[0]
 
 
-def _interactions(x: Array, factors: Array) -> Array:
-    return (x[:, :, None] * factors[:, None]).reshape(len(x), -1, x.shape[2])
-
-
 @compiled
 def dummy_f(like: Switching, linear: Switching | None, sample: Sample) -> FTest:
     """At the known thresholds of `like`."""
     assert isinstance(like.regimes, Cuts)
     x, residuals, switching = linearised(like, linear, sample)
     above = sample.z > like.regimes.thresholds
-    return _f_test(x, _interactions(x[:, :switching], above), residuals, sample.mask.sum(0))
+    return _f_test(x, x[:, :switching], 1.0 * above, residuals, sample.mask.sum(0))
 
 
 @compiled
@@ -81,7 +85,7 @@ def taylor_f(like: Switching, linear: Switching | None, sample: Sample, order: i
 
     def on_column(z: Array) -> FTest:
         powers = jnp.stack([z ** (power + 1) for power in range(order)], axis=1)
-        return _f_test(x, _interactions(x[:, :switching], powers), residuals, sample.mask.sum(0))
+        return _f_test(x, x[:, :switching], powers, residuals, sample.mask.sum(0))
 
     return lax.map(on_column, ((sample.z - mean) / spread).swapaxes(0, 1))
 
@@ -100,9 +104,9 @@ def arranged_f(like: Switching, linear: Switching | None, sample: Sample) -> FTe
         return products + outer(row, row), error
 
     def on_column(z: Array) -> FTest:
-        rows = jnp.take_along_axis(columns, Ranking.of(z, sample.mask).order[:, None], axis=0)
+        rows = taken(columns, Ranking.of(z, sample.mask).order)
         errors = scan(recursive, 0 * outer(rows[0], rows[0]), rows)[1]
-        return _f_test(rows[:, :0], rows[:, :-1] * used[:, None], errors * used, nobs - startup)
+        return _f_test(rows[:, :0], rows[:, :-1], 1.0 * used[:, None], errors * used, nobs - startup)
 
     return largest_f(lax.map(on_column, sample.z.swapaxes(0, 1)))
 

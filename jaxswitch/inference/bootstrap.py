@@ -123,20 +123,19 @@ class Bootstrap:
 
         @functools.lru_cache(1)  # one sample's blocks are all alike
         def lanes_of(samples: tuple[int, ...]) -> tuple:
-            own, errors = np.array(samples), None
-            if unrestricted.resamples:
-                distinct = own[:1] if alone else own
-                model, sample = lane((unrestricted, source.own(self.samples)), distinct)
-                errors = lane(resident_pool(model, sample, draws == "permuted"), np.arange(len(own)) % len(distinct))
-            return *lane((fitted, self.samples, feedback.past), own), errors
+            """The fits and the mask of each lane, then what its draw is made from: for one sample, in one lane."""
+            own, errors = np.array(samples[: 1 if alone else None]), None
+            model, like, past = lane((fitted.model, self.samples, feedback.past), own)
+            if model.resamples:
+                errors = resident_pool(lane(unrestricted, own), source.own(like), draws == "permuted")
+            given = model, like, feedback._replace(past=past), errors, source.reads, np.asarray(kind)
+            return *lane((fitted, self.samples.mask), np.array(samples)), given
 
         def work(job: Job) -> np.ndarray:
-            origin, like, past, errors = lanes_of(tuple(job.samples.tolist()))
+            origin, mask, given = lanes_of(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
-            columns, sound = draw_block(
-                origin.model, like, feedback._replace(past=past), errors, source.reads, np.asarray(kind), keys
-            )
-            block, sound = Sample(*columns, like.mask), sound.fetch()
+            columns, sound = draw_block(*given, keys)
+            block, sound = Sample(*columns, mask), sound.fetch()
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])
             fits = dict(

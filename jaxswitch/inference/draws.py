@@ -1,6 +1,6 @@
 """Samples drawn from a fitted model. A draw depends only on the seed, the stream, its sample and its number."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,11 @@ from jax.scipy.special import ndtri
 from jaxswitch.estimation.decoding import residuals
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, ascending, leading, running_sum, select, time_sum
+from jaxswitch.numerics.loops import add, entry, running_sum, select, time_sum
 from jaxswitch.numerics.resident import resident
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.sorting import ascending
+from jaxswitch.numerics.vectors import taken
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.simulate import Feedback, Path, Stepper, chance_for, fused, simulate, walk
@@ -50,11 +52,15 @@ class Pool(NamedTuple):
     edges: Array  # (period, state - 1, ...): the states' cumulative probabilities
     periods: Array
 
-    def picked(self, places: Array) -> Array:
-        """For one sample. A place's whole part is the period, and its fraction picks the state."""
-        periods = places.astype(int)
-        states = ((places - periods)[:, None] > jnp.asarray(self.edges)[periods]).sum(1)
-        return jnp.asarray(self.values)[periods, states]
+    def at(self, periods: Array, fractions: Array) -> Array:
+        """For (time, lane) periods, and the fractions that pick their states."""
+        values, edges = (jnp.moveaxis(taken(array, periods), 1, 0) for array in self[:2])
+        states = add((fractions > edges).astype(int))
+        return entry(values, states[:, None] if values.ndim > 3 else states)
+
+    def resampled(self, uniforms: Array) -> Array:
+        places = uniforms * self.periods
+        return self.at(places.astype(int), places - jnp.floor(places))
 
 
 @compiled
@@ -78,25 +84,26 @@ def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
 resident_pool = resident(pool_of)
 
 
-def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array, ranks: Array) -> Array:
+def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
     Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
     the likeliest regime alone would have their tails cut off. Wild and permuted draws use each period
     once.
     """
-    normal = type(family) is Gaussian
-    uniforms = chance.uniforms(key, mask.shape, 1e-17)
+    uniforms = chance.uniforms(key, (len(mask),), 1e-17)
+    ranks = jnp.maximum(running_sum(lambda used: used, mask)[1:].astype(int) - 1, 0)
 
-    def of_period(rank: Array) -> Array:
+    def of_period(periods: Array) -> Array:
         # The low digits of a uniform are another uniform, which picks the state.
-        return pool.picked(rank + jnp.clip(2**20 * uniforms % 1, 1e-6, 1 - 1e-6))
+        return pool.at(periods, jnp.clip(2**20 * uniforms - jnp.floor(2**20 * uniforms), 1e-6, 1 - 1e-6))
 
+    plain, signs = type(family) is Gaussian and not family.responses, jnp.where(uniforms < 0.5, -1.0, 1.0)
     by_kind = {
-        "resampled": lambda: pool.picked(uniforms * pool.periods),
-        "parametric": lambda: ndtri(uniforms) if normal and not family.responses else family.noise(key, len(mask)),
-        "wild": lambda: of_period(ranks) * leading(jnp.sign(uniforms - 0.5), len(family.responses)),
-        "permuted": lambda: of_period(ranks[ascending(uniforms - mask)[ranks]]),
+        "resampled": lambda: pool.resampled(uniforms),
+        "parametric": lambda: ndtri(uniforms) if plain else family.noise(key, len(mask)),
+        "wild": lambda: of_period(ranks) * (signs[:, None] if family.responses else signs),
+        "permuted": lambda: of_period(taken(ranks, taken(ascending(uniforms - mask), ranks))),
     }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 
@@ -111,22 +118,17 @@ def draw_block(
     kind: Array,
     keys: Array,
 ) -> tuple[tuple[Array, ...], Array]:
-    """y, x and z of a block, and which lanes are sound. One that exploded gets the sample that it was drawn like.
+    """y, x and z for each lane of `keys`, and which are sound. One that exploded gets the sample that it is `like`.
 
-    Of `feedback` only the past has a lane axis. `kind` is a position in `DRAWS`.
-    Without a `pool` the model draws y itself.
+    The others have those lanes, or one for all; of `feedback`, only the past. `kind` is a position in
+    `DRAWS`. Without a `pool` the model draws y itself.
     """
 
-    def luck(model: Switching, pool: Pool | None, mask: Array, ranks: Array, numbers: Array) -> tuple[Array, Array]:
-        shock_key, regime_key = jax.random.split(key_of(numbers))
-        shocks = None if pool is None else _shocks(model.family, shock_key, kind, pool, mask, ranks)  # ty: ignore
-        return chance_for(model, regime_key, len(mask), shocks)
+    def columns(model: Switching, feedback: Feedback, *given: Any) -> tuple[Array, ...]:
+        return walk(Stepper(model, feedback, reads), *given).sample[:3]
 
-    def draw(model: Switching, like: Sample, past: Array, drawn: tuple[Array, Array]) -> Sample:
-        return walk(Stepper(model, feedback._replace(past=past), reads), like, *drawn).sample
-
-    ranks = jnp.maximum(running_sum(lambda used: used, like.mask)[1:].astype(int) - 1, 0)
-    drawn = jax.vmap(luck, -1, -1)(model, pool, like.mask, ranks, keys)
-    block = fused(model, jax.vmap(draw, -1, -1), model, like, feedback.past, drawn)
-    sound = ~jnp.any(explosive(block.y, like.y, like.mask).reshape(-1, keys.shape[1]), 0)
-    return select(sound, block[:3], like[:3]), sound
+    shock_keys, regime_keys = chance.halves(jax.vmap(key_of, -1)(keys))
+    shocks = None if pool is None else _shocks(model.family, shock_keys, kind, pool, like.mask)  # ty: ignore
+    drawn = fused(model, columns, model, feedback, like, *chance_for(model, regime_keys, len(like.mask), shocks))
+    sound = ~jnp.any(explosive(drawn[0], like.y, like.mask).reshape(-1, keys.shape[1]), 0)
+    return jax.lax.cond(sound.all(), lambda own: own, lambda own: select(sound, own, like[:3]), drawn), sound

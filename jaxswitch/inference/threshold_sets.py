@@ -34,11 +34,11 @@ def profile(model: Switching, sample: Sample, settings: Settings, which: Array) 
     z = add(regimes.variable * sample.z, 1)
     fewest = fewest_rows(model, standard.nobs, 0.0)
     splitter = Splitter(standard.anchor(model), standard, settings, z, regimes.variable[:, 0], fewest)
-    ranking, held = splitter.ranking, rows_below(z, sample.mask, regimes.thresholds)
+    ranking, running, held = splitter.ranking, splitter.running(), rows_below(z, sample.mask, regimes.thresholds)
 
     def loglik(ranks: Array) -> Array:
         splits = jnp.where(leading(jnp.arange(model.k - 1) == which, 2), ranks, held)
-        value, estimate = splitter.fitted(splits, 50)
+        value, estimate = splitter.fitted(running, splits, 50)
         return jnp.where(jnp.isfinite(value) & (ranking.split(ranks) == ranks), estimate.loglik, jnp.nan)
 
     logliks = lax.map(loglik, jnp.arange(1, len(z) + 1).reshape(-1, _CHUNK, 1))

@@ -8,6 +8,7 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, as_one_kernel, leading
 
 _SINGULAR = 1e-11
+_MOST_UNROLLED = 6
 
 
 def outer(a: Array, b: Array) -> Array:
@@ -55,6 +56,11 @@ def eliminate(matrix: Array) -> tuple[Array, Array]:
     return below, jnp.stack([row[i] for i, row in enumerate(rows)])
 
 
+def _reciprocal(pivot: Array, at_first: Array) -> Array:
+    usable = pivot > _SINGULAR * at_first + 1e-200
+    return jnp.where(usable, 1 / jnp.where(usable, pivot, 1), 0)
+
+
 def sweep(matrix: Array, count: int, unrolled: bool = False) -> Array:
     """Sweep the first `count` pivots of [[A, B], [B', C]] to [[-inv A, inv A B], [., C - B' inv A B]].
 
@@ -67,14 +73,22 @@ def sweep(matrix: Array, count: int, unrolled: bool = False) -> Array:
 
     def step(i: Array, current: Array) -> Array:
         row, pivot, here = current[i], current[i, i], position == i
-        usable = pivot > _SINGULAR * matrix[i, i] + 1e-200
-        reciprocal = jnp.where(usable, 1 / jnp.where(usable, pivot, 1), 0)
         row = jnp.where(here, -1, row)
-        return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * reciprocal)
+        return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * _reciprocal(pivot, matrix[i, i]))
 
     if unrolled:  # for use inside a kernel, or under a derivative
         return lax.fori_loop(0, count, step, matrix, unroll=True)
     return as_one_kernel(lambda first: lax.fori_loop(0, count, step, first), matrix)
+
+
+def remainder(matrix: Array, count: int) -> Array:
+    """The corner C - B' inv A B of `sweep`. Alone it takes a fifth of the work."""
+    if count > _MOST_UNROLLED:
+        return sweep(matrix, count)[count:, count:]
+    rest = matrix
+    for i in range(count):
+        rest = rest[1:, 1:] - outer(rest[0, 1:], rest[0, 1:] * _reciprocal(rest[0, 0], matrix[i, i]))
+    return rest
 
 
 def inverse(matrix: Array) -> Array:

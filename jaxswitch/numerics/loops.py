@@ -1,5 +1,6 @@
 """Loops and sums in the forms that XLA runs fastest when the batch axis is last."""
 
+import contextvars
 import functools
 import operator
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxswitch.numerics.arrays import Array
 
 _LONGEST_UNROLLED = 8
+_in_kernel = contextvars.ContextVar("in_kernel", default=False)
 
 
 def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
@@ -22,9 +24,13 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     JAX 0.10 otherwise dispatches every operation of every loop step on its own, which is three
     times slower. Later versions make the kernel unasked.
     """
-    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu":
+    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu" or _in_kernel.get():
         return function(*args)
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    outer = _in_kernel.set(True)
+    try:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    finally:
+        _in_kernel.reset(outer)
     inputs = [jnp.asarray(a) for a in (*traced.consts, *jax.tree.leaves(args))]
 
     @jax.jit
@@ -57,9 +63,17 @@ def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
 
 def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
     """Entry t is the sum of `term(period)` over the first t periods, from none to all."""
-    periods = jax.tree.map(lambda a: jnp.concatenate([jnp.zeros_like(a[:1]), a]), periods)
-    zero = jnp.zeros_like(term(jax.tree.map(lambda a: a[0], periods)))
-    return scan(lambda total, period: (total + term(period),) * 2, zero, periods)[1]
+    length, first = len(jax.tree.leaves(periods)[0]), jax.eval_shape(term, jax.tree.map(lambda a: a[0], periods))
+
+    def step(total: Array, t: Array) -> tuple[Array, Array]:
+        return total + term(jax.tree.map(lambda a: row_of(a, jnp.minimum(t, length - 1)), periods)), total
+
+    return scan(step, jnp.zeros(first.shape, first.dtype), jnp.arange(length + 1))[1]
+
+
+def row_of(array: Array, position: Array) -> Array:
+    """Without the checks of indexing, for a position that is in range."""
+    return lax.dynamic_index_in_dim(array, position, keepdims=False, allow_negative_indices=False)
 
 
 def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:
@@ -83,19 +97,12 @@ def largest(array: Array, axis: int = 0) -> Array:
 def entry(array: Array, position: Array) -> Array:
     """Of an axis with one entry for all, or one for each. A gather would keep its neighbours from being vectorised."""
     if len(array) > _LONGEST_UNROLLED:
-        return jnp.asarray(array)[position % len(array)]
+        index = jnp.reshape(position, (1,) * (array.ndim - jnp.ndim(position)) + jnp.shape(position))
+        return jnp.take_along_axis(jnp.asarray(array), index % len(array), 0)[0]
     chosen = array[0]
     for i in range(1, len(array)):
         chosen = jnp.where(position == i, array[i], chosen)
     return chosen
-
-
-def ascending(values: Array) -> Array:
-    """The order of (time, ...) values, but for the last bits of each. Sorting one integer key is far the fastest."""
-    spare = len(values).bit_length()
-    bits = lax.bitcast_convert_type(jnp.moveaxis(values, 0, -1), jnp.int64)
-    keys = jnp.where(bits < 0, ~bits ^ jnp.iinfo(jnp.int64).min, bits) >> spare << spare | jnp.arange(len(values))
-    return jnp.moveaxis(lax.sort(keys, is_stable=False) & (1 << spare) - 1, -1, 0)
 
 
 def leading(array: Any, batch_axes: int) -> Array:

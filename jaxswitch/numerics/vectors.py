@@ -43,6 +43,20 @@ def lane(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda a: a[..., index], tree)
 
 
+def each_lane(function: Callable[..., Any], batch_axes: int, *arguments: Any) -> Any:
+    """Map a function of one sample over the last axes. An array whose axis has length 1 is shared."""
+    if not batch_axes:
+        return function(*arguments)
+    leaves, structure = jax.tree.flatten(arguments)
+    lanes = max(leaf.shape[-1] for leaf in leaves)
+    mapped = jax.vmap(
+        lambda *own: each_lane(function, batch_axes - 1, *jax.tree.unflatten(structure, own)),
+        [-1 if leaf.shape[-1] == lanes else None for leaf in leaves],
+        -1,
+    )
+    return mapped(*(leaf if leaf.shape[-1] == lanes else leaf[..., 0] for leaf in leaves))
+
+
 def joined(trees: Sequence[Tree]) -> Tree:
     """Blocks of results, end to end."""
     return jax.tree.map(lambda *blocks: np.concatenate(blocks, -1), *trees)
@@ -68,7 +82,9 @@ def taken(values: Array, order: Array) -> Array:
     """Reorder the first axis, lane by lane. `order` is (position, *batch)."""
     if not values.size:
         return jnp.zeros((len(order), *values.shape[1:]))
-    return jnp.take_along_axis(values, jnp.expand_dims(order, tuple(range(1, values.ndim - order.ndim + 1))), axis=0)
+    return jnp.take_along_axis(
+        values, jnp.expand_dims(order, tuple(range(1, values.ndim - order.ndim + 1))), 0, mode="clip"
+    )
 
 
 def permuted(array: Array, order: np.ndarray, axis: int) -> Array:

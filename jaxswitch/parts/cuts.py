@@ -42,6 +42,9 @@ class Cuts(Rule):
     def log_weights(self, z: Array) -> Array:
         return jnp.where(self._inside(z), 0.0, RULED_OUT)[None]
 
+    def moves(self, z: Array) -> Array:
+        return self._inside(z).astype(float)[None]
+
     def law(self, family: Family, location: Array, z: Array) -> tuple[Family, Array]:
         """Only the regime in force, lest a far better density elsewhere make its own underflow."""
         if len(location) > self.k:

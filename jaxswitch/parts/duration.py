@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.filter import softmax, stationary
+from jaxswitch.numerics.filter import stationary
 from jaxswitch.numerics.loops import add, leading
 from jaxswitch.numerics.vectors import taken
 from jaxswitch.parts.latent import Latent
@@ -31,7 +31,7 @@ class Duration(Latent):
 
     def _spells(self, z: Array) -> tuple[Array, Array]:
         """The (regime, age, regime entered, ...) probabilities, and the periods that a spell spends at each age."""
-        moves = softmax(self.log_weights(z), 1)
+        moves = self.moves(z)
         moves = moves.reshape(self.k, self.ages, *moves.shape[1:])
         leaves = add(moves * leading(1 - np.eye(self.k)[:, None], moves.ndim - 3), 2)
         reaches = [jnp.ones_like(leaves[:, 0])]

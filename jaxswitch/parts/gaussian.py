@@ -75,7 +75,7 @@ class Gaussian(Family):
         return self._log_kernel(self._over_responses(self.shocks(y, location) ** 2)) - level
 
     def noise(self, key: Array, length: int) -> Array:
-        """A shock for each period of one sample."""
+        """A shock for each period. `key` has the batch axes."""
         return chance.normals(key, (length, *self.responses))
 
     def draw(self, key: Array, location: Array) -> Array:

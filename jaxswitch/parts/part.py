@@ -139,12 +139,16 @@ class Rule(Part):
 
     def opening(self, z: Array) -> Array:
         """The law of the row that the first move leaves."""
-        matrix = softmax(self.log_weights(z), 1)
+        matrix = self.moves(z)
         return stationary(matrix) if self.rows > 1 else jnp.full_like(matrix[0], 1 / self.k)
+
+    def moves(self, z: Array) -> Array:
+        """(row, regime entered, ...) probabilities."""
+        return softmax(self.log_weights(z), 1)
 
     def matrix(self, z: Array) -> Array:
         """(1 or regime left, regime entered, ...) probabilities."""
-        return softmax(self.log_weights(z), 1)
+        return self.moves(z)
 
     def law(self, family: Family, location: Array, z: Array) -> tuple[Family, Array]:
         """The law of y in each history, from the locations that the mean gives. One may stand for all."""

@@ -11,9 +11,10 @@ from jax import lax
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
-from jaxswitch.numerics.loops import as_one_kernel, entry
+from jaxswitch.numerics.loops import add, as_one_kernel, entry, leading
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.states import next_row
+from jaxswitch.numerics.vectors import each_lane
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.part import Family
 from jaxswitch.parts.regression import Window
@@ -64,41 +65,48 @@ class Prospect(NamedTuple):
 
     row: Sample
     window: Window
-    log_weights: Array  # (row, regime)
+    moves: Array  # (row, regime) probabilities
     law: Family
     location: Array  # (1 or history, [response])
 
 
-def _rebuilt(given: Array, weights: Array, past: Array) -> Array:
-    lags = tuple(range(1, weights.ndim))
-    return jnp.where((weights != 0).any(lags), (weights * past).sum(lags), given)
+class Step(NamedTuple):
+    """A period once they are. The odds, law, location and draws are of each regime that could have come."""
+
+    prospect: Prospect
+    odds: Array
+    law: Family
+    location: Array
+    draws: Array
+    regime: Array
+    y: Array
 
 
 def _pushed(newest: Array, older: Array) -> Array:
-    return jnp.concatenate([newest[None], older])[: len(older)]
-
-
-def drawn_from(law: Family, location: Array, noise: Array) -> Array:
-    """y in each state, from a standardised error or else a random key."""
-    if isinstance(law, Gaussian) and jnp.issubdtype(noise.dtype, jnp.floating):
-        return law.shifted(location, noise)
-    return law.draw(noise, location)
+    if not len(older):
+        return older
+    # Joining the two would make one loop with a branch, which is not vectorised.
+    moved = lax.pad(older, 0.0, [(1, -1, 0)] + [(0, 0, 0)] * (older.ndim - 1))
+    return lax.dynamic_update_index_in_dim(moved, jnp.broadcast_to(newest, older.shape[1:]), 0, 0)
 
 
 def uniforms_for(model: Switching, key: Array, shape: tuple[int, ...]) -> Array:
     """By which regimes are picked."""
-    return chance.uniforms(key, shape) if model.regimes.hidden else jnp.full(shape, 0.5)
+    return chance.uniforms(key, shape) if model.regimes.hidden else jnp.full(shape + (1,) * key.ndim, 0.5)
 
 
 def noise_for(model: Switching, key: Array, count: int) -> Array:
-    """For so many calls of `drawn_from`."""
-    return model.family.noise(key, count) if model.resamples else jax.random.split(key, count)  # ty: ignore
+    """For so many draws of y: standardised errors, or else random keys. `key` has the model's batch axes."""
+    if model.resamples:
+        return model.family.noise(key, count)  # ty: ignore[missing-attribute]
+    return each_lane(lambda own: jax.random.split(own, count), key.ndim, key)
 
 
 class Stepper(NamedTuple):
-    """One period of one path, which simulations, forecasts and impulse responses share.
+    """One period, which simulations, forecasts and impulse responses share.
 
-    Columns beyond those that the model `reads` are rebuilt too.
+    Paths lie along the model's batch axes, which may have length 1 for parameters that they share.
+    Of `feedback` only the past has those. Columns beyond those that the model `reads` are rebuilt too.
     """
 
     model: Switching
@@ -108,32 +116,57 @@ class Stepper(NamedTuple):
     def own(self, row: Sample) -> Sample:
         return row if self.reads is None else row._replace(**self.reads.of(row.x, row.z, 0))
 
+    def _weighted(self, weights: Array, past: Array) -> Array:
+        return leading(weights, len(self.model.batch)) * past
+
     def rebuilt(self, row: Sample, past: Array) -> Sample:
-        return row._replace(x=_rebuilt(row.x, self.feedback.x, past), z=_rebuilt(row.z, self.feedback.z, past))
+        def columns(given: Array, weights: Array) -> Array:
+            sums = add(self._weighted(weights, past), 1)
+            own = leading((weights != 0).any(tuple(range(1, weights.ndim))), len(self.model.batch))
+            return jnp.where(own, add(sums, 1) if self.model.mean.responses else sums, given)
+
+        return row._replace(x=columns(row.x, self.feedback.x), z=columns(row.z, self.feedback.z))
 
     def prospect(self, memory: Memory, row: Sample) -> Prospect:
         model, own = self.model, self.own(row := self.rebuilt(row, memory.past))
-        window = Window(_pushed(row.y, memory.window.y), _pushed(own.x, memory.window.x))
-        law, location = model.regimes.law(model.family, model.mean.location(window), own.z)
-        return Prospect(row, window, model.regimes.log_weights(own.z), law, location)
+        rule, mean, axes = model.regimes, model.mean, len(model.batch)
+        window = Window(row.y[None], own.x[None])
+        window = Window(_pushed(row.y, memory.window.y), _pushed(own.x, memory.window.x)) if mean.memory else window
+        location = mean.location(window) if mean.is_linear else each_lane(type(mean).location, axes, mean, window)
+        moves = rule.moves(own.z if rule.uses_z else jnp.zeros((0, *model.batch)))
+        return Prospect(row, window, moves, *rule.law(model.family, location, own.z))
 
     def _history(self, memory: Memory, regime: Array) -> Array:
         return regime * self.model.k**self.model.depth + memory.history // self.model.k
 
-    def by_regime(self, memory: Memory, prospect: Prospect) -> tuple[Array, Family, Array]:
-        """The log weight, law and location of each regime that may come next."""
-        law, location = prospect.law, prospect.location
-        if self.model.depth:
-            law, location = self.model.in_histories((law, location), self._history(memory, np.arange(self.model.k)))
-        return entry(prospect.log_weights, memory.left), law, location
+    def draw(self, memory: Memory, row: Sample, uniform: Array, noise: Array, is_first: Any = False) -> Step:
+        """`noise` is a standardised error, or else a random key."""
+        model, prospect, axes = self.model, self.prospect(memory, row), len(self.model.batch)
+        odds, law, location = entry(prospect.moves, memory.left), prospect.law, prospect.location
+        if (first := model.regimes.first_log_weights()) is not None:
+            odds = jnp.where(is_first, softmax(first, 0), odds)
+        if model.depth:
+            histories = self._history(memory, leading(np.arange(model.k), axes))
+            law, location = model.in_histories((law, location), histories)
+        if isinstance(law, Gaussian) and jnp.issubdtype(noise.dtype, jnp.floating):
+            draws = law.shifted(location, noise)
+        else:
+            draws = each_lane(type(law).draw, axes, law, noise, location)
+        regime = jnp.broadcast_to(model.regimes.pick(odds, uniform), memory.left.shape)
+        return Step(prospect, odds, law, location, draws, regime, entry(draws, regime))
 
     def series(self, memory: Memory, y: Array) -> Array:
-        return y - (self.feedback.y * memory.past).sum(0)
+        return y - add(self._weighted(self.feedback.y, memory.past))
 
     def after(self, memory: Memory, prospect: Prospect, regime: Array, y: Array) -> Memory:
-        window = prospect.window._replace(y=jnp.concatenate([jnp.asarray(y)[None], prospect.window.y[1:]]))
-        left = next_row(memory.left, regime, self.model.regimes.ages)
-        return Memory(left, self._history(memory, regime), _pushed(self.series(memory, y), memory.past), window)
+        model, later = self.model, memory._replace(past=_pushed(self.series(memory, y), memory.past))
+        if model.mean.memory:
+            later = later._replace(window=prospect.window._replace(y=_pushed(y, memory.window.y)))
+        if not model.remembers:
+            return later
+        ages = model.regimes.ages
+        left = regime if ages == 1 else next_row(memory.left, regime, ages)
+        return later._replace(left=left, history=self._history(memory, regime) if model.depth else regime)
 
 
 def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -144,28 +177,27 @@ def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> An
 
 def chance_for(model: Switching, key: Array, length: int, shocks: Array | None) -> tuple[Array, Array]:
     """A uniform for the start and for each period's regime, and each period's noise."""
-    regime_key, shock_key = jax.random.split(key)
+    regime_key, shock_key = chance.halves(key)
     noise = noise_for(model, shock_key, length) if shocks is None else jnp.asarray(shocks, float)
     return uniforms_for(model, regime_key, (length + 1,)), noise
 
 
 def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
+    """A path for each lane of `noise`. The other arguments may have one lane for all."""
     model, feedback, rule, length = stepper.model, stepper.feedback, stepper.model.regimes, len(like.y)
+    batch = noise.shape[noise.ndim - len(model.batch) :]
 
     def step(memory: Memory, period: tuple[Sample, Array, Array, Array]) -> tuple[Memory, Path]:
-        row, uniform, noise, is_first = period
-        weights, law, location = stepper.by_regime(memory, prospect := stepper.prospect(memory, row))
-        if (first := rule.first_log_weights()) is not None:
-            weights = jnp.where(is_first, first, weights)
-        regime, drawn = rule.pick(softmax(weights, 0), uniform), drawn_from(law, location, noise)
-        y = jnp.where(row.mask > 0, entry(drawn, regime), row.y)
-        path = Path(prospect.row._replace(y=y), regime, stepper.series(memory, y))
-        return stepper.after(memory, prospect, regime, y), path
+        row, found = period[0], stepper.draw(memory, *period)
+        y = jnp.where(row.mask > 0, found.y, row.y)
+        path = Path(found.prospect.row._replace(y=y), found.regime, stepper.series(memory, y))
+        return stepper.after(memory, found.prospect, found.regime, y), path
 
-    opening = stepper.own(stepper.rebuilt(jax.tree.map(lambda a: a[0], like), feedback.past))
-    left, lags = rule.pick(rule.opening(opening.z), uniforms[0]), model.mean.memory + 1
-    blank = Window(jnp.zeros((lags, *model.mean.responses)), jnp.zeros((lags, len(opening.x))))
-    first = Memory(left, left // rule.ages * model.k**model.depth, jnp.asarray(feedback.past), blank)
+    past, lags = jnp.broadcast_to(feedback.past, feedback.y.shape + batch), model.mean.memory + 1
+    opening = stepper.own(stepper.rebuilt(jax.tree.map(lambda a: a[0], like), past))
+    left = jnp.broadcast_to(rule.pick(rule.opening(opening.z), uniforms[0]), batch)
+    blank = Window(jnp.zeros((lags, *model.mean.responses, *batch)), jnp.zeros((lags, len(opening.x), *batch)))
+    first = Memory(left, left // rule.ages * model.k**model.depth, past, blank)
     return lax.scan(step, first, (like, uniforms[1:], noise, jnp.arange(length) == 0))[1]
 
 
@@ -181,6 +213,7 @@ def simulate(
     `shocks` are the standardised errors, which the model draws unless they are given.
     """
     require_float64()
+    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(jnp.asarray(key))
     model, like = jax.tree.map(jnp.asarray, (model, like))
     feedback = Feedback.none(model, like.x.shape[1], like.z.shape[1]) if feedback is None else feedback
     return walk(Stepper(model, feedback), like, *chance_for(model, key, len(like.y), shocks))

@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import betainc, gammaln
 
+from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import block_diagonal
-from jaxswitch.numerics.loops import add, leading
+from jaxswitch.numerics.loops import add
+from jaxswitch.numerics.vectors import each_lane
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.part import Limits
 
@@ -32,9 +34,9 @@ class StudentT(Gaussian):
         return level - 0.5 * (df + count) * jnp.log1p(squares / df)
 
     def noise(self, key: Array, length: int) -> Array:
-        (normal_key, scale_key), df = jax.random.split(key), jnp.exp(self.log_df[0])
-        scales = jnp.sqrt(df / jax.random.chisquare(scale_key, df, (length,)))
-        return super().noise(normal_key, length) * leading(scales, len(self.responses))
+        (normal_key, scale_key), df = chance.halves(key), jnp.exp(self.log_df[0])
+        squares = each_lane(lambda own, df: jax.random.chisquare(own, df, (length,)), key.ndim, scale_key, df)
+        return super().noise(normal_key, length) * jnp.sqrt(df / (squares[:, None] if self.responses else squares))
 
     def _below(self, shocks: Array) -> Array:
         df = jnp.exp(self.log_df[0])

@@ -15,7 +15,7 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import leading
 from jaxswitch.numerics.runtime import require_float64
 from jaxswitch.numerics.states import LOGARITHMS, Histories, Spells, spells, states_of
-from jaxswitch.numerics.vectors import flatten, folded, unflatten
+from jaxswitch.numerics.vectors import flatten, folded, taken, unflatten
 from jaxswitch.parts.part import Family, Rule
 from jaxswitch.parts.regression import Regression
 from jaxswitch.parts.sample import Sample
@@ -159,7 +159,7 @@ class Switching(eqx.Module):
 
     def in_histories(self, laws: Any, histories: Array) -> Any:
         """Of a law or location for every history, that for these."""
-        return jax.tree.map(lambda a: a if len(a) == 1 else jnp.asarray(a)[histories * len(a) // self.states], laws)
+        return jax.tree.map(lambda a: a if len(a) == 1 else taken(a, histories * len(a) // self.states), laws)
 
     def locations(self, sample: Sample) -> Array:
         return jax.vmap(self.mean.location)(self.mean.windows(sample))

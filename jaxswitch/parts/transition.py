@@ -55,14 +55,17 @@ class Transition(Rule):
 
     def log_weights(self, z: Array) -> Array:
         """Every regime gives y the same law, so to the filter the weights are probabilities that y never revises."""
-        return jnp.log(lax.stop_gradient(self.weights(z)) + 1e-300)[None]
+        return jnp.log(self.moves(z) + 1e-300)
+
+    def moves(self, z: Array) -> Array:
+        return lax.stop_gradient(self.weights(z))[None]
 
     def law(self, family: Family, location: Array, z: Array) -> tuple[Family, Array]:
         weights = self.weights(z)
         return family.blended(weights), blend(location, weights)
 
     def pick(self, probabilities: Array, uniform: Array) -> Array:
-        return jnp.argmax(probabilities)
+        return jnp.argmax(probabilities, 0)
 
     def units(self, z: Array, mask: Array) -> tuple[Array, Array]:
         ordered, nobs = jnp.sort(jnp.where(mask[:, None] > 0, z, jnp.inf), axis=0), mask.sum(0).astype(int)

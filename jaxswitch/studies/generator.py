@@ -14,11 +14,13 @@ from jaxswitch.frames.recursion import recursion_of
 from jaxswitch.frames.table import ArraysTable
 from jaxswitch.frames.terms import Category, Expression, Variable, evaluate_with, reach
 from jaxswitch.inference.draws import key_of
+from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import block_size
 from jaxswitch.numerics.resident import Resident, resident
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback, simulate
+from jaxswitch.parts.simulate import Feedback, Stepper, chance_for, fused, walk
 from jaxswitch.parts.switching import Switching
 from jaxswitch.studies.designs import DGP, error_law, series_law
 from jaxswitch.studies.identity import digest
@@ -45,9 +47,9 @@ def _series(law: str, arguments: Array, key: Array, rows: int) -> Array:
     if law == "fixed":
         return jnp.pad(arguments, (rows - len(arguments), 0), mode="wrap")
     if law in ("uniform", "bernoulli"):
-        uniform = jax.random.uniform(key, (rows,))
+        uniform = chance.uniforms(key, (rows,))
         return 1.0 * (uniform < arguments[0]) if law == "bernoulli" else arguments[0] + uniform * jnp.diff(arguments)
-    normal = jax.random.normal(key, (rows + 1,))
+    normal = chance.normals(key, (rows + 1,))
     if law == "normal":
         return arguments[0] + arguments[1] * normal[1:]
     shocks = jnp.sqrt(1 - arguments[0] ** 2) * normal[1:]
@@ -60,34 +62,40 @@ def _shocks(law: str, arguments: Array, key: Array, shape: tuple[int, ...]) -> A
     if law == "chi2":
         return (jax.random.chisquare(key, arguments[0], shape) - arguments[0]) / jnp.sqrt(2 * arguments[0])
     if law != "garch":
-        return jax.random.normal(key, shape) if law == "gaussian" else None
+        return chance.normals(key, shape) if law == "gaussian" else None
 
     def step(variance: Array, normal: Array) -> tuple[Array, Array]:
         shock = jnp.sqrt(variance) * normal
         return 1 + arguments[0] * (shock**2 - 1) + arguments[1] * (variance - 1), shock
 
-    return lax.scan(step, jnp.ones(shape[1:]), jax.random.normal(key, shape))[1]
+    return lax.scan(step, jnp.ones(shape[1:]), chance.normals(key, shape))[1]
 
 
 @resident
 def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
     rows, truth = recipe.lead + recipe.length, recipe.truth
+    shape = (rows, *truth.mean.responses)
 
-    def one(number: Array) -> dict[str, Array]:
+    def luck(number: Array) -> tuple[dict[str, Array], tuple[Array, Array]]:
         regime_key, shock_key, *keys = jax.random.split(
             jax.random.fold_in(key_of(stream), number), 2 + len(recipe.series)
         )
         outside = {name: _series(*law, key, rows) for (name, law), key in zip(recipe.series.items(), keys)}
-        known = outside | {"time": jnp.arange(1.0 - recipe.lead, recipe.length + 1)}
-        columns = [jnp.zeros(rows) + (0 if c is None else evaluate_with(jnp, c, known)) for c in recipe.columns]
-        columns, size = jnp.stack([jnp.zeros(rows), *columns], axis=1)[:, 1:], len(truth.mean.switches)
-        y = jnp.zeros((rows, *truth.mean.responses))
-        like = Sample(y, columns[:, :size], columns[:, size:], jnp.ones(rows))
-        path = simulate(truth, regime_key, like, recipe.feedback, _shocks(*recipe.errors, shock_key, y.shape))
-        drawn = dict(zip(recipe.responses, (path.series.reshape(rows, -1) / recipe.scales).T))
-        return {name: values[recipe.lead :] for name, values in ({"regime": path.regimes} | outside | drawn).items()}
+        return outside, chance_for(truth, regime_key, rows, _shocks(*recipe.errors, shock_key, shape))
 
-    return jax.vmap(one)(numbers)
+    outside, drawn = jax.vmap(luck, out_axes=-1)(numbers)
+    known, zero = (
+        outside | {"time": np.arange(1.0 - recipe.lead, recipe.length + 1)[:, None]},
+        jnp.zeros((rows, len(numbers))),
+    )
+    columns = [zero + (0 if column is None else evaluate_with(jnp, column, known)) for column in recipe.columns]
+    x, z = jnp.split(jnp.stack([zero, *columns], axis=1)[:, 1:], [len(truth.mean.switches)], axis=1)
+    like, feedback = Sample(jnp.zeros((*shape, 1)), x, z, jnp.ones((rows, 1))), recipe.feedback
+    stepper = Stepper(lane(truth, None), feedback._replace(past=feedback.past[..., None]))
+    regimes, series = fused(truth, lambda *given: walk(stepper, *given)[1:], like, *drawn)
+    series = series.reshape(rows, -1, len(numbers)) / recipe.scales[:, None]
+    found = {"regime": regimes} | outside | dict(zip(recipe.responses, series.swapaxes(0, 1)))
+    return {name: values[recipe.lead :].T for name, values in found.items()}
 
 
 class Generator:
