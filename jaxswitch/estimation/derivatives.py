@@ -6,13 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.estimation.bounds import touching
+from jaxswitch.estimation.bounds import touching, within_bounds
 from jaxswitch.estimation.expectation import expect_within_bounds
+from jaxswitch.estimation.least_squares import loglik_of_products, products_by_regime, regression_columns, solves
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.linalg import outer
+from jaxswitch.numerics.loops import scan, time_sum
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import jacobian
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.natural import Natural, natural
+from jaxswitch.parts.regression import Window
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -26,23 +31,19 @@ class Derivatives(NamedTuple):
     point: Array
     hessian: Array
     scores: Array  # (time, parameter, sample)
+    squares: Array  # the sum of the scores' outer products
     natural: Natural  # (..., parameter, sample)
     level: Array  # (regressor, sample): the change of coefficients that adds a constant to the mean
     nobs: Array
     coefficients: Array  # how many each equation estimates
 
 
-@compiled
-def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
-    """For a block of samples. Each lane differentiates one sample's filter in one direction."""
-    standard = standardise(model, sample)
-    inner = standard.inward.convert(model)
-    size, samples = inner.vector.shape
-    # A parameter on its bound is pushed beyond it, where it has no derivative of its own.
-    point = inner.vector + touching(inner, ratio).vector
-    room = min(_MOST_VALUES // (len(sample.y) * model.chain.count * 8), _MOST_LANES)
+def _through_filter(inner: Switching, sample: Sample, ratio: Array, point: Array) -> tuple[Array, Array]:
+    """The Hessian and the scores. Each lane differentiates one sample's filter in one direction."""
+    size, samples = point.shape
+    room = min(_MOST_VALUES // (len(sample.y) * inner.chain.count * 8), _MOST_LANES)
     together = int(np.clip(room // samples, 1, size))
-    point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, standard.sample))
+    point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, sample))
 
     def gradient_and_terms(at: Array) -> tuple[Array, Array]:
         evaluation, terms = expect_within_bounds(inner, ratio, data, at)
@@ -53,12 +54,45 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
         lambda unit: jax.jvp(gradient_and_terms, (point,), (jnp.repeat(unit, samples, axis=1),))[1], units
     )
     hessian, scores = (a.swapaxes(0, 1).reshape(a.shape[1], -1, samples)[:, :size] for a in slopes)
+    return hessian, scores
+
+
+def _through_products(inner: Switching, sample: Sample, ratio: Array, point: Array) -> tuple[Array, Array]:
+    """The same for least squares, where the Hessian needs only cross-products and each score only its own row."""
+    shares = jax.vmap(inner.regimes.moves)(sample.z)[:, 0] * sample.mask[:, None]
+    sums = products_by_regime(regression_columns(inner, sample), shares)
+
+    def bounded(at: Array) -> Switching:
+        return within_bounds(inner.with_vector(at), ratio)
+
+    model, pull_back = jax.vjp(bounded, point)
+
+    def score(_: None, period: tuple[Array, Array, Array]) -> tuple[None, Array]:
+        y, x, shares = period
+        window = Window(y[None], x[None])
+        slopes = jax.grad(lambda at: (shares * at.family.log_density(y, at.mean.location(window))).sum())
+        return None, pull_back(slopes(model))[0]
+
+    hessian = jacobian(jax.grad(lambda at: loglik_of_products(bounded(at), *sums).sum()), point)
+    return hessian, scan(score, None, (sample.y, sample.x, shares))[1]
+
+
+@compiled
+def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
+    """For a block of samples."""
+    standard, samples = standardise(model, sample), model.batch[0]
+    inner = standard.inward.convert(model)
+    # A parameter on its bound is pushed beyond it, where it has no derivative of its own.
+    point = inner.vector + touching(inner, ratio).vector
+    least_squares = isinstance(model.regimes, Cuts) and solves(model)
+    hessian, scores = (_through_products if least_squares else _through_filter)(inner, standard.sample, ratio, point)
     return Derivatives(
         inner.vector,
         0.5 * (hessian + hessian.swapaxes(0, 1)),
         scores,
+        time_sum(lambda score: outer(*[jnp.where(jnp.isfinite(score), score, 0)] * 2), scores),
         jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at).with_held(inner))), inner.vector),
-        (standard.sample.x * sample.mask[:, None]).sum(0) / standard.nobs,
+        time_sum(lambda row: row[0] * row[1], (standard.sample.x, sample.mask)) / standard.nobs,
         standard.nobs,
         jnp.full(samples, model.coefficients_per_equation),
     )

@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import eliminate, identity, product, remainder, sweep
-from jaxswitch.numerics.loops import add, largest, leading
+from jaxswitch.numerics.linalg import eliminate, identity, outer, product, remainder, sweep
+from jaxswitch.numerics.loops import add, largest, leading, time_sum
 from jaxswitch.numerics.vectors import permuted
 from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI, SMALLEST_VARIANCE, Gaussian
 from jaxswitch.parts.sample import Sample
@@ -34,6 +34,28 @@ def regression_columns(model: Switching, sample: Sample) -> Array:
     """[switching x, common x, y], zero in masked rows: the order that `regress` expects."""
     x = permuted(sample.x, model.mean.switching_first, 1)
     return jnp.concatenate([x, sample.y if model.mean.responses else sample.y[:, None]], axis=1) * sample.mask[:, None]
+
+
+def products_by_regime(rows: Array, shares: Array) -> tuple[Array, Array]:
+    """The products and counts that `regress` takes, from each row's (time, regime, ...) shares."""
+    return time_sum(lambda period: (outer(period[0], period[0])[:, :, None] * period[1], period[1]), (rows, shares))
+
+
+def _squares(products: Array, slopes: Array) -> Array:
+    """The products of the residuals that (regressor, response, 1 or regime, ...) slopes leave."""
+    own = jnp.broadcast_to(identity(slopes.shape[1], slopes.ndim - 2), (slopes.shape[1], *slopes.shape[1:]))
+    residual = jnp.concatenate([-slopes, own])
+    return product(residual.swapaxes(0, 1), product(products, residual))
+
+
+def loglik_of_products(model: Switching, products: Array, counts: Array) -> Array:
+    """Of a Gaussian regression with given regimes, which depends on its sample through nothing else."""
+    mean, family = model.mean, model.family
+    assert isinstance(family, Gaussian)
+    slopes, zero = permuted(mean.coefficients, mean.switching_first, 1), 0 * family.log_sigma
+    precisions = family.precisions if mean.responses else family.curvature(zero)[:, None, None]
+    squares = _squares(products, jnp.moveaxis(slopes if mean.responses else slopes[:, :, None], 0, 2))
+    return add(counts * family.log_density(zero[0], zero) - 0.5 * add(add(jnp.moveaxis(precisions, 0, 2) * squares)))
 
 
 def _bounded(variances: Array, counts: Array, ratio: Array | float) -> tuple[Array, Array]:
@@ -88,17 +110,16 @@ def regress(anchor: Switching, products: Array, counts: Array, ratio: Array | fl
     remaining = remainder(products, switching)  # a search reads only this, and the sweep is then dropped
 
     def weighted(weights: Array | float) -> tuple[Array, tuple[Gaussian, Array, Array]]:
-        slopes = sweep(add(remaining * weights, 2), common)[:common, common:]
-        own = jnp.broadcast_to(identity(slopes.shape[1], counts.ndim - 1), (slopes.shape[1], *slopes.shape[1:]))
-        residual = jnp.concatenate([-slopes, own])[:, :, None]
-        return residual, _errors(anchor, product(residual.swapaxes(0, 1), product(remaining, residual)), counts, ratio)
+        slopes = sweep(add(remaining * weights, 2), common)[:common, common:, None]
+        return slopes, _errors(anchor, _squares(remaining, slopes), counts, ratio)
 
     weights = 1.0
     if common and family.switches and not mean.responses:
         first = jnp.ones_like(counts)
         weights = lax.fori_loop(0, rounds, lambda _, old: jnp.exp(-2 * weighted(old)[1][0].log_sigma), first)
-    residual, (errors, loglik, on_bound) = weighted(weights)
-    own, shared = jnp.moveaxis(product(swept[:switching, switching:], residual), 2, 0), -residual[:common, :, 0]
+    shared, (errors, loglik, on_bound) = weighted(weights)
+    own = swept[:switching, switching + common :] - product(swept[:switching, switching : switching + common], shared)
+    own, shared = jnp.moveaxis(own, 2, 0), shared[:, :, 0]
     own, shared = (own, shared) if mean.responses else (own[:, :, 0], shared[:, 0])
     mean = dataclasses.replace(mean, switching=mean.switching + own, common=mean.common + shared)
     family = family.with_errors(errors) if isinstance(family, Gaussian) else family

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxswitch.estimation.bounds import within_bounds
 from jaxswitch.estimation.expectation import blank_tally, by_own_optimiser, evaluate
-from jaxswitch.estimation.least_squares import regress, regression_columns, segment_gain, solves
+from jaxswitch.estimation.least_squares import products_by_regime, regress, regression_columns, segment_gain, solves
 from jaxswitch.estimation.scaling import Standardised
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
 from jaxswitch.numerics.arrays import Array
@@ -164,12 +164,10 @@ class Splitter:
     def at(self, thresholds: Array, rounds: int = 300) -> tuple[Array, Estimate]:
         """The same for one set of (regime - 1, sample) thresholds, which needs no sorting."""
 
-        def term(period: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            row, z, mask = period
-            inside = mask * (leading(np.arange(self.anchor.k), 1) == add((z > thresholds).astype(int)))
-            return _squared(row)[:, :, None] * inside, inside
-
-        sums = time_sum(term, (self.rows, self.z, self.sample.mask))
+        regimes = add((self.z[:, None] > thresholds).astype(int), 1)[:, None]
+        sums = products_by_regime(
+            self.rows, self.sample.mask[:, None] * (leading(np.arange(self.anchor.k), 1) == regimes)
+        )
         return jax.tree.map(lambda a: a[..., 0, :], self._fit(*(a[..., None, :] for a in (*sums, thresholds)), rounds))
 
     def _chunk(self, values: int) -> int:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxswitch.estimation.lattice import fit_nodes, seeds, with_foundations
+from jaxswitch.estimation.least_squares import solves
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
 from jaxswitch.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
@@ -64,7 +66,9 @@ class Bootstrap:
         """`first` is the first sample's number."""
         self.nodes, self.samples = with_foundations(nodes), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
-        self.size = block_size(length, samples.x.shape[1] + 1, 64)
+        # Least squares on a short sample takes less time than the call that starts it.
+        quick = length <= 512 and all(isinstance(node.like.regimes, Cuts) and solves(node.like) for node in self.nodes)
+        self.size = block_size(length, samples.x.shape[1] + 1, 128 if quick else 64)
         self.observed = self.fit_observed(options)
 
     def place(self, node: Node) -> int:

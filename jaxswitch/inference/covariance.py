@@ -54,11 +54,11 @@ def score_variance(found: Derivatives, cov: Covariance) -> np.ndarray:
     """The variance of the total score, as `cov` estimates it."""
     if cov.kind == "hessian":
         return -by_sample(found.hessian)
-    scores = by_sample(found.scores)
-    total = scores.mT @ scores
+    total = by_sample(found.squares)
     if cov.kind == "hc1":
         return total * np.asarray(found.nobs / (found.nobs - found.coefficients))[:, None, None]
     if cov.kind == "hac":
+        scores = by_sample(found.scores)
         lags = np.floor(4 * (np.asarray(found.nobs) / 100) ** (2 / 9)) if cov.lags is None else np.full(1, cov.lags)
         for lag in range(1, min(int(lags.max()) + 1, scores.shape[1])):
             cross = scores[:, lag:].mT @ scores[:, :-lag] * np.maximum(1 - lag / (lags + 1), 0)[:, None, None]
@@ -106,4 +106,4 @@ def uncertainty(found: Derivatives, cov: Covariance) -> Uncertainty:
 def unexplained(moments: np.ndarray, found: Derivatives) -> np.ndarray:
     """(sample, time, moment) terms net of the scores, which is what estimating the model leaves of them."""
     scores = by_sample(found.scores)
-    return moments - scores @ (informed_inverse(scores.mT @ scores) @ (scores.mT @ moments))
+    return moments - scores @ (informed_inverse(by_sample(found.squares)) @ (scores.mT @ moments))

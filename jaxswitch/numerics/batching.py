@@ -1,6 +1,7 @@
 """Fixed shapes, so that little is compiled, and blocks of samples spread over the cores."""
 
 import collections
+import itertools
 import os
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -42,10 +43,14 @@ def blocks(count: int, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def in_parallel(work: Callable[..., R], jobs: Iterator[tuple], ahead: int = 2) -> Generator[R, None, None]:
     """`work(*job)` for each job, in order. Closing the iterator drops the jobs not yet started."""
+    first = list(itertools.islice(jobs, 2))
+    if len(first) < 2:  # starting a thread takes longer than many a job
+        yield from itertools.starmap(work, first)
+        return
     pool = ThreadPoolExecutor(workers())
     running: collections.deque[Future[R]] = collections.deque()
     try:
-        for job in jobs:
+        for job in itertools.chain(first, jobs):
             running.append(pool.submit(work, *job))
             if len(running) >= ahead * workers():
                 yield running.popleft().result()

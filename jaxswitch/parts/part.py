@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -20,6 +20,9 @@ Limits = dict[str, tuple[Any, Any]]  # for a field, its lowest and highest value
 
 
 class Part(eqx.Module):
+    if not TYPE_CHECKING:  # Equinox's own makes each method a pytree, and every read ten times slower
+        __getattribute__ = object.__getattribute__
+
     @property
     def free(self) -> int:
         """The number of parameters."""
