@@ -87,9 +87,9 @@ def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:
     return {"formula": formula} | ({} if model.switching == "all" else {"switching": sorted(switching)})
 
 
-def _delayed(z: Sequence[Term], delay: int) -> list[str]:
+def _delayed(z: Sequence[Term], delay: int) -> tuple[str, ...]:
     series = (re.sub(r"^lag\((.*), \d+\)$", r"\1", term.code) for term in z)
-    return list(dict.fromkeys(f"lag({code}, {delay})" if delay else code for code in series))
+    return tuple(dict.fromkeys(f"lag({code}, {delay})" if delay else code for code in series))
 
 
 def _variant(model: Model, choice: dict[str, int]) -> Model:
@@ -213,5 +213,6 @@ def choose(
         name, reason = next(iter(skipped.items()))
         raise InputError(f"No candidate can be fitted. For {name}: {reason}")
     order = np.argsort([row[criterion] for row in rows], kind="stable")
-    ranked = pd.DataFrame([rows[i] for i in order]).astype(dict.fromkeys(ranges, "Int64"))
+    columns = {name: [rows[i][name] for i in order] for name in rows[0]}
+    ranked = pd.DataFrame(columns | {name: pd.array(columns[name], "Int64") for name in ranges})
     return Ranking(criterion, ranked, [fits[i] for i in order], skipped)

@@ -57,15 +57,16 @@ def _arrays(model: Switching) -> dict[str, Any]:
 
 def _data(problem: Problem) -> dict[str, Any]:
     """Only the columns that the model reads."""
-    design, frame, columns = problem.design, problem.frame.rename(columns=str), {}
+    design, frame, columns = problem.design, problem.frame, {}
+    own = dict(zip(design.table.names, frame.columns.tolist()))  # without the dummies, which come last
     read = {
         name for c in (*design.responses, *design.regressors, *design.covariates) for name, _ in reach(c.expression)
     }
     for name in sorted(read - ({"time"} if design.table.counts_time else set())):
-        if (source := name if name in frame else source_of(name)) == name:
+        if (source := name if name in own else source_of(name)) == name:
             columns[name] = {"values": _plain(design.table.column(name, np.zeros(1, int))[:, 0])}
         else:
-            levels = pd.Categorical(frame[source]).remove_unused_categories()
+            levels = pd.Categorical(frame[own[source]]).remove_unused_categories()
             labels = [level if isinstance(level, int | float) else str(level) for level in levels.categories.tolist()]
             columns[source] = {"levels": labels, "codes": levels.codes.tolist()}
     index = frame.index
@@ -82,7 +83,7 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
     content = {
         "format": FORMAT,
         "jaxswitch": jaxswitch.__version__,
-        "params": dict(zip(fit.params.index, _plain(fit.params.to_numpy()))),
+        "params": {entry.name: np.float64(entry.read(estimate.natural)) for entry in fit.entries},
         "loglike": fit.loglike,
         "seed": fit.seed,
         "models": problem.models,

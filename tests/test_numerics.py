@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from jaxswitch.core import Sample, blank_model
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
-from jaxswitch.numerics import chance
+from jaxswitch.numerics import batching, chance
 from jaxswitch.numerics.sorting import ascending
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -40,3 +42,13 @@ def test_values_that_differ_by_rounding_stay_below_their_threshold():
     z = np.array([0.1 + 0.2, 0.3, 5, np.nextafter(0.3, 0), -1, 7])[:, None]
     ranking = jax.jit(Ranking.of)(z, np.ones_like(z))
     assert ranking.next_split[2, 0] == 4 and ranking.values[3, 0] == 0.1 + 0.2
+
+
+@pytest.mark.parametrize("cores", [1, 2, 7])
+def test_blocks_hold_each_sample_once_and_keep_the_cores_busy(cores, monkeypatch):
+    monkeypatch.setattr(batching, "workers", lambda: cores)
+    for count, size in itertools.product([0, 1, 9, 50, 64, 199, 1000], [1, 4, 64]):
+        found = list(batching.blocks(count, size))
+        assert [i for own, wanted in found for i in own[wanted]] == list(range(count))
+        assert all(len(own) == size and wanted[0] and own.max() < count for own, wanted in found)
+        assert len(found) % cores == 0 or count < cores * size or size == 1

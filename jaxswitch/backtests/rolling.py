@@ -94,7 +94,7 @@ def _forecasts(
         checked_arrays(windows, problem.nodes, np.zeros(1, int))
     size = 1 if guessed or fits is None else int(np.clip(_DRAWS_AT_ONCE // (plan.steps * plan.paths), 1, 32))
     with progress_bar(len(origins), "forecast", setting.progress) as bar:
-        parts = list(counted(in_parallel(of_block, blocks(len(origins), size)), bar, size))
+        parts = list(counted(in_parallel(of_block, blocks(len(origins), size)), bar, lambda part: len(part["mean"])))
     figures = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if fits is None:
         return figures, pd.DataFrame([mixing[i] for i in range(len(origins))])

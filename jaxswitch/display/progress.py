@@ -1,6 +1,6 @@
 """The progress bar."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -13,8 +13,8 @@ def progress_bar(total: int, unit: str, wanted: bool) -> tqdm:
     return tqdm(total=total, unit=unit, disable=None if wanted and total else True, leave=False)
 
 
-def counted(parts: Iterable[T], bar: tqdm, size: int) -> Iterator[T]:
-    """Each part moves the bar on by `size`."""
+def counted(parts: Iterable[T], bar: tqdm, size: Callable[[T], int]) -> Iterator[T]:
+    """Each part moves the bar on by its `size`."""
     for part in parts:
-        bar.update(min(size, (bar.total or 0) - bar.n))
+        bar.update(size(part))
         yield part

@@ -12,11 +12,12 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import Evaluation
 from jaxswitch.numerics.descent import descend
 from jaxswitch.numerics.linalg import block_diagonal, identity, inverse, inverse_by_blocks, outer
-from jaxswitch.numerics.loops import add, time_sum
-from jaxswitch.numerics.vectors import flatten, folded
+from jaxswitch.numerics.loops import add, scan, time_sum
+from jaxswitch.numerics.vectors import folded
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.part import Family, Rule
+from jaxswitch.parts.regression import Regression, Window
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -41,46 +42,59 @@ def _opening_gradient(model: Switching, z: Array, moves: Array) -> Array:
     return jax.grad(opening)(model).vector
 
 
+def _widened(model: Switching) -> Switching:
+    """With nothing shared between states, so that no period's gradient needs a sum over them."""
+    mean, states = model.mean, model.k ** (model.mean.memory + 1) if model.regimes.hidden else 1
+    coefficients, ar = mean.coefficients, jnp.broadcast_to(mean.ar, (model.k, *mean.ar.shape[1:]))
+    mean = Regression(coefficients, mean.common[:0], ar, (True,) * len(mean.switches))
+    return model.replace(
+        mean=mean, family=jax.tree.map(lambda a: jnp.repeat(a, max(states // len(a), 1), 0), model.family)
+    )
+
+
 def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     """Evaluate a model with one batch axis. Also returns log f(y_t | past).
 
     The gradient is that of the expected complete-data log-likelihood, with the expectation held
     fixed. Its terms for each period are not scores.
     """
-    regimes, family, windows = model.regimes, model.family, model.mean.windows(sample)
+    regimes, family, memory = model.regimes, model.family, model.mean.memory
+    windows, (wide, narrowed) = model.mean.windows(sample), jax.vjp(_widened, model)
     # With many states, storing their means beats working them out again for each derivative.
-    stored = model.locations(sample) if model.mean.memory else None
+    stored = model.locations(sample) if memory else None
     odds, found = model.posterior(sample, model.log_densities(sample, stored))
     value, states, moves, varies = found.loglik, found.states, found.moves, len(odds) > 1
     if regimes.first_log_weights() is not None:
         moves = moves * (jnp.arange(len(moves)) > 0)[:, None, None, None]
 
-    def contribution(period: tuple) -> tuple[tuple, Tally]:
-        window, z, mask, states, moves, probabilities, known = period
-        probabilities = probabilities if varies else odds[0]
+    def contribution(period: tuple) -> tuple[Switching, Tally]:
+        window, (y, x, z, mask), states, moves, probabilities, known = period
+        window, probabilities = window or Window(y[None], x[None]), probabilities if varies else odds[0]
         weights, visits = states * mask, add(moves, 1)
         surprise = moves - visits[:, None] * probabilities
-
-        location, through_mean = jax.vjp(lambda mean: mean.location(window), model.mean)
+        location, through_mean = jax.vjp(lambda mean: mean.location(window, unrolled=True), wide.mean)
 
         def complete(regimes: Rule, family: Family, location: Array) -> Array:
             law, location = regimes.law(family, location, z)
-            total = (weights * law.log_density(window.y[0], location)).sum()
+            total = (weights * law.log_density(y, location)).sum()
             return total + (surprise * regimes.log_weights(z)).sum() if regimes.hidden else total
 
-        slopes = jax.grad(complete, (0, 1, 2))(regimes, family, location if known is None else known)
+        slopes = jax.grad(complete, (0, 1, 2))(regimes, wide.family, location if known is None else known)
         doubt = folded(mask * visits * add(probabilities * (1 - probabilities), 1), regimes.rows) if varies else None
-        return (slopes[0], *through_mean(slopes[2]), slopes[1]), Tally(folded(weights, model.k), doubt)  # ty: ignore[invalid-argument-type]
+        slopes = wide.replace(regimes=slopes[0], mean=through_mean(slopes[2])[0], family=slopes[1])
+        return slopes, Tally(folded(weights, model.k), doubt)  # ty: ignore[invalid-argument-type]
 
-    periods = (windows, sample.z, sample.mask, states, moves, odds if varies else None, stored)
-    gradient, tally = time_sum(contribution, periods)
+    periods = (windows if memory else None, sample, states, moves, odds if varies else None, stored)
+    by_parts = regimes.has_information and family.has_information
+    each = None if by_parts else scan(lambda _, period: (None, contribution(period)), None, periods)[1]
+    gradient, tally = time_sum(contribution, periods) if each is None else time_sum(lambda own: own, each)
     tally = tally if varies else tally._replace(doubt=jnp.ones((regimes.rows, len(value))))
-    gradient = flatten(gradient, 1)
+    gradient = narrowed(gradient)[0].vector
     if regimes.rows > 1:
         gradient = gradient + _opening_gradient(model, sample.z[0], found.moves[0])
 
     def from_gradients() -> Array:
-        products = time_sum(lambda period: outer(*[flatten(contribution(period)[0], 1)] * 2), periods)
+        products = time_sum(lambda row: outer(row, row), jax.vmap(lambda own: narrowed(own)[0].vector)(each[0]))  # ty: ignore
         return products + 1e-6 * identity(len(products), 1)
 
     def from_parts() -> Array:
@@ -97,7 +111,6 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
         )
 
     def metric() -> Array:
-        by_parts = regimes.has_information and family.has_information
         matrix = from_parts() if by_parts else from_gradients()
         matrix = matrix * outer(*[1 - model.holding.vector] * 2)[..., None] if model.held else matrix
         if by_parts and type(regimes) is Latent and regimes.rows > 4:  # then most parameters are the rows' own

@@ -66,7 +66,7 @@ def impulse_responses(
     given, names = np.atleast_1d(sizes), [response.name for response in problem.design.responses]
     if given.dtype.kind not in "fiu" or given.ndim > 1 or not 0 < len(given) <= 100 or not np.isfinite(given).all():
         raise InputError(f"sizes are 1 to 100 numbers of standard deviations, such as [-1, 1]; got {sizes!r}.")
-    if not fit.core.family.has_moments or fit.params.get("df", np.inf) <= 2:
+    if not fit.core.family.has_moments or (fit.natural.df is not None and fit.natural.df[0] <= 2):
         raise InputError("A shock is measured in standard deviations, which this model's family does not give.")
     paths = 2 * (whole_number("paths", paths, 2, MOST_DRAWS // max(steps, 20 * len(given)) // len(names)) // 2)
     reps, position = whole_number("reps", reps, 0, 100_000), position_of(shock, names, "shock")
@@ -75,8 +75,9 @@ def impulse_responses(
     record, seeds = Launch(problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
     shocks = Shocks(given, np.asarray(position), np.asarray(bool(orthogonal)), np.asarray(float(levels)))
     effects = responses(lane(fit.core, None), record, shocks, seeds, paths, steps)[0]
-    index = pd.MultiIndex.from_product([range(fit.model.k), given, range(steps), names])
-    table = index.to_frame(False, ["regime", "shock", "step", "response"]).assign(effect=(effects / scales).ravel())
+    regime, size, step, response = np.indices(effects.shape).reshape(4, -1)
+    columns = {"regime": regime, "shock": given[size], "step": step, "response": np.array(names, object)[response]}
+    table = pd.DataFrame(columns | {"effect": (effects / scales).ravel()})
     notes, far = [], FAR * np.ptp(np.asarray(fit.sample.y), axis=0) * np.abs(given).max() * steps**levels
     if (np.abs(effects) > far).any():
         notes.append("The responses diverge: the fit's stability() says why.")
@@ -88,7 +89,7 @@ def impulse_responses(
             return np.asarray(responses(lane(models, own), record, shocks, seeds, _BAND_PATHS, steps))[wanted]
 
         with progress_bar(reps, "draw", True) as bar:
-            drawn = np.concatenate(list(counted(in_parallel(of_block, blocks(reps, 8)), bar, 8)))
+            drawn = np.concatenate(list(counted(in_parallel(of_block, blocks(reps, 8)), bar, len)))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             lower, upper = np.nanquantile(drawn / scales, [0.5 - level / 2, 0.5 + level / 2], axis=0)
         table, lost = table.assign(lower=lower.ravel(), upper=upper.ravel()), np.isnan(drawn).reshape(reps, -1).any(1)

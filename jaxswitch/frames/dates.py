@@ -244,7 +244,7 @@ def label(index_value: object) -> str:
 
 def gaps_in_days(index: pd.Index) -> np.ndarray:
     """Days from each date to the next."""
-    return np.diff(index.to_numpy(dtype="M8[us]")) / np.timedelta64(1, "D")
+    return np.diff(index.to_numpy(dtype="M8[us]").view(np.int64)) / 86_400e6
 
 
 def _check_spacing(index: pd.Index) -> None:

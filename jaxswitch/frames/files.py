@@ -84,7 +84,6 @@ def _read_typed(path: Path, kind: str) -> pd.DataFrame:
 
 def _read_text(path: Path, decimal: str | None) -> pd.DataFrame | None:
     import charset_normalizer
-    import clevercsv
 
     match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None or "\0" in (text := str(match)):
@@ -94,8 +93,12 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame | None:
     sample = [line[:500].strip("\n ") for line in lines[:15] + lines[len(lines) // 2 :][:25] if line[0] != "#"]
     with_digits = [line for line in sample if re.search(r"\d", line)]
     candidates = [mark for mark in ";\t| " if 3 * sum(mark in line for line in with_digits) > len(with_digits)]
-    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=[",", *candidates])
-    separator = dialect.delimiter if dialect is not None and dialect.delimiter else ","
+    separator = ","
+    if candidates:
+        import clevercsv
+
+        dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=[",", *candidates])
+        separator = dialect.delimiter if dialect is not None and dialect.delimiter else ","
     rows: list[Row] = []
     try:
         for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
@@ -165,7 +168,7 @@ def _table(rows: list[Row], decimal: str | None, separator: str | None) -> pd.Da
                 )
             row = (row + ("",) * width)[:width]
         body.append(row)
-    columns = {name: [row[position] for row in body] for position, name in enumerate(_names(header))}
+    columns = dict(zip(_names(header), zip(*body) if body else itertools.repeat(())))
     columns = {name: cells for given, (name, cells) in zip(header, columns.items()) if given or any(cells)}
     floats = numbers.convert(columns, decimal, separator)
     return pd.DataFrame(

@@ -1,7 +1,8 @@
 """Turns columns of text into numbers, whichever decimal mark they use."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def first_mistyped(cells: Sequence[object]) -> int | None:
     return next(iter(min(faults, key=len)), None)
 
 
-def convert(columns: dict[str, list[str]], decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
+def convert(columns: Mapping[str, Sequence[str]], decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
     """The columns that hold only numbers and missing values, as floats. A workbook has no separator."""
     readings = {name: _readings(cells, decimal or ".,") for name, cells in columns.items()}
     marks_in_use = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
@@ -45,7 +46,7 @@ def convert(columns: dict[str, list[str]], decimal: str | None, separator: str |
     return numbers
 
 
-def _decimal_mark(name: str, cells: list[str], fits: set[str], in_use: set[str], separator: str | None) -> str:
+def _decimal_mark(name: str, cells: Sequence[str], fits: set[str], in_use: set[str], separator: str | None) -> str:
     """The mark that the column itself shows, or else the one that the rest of the file shows."""
     if len(fits) == 1:
         (mark,) = fits
@@ -69,18 +70,20 @@ def _decimal_mark(name: str, cells: list[str], fits: set[str], in_use: set[str],
     )
 
 
-def _readings(cells: list[str], marks: str) -> dict[str, np.ndarray]:
+def _readings(cells: Sequence[str], marks: str) -> dict[str, np.ndarray]:
     """The column's values under each decimal mark that fits all of its cells."""
-    readings = {mark: _floats(cells, mark) for mark in marks}
+    complete = MISSING.isdisjoint(cells)
+    text = "".join(cells if complete else [cell for cell in cells if cell not in MISSING])
+    readings = {mark: _floats(cells, mark, text, complete) for mark in marks}
     return {mark: values for mark, values in readings.items() if values is not None}
 
 
-def _floats(cells: list[str], mark: str) -> np.ndarray | None:
-    if not re.search(rf"[^-+0-9eE{mark}]", "".join(cell for cell in cells if cell not in MISSING)):
-        try:  # plain numbers need no pattern, which is ten times slower
-            return np.array([np.nan if cell in MISSING else float(cell.replace(",", ".")) for cell in cells])
-        except ValueError:
-            pass
+def _floats(cells: Sequence[str], mark: str, text: str, complete: bool) -> np.ndarray | None:
+    """`text` is all the cells that are not missing, end to end."""
+    if text.isascii() and not text.encode().translate(None, f"-+0123456789eE{mark}".encode()):
+        plain = cells if complete else ["nan" if cell in MISSING else cell for cell in cells]
+        with contextlib.suppress(ValueError):  # plain numbers need no pattern, which is ten times slower
+            return np.array([cell.replace(",", ".") for cell in plain] if mark == "," else plain, float)
     values = []
     for cell in cells:
         if (value := _number(cell, mark)) is None:

@@ -105,19 +105,22 @@ class FrameTable(Table):
     is_batch = False
 
     def __init__(self, data: Any, dates: str | None = None) -> None:
-        self.frame, self._added = as_frame(data, dates), {}
-        self.names, self.length, self.samples = [str(name) for name in self.frame.columns], len(self.frame), 1
+        self.frame, self._read = as_frame(data, dates), {}
+        self.names, self.length, self.samples = [str(name) for name in self.frame.columns.tolist()], len(self.frame), 1
 
     @property
     def counts_time(self) -> bool:
         return "time" not in self.names or self._series("time").dtype.kind in "mM"
 
     def _series(self, name: str) -> pd.Series:
-        return self.frame[self.frame.columns[self.names.index(name)]]
+        return self.frame[self.frame.columns.tolist()[self.names.index(name)]]
 
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
-        if name in self._added:
-            return self._added[name]
+        if name not in self._read:
+            self._read[name] = self._converted(name)
+        return self._read[name]
+
+    def _converted(self, name: str) -> np.ndarray:
         series = self._series(name)
         if series.dtype.kind in "mMc":
             if name == "time":
@@ -149,7 +152,7 @@ class FrameTable(Table):
             raise InputError(f"C({name}) has {len(categories.categories)} levels; the limit is 100.")
         names = [f"C({name})[{f'{v:g}' if isinstance(v, float) else v}]" for v in categories.categories]
         for code, dummy in enumerate(names):
-            self._added[dummy] = np.where(categories.codes < 0, np.nan, categories.codes == code)[:, None]
+            self._read[dummy] = np.where(categories.codes < 0, np.nan, categories.codes == code)[:, None]
         self.names += [dummy for dummy in names if dummy not in self.names]
         return names
 

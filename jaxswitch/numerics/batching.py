@@ -35,10 +35,15 @@ def workers() -> int:
 
 
 def blocks(count: int, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices in blocks of `size`, filled up with repeats, and which of them are wanted."""
-    for first in range(0, count, size):
+    """Indices in blocks of `size`, filled up with repeats, and which of them are wanted.
+
+    A search costs as much as its wanted samples, so few blocks are thinned until each core has as many.
+    """
+    needed = -(-count // size)
+    number = max(needed, min(-(-needed // workers()) * workers(), 8 * count // size, count))
+    for first, stop in itertools.pairwise(count * i // max(number, 1) for i in range(number + 1)):
         indices = first + np.arange(size)
-        yield np.minimum(indices, count - 1), indices < count
+        yield np.minimum(indices, stop - 1), indices < stop
 
 
 def in_parallel(work: Callable[..., R], jobs: Iterator[tuple], ahead: int = 2) -> Generator[R, None, None]:

@@ -4,18 +4,19 @@ Time is the first axis and the batch the last. Transition matrices come as a sta
 a period: entry t drives the move into t. `opening` is the law of the row that the first move leaves.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import add, fold, largest, scan, time_sum
+from jaxswitch.numerics.loops import add, largest, leading, scan
 from jaxswitch.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic, Histories, Spells
 
 # Added to every transition: a chain with several stationary laws then gets their even mixture.
 _LEAK = 1e-40
-_GROUP = 8
 
 
 class Posterior(NamedTuple):
@@ -30,17 +31,32 @@ class Posterior(NamedTuple):
 
     @property
     def loglik(self) -> Array:
-        """The sum of the terms. A logarithm costs more than a filter step, so periods share one."""
-        spare = [(0, -len(self.shift) % _GROUP)] + [(0, 0)] * (self.shift.ndim - 1)
-        evidence, shift = (
-            jnp.pad(values, spare, constant_values=neutral).reshape(_GROUP, -1, *values.shape[1:])
-            for values, neutral in ((self.evidence, 1), (self.shift, 0))
-        )
-        return time_sum(lambda group: group, jnp.log(fold(jnp.multiply, evidence)) + add(shift))
+        """The sum of the terms. A logarithm costs more than a filter step, so powers of two are counted instead."""
+
+        def step(state: tuple[Array, Array], period: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+            product = state[0] * period[0]
+            exponent = (lax.bitcast_convert_type(lax.stop_gradient(product), jnp.int64) >> 52) - 1023
+            scale = lax.bitcast_convert_type(1023 - exponent << 52, float)
+            return (product * scale, state[1] + period[1] + math.log(2) * exponent), None
+
+        one = jnp.ones_like(self.shift[0])
+        product, rest = scan(step, (one, 0 * one), (self.evidence, self.shift))[0]
+        return jnp.log(product) + rest
+
+
+def _relative(log_weights: Array, axis: int) -> tuple[Array, Array]:
+    """The weights over the largest, and the logarithm of that."""
+    if log_weights.shape[axis] != 2:
+        shift = lax.stop_gradient(largest(log_weights, axis))
+        return jnp.exp(log_weights - jnp.expand_dims(shift, axis)), shift
+    first, second = jnp.split(log_weights, 2, axis)
+    leads, is_first = first >= second, leading(np.array([True, False]), log_weights.ndim - 1 - axis)
+    lesser = jnp.exp(jnp.where(leads, second - first, first - second))
+    return jnp.where(leads == is_first, 1, lesser), jnp.where(leads, first, second).squeeze(axis)
 
 
 def softmax(log_weights: Array, axis: int) -> Array:
-    weights = jnp.exp(log_weights - jnp.expand_dims(lax.stop_gradient(largest(log_weights, axis)), axis))
+    weights = _relative(log_weights, axis)[0]
     return weights / jnp.expand_dims(add(weights, axis), axis)
 
 
@@ -76,8 +92,12 @@ def forward(
 def posterior(states: Histories, opening: Array, transitions: Array, log_densities: Array) -> Posterior:
     """Forward and backward passes on scaled probabilities. Underflow gives non-finite terms."""
     rows, k = transitions.shape[1:3]
-    shift = lax.stop_gradient(largest(log_densities, 1))
-    densities = states.by_state(jnp.exp(log_densities - shift[:, None]))
+    if log_densities.shape[1] > 4:  # unless the largest is stored, each state's exponential looks for it anew
+        shift = scan(lambda _, period: (None, largest(period)), None, lax.stop_gradient(log_densities))[1]
+        densities = jnp.exp(log_densities - shift[:, None])
+    else:
+        densities, shift = _relative(log_densities, 1)
+    densities = states.by_state(densities)
     if rows == 1 and states.count == k:
         joint = transitions[:, 0] * densities
         evidence = add(joint, 1)

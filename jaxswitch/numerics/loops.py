@@ -91,7 +91,11 @@ def add(array: Array, axis: int = 0) -> Array:
 
 def largest(array: Array, axis: int = 0) -> Array:
     """The maximum along an axis of regimes or states."""
-    return fold(lax.max, array, axis) if array.shape[axis] <= _LONGEST_UNROLLED else array.max(axis)
+    while (size := array.shape[axis]) > _LONGEST_UNROLLED:
+        array = lax.max(
+            *(lax.slice_in_dim(array, first, first + (size + 1) // 2, axis=axis) for first in (0, size // 2))
+        )
+    return fold(lax.max, array, axis)
 
 
 def entry(array: Array, position: Array) -> Array:

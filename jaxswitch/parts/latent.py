@@ -154,6 +154,15 @@ class Latent(Rule):
         rivals = [jnp.roll(index, shift, axis=1) for shift in range(1, self.k)]
         return add(log_ndtr(jnp.stack([index - rival for rival in rivals])))
 
+    def moves(self, z: Array) -> Array:
+        """A plain probit needs no logarithms on the way."""
+        if self.link == "logit" or self.k > 2 or self.ages > 1:
+            return super().moves(z)
+        index = self.indices(z)[:, 1:]
+        rising = index > 0
+        tail = 0.5 * erfc(jnp.where(rising, index, -index) / np.sqrt(2))
+        return jnp.where(rising == leading(np.array([False, True]), index.ndim - 2), 1 - tail, tail)
+
     def first_log_weights(self) -> Array | None:
         if self.first_law is not None:
             return leading(_logarithms(np.array(self.first_law)), len(self._batch))

@@ -12,7 +12,7 @@ from jax import lax
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import along_diagonal, outer
 from jaxswitch.numerics.loops import add, leading, time_sum
-from jaxswitch.numerics.vectors import by_state, flatten, permuted, taken
+from jaxswitch.numerics.vectors import flatten, permuted, taken
 from jaxswitch.parts.part import Part
 from jaxswitch.parts.sample import Sample
 
@@ -71,18 +71,25 @@ class Regression(Part):
 
     def windows(self, sample: Sample) -> Window:
         """One window a period. Lags wrap around only into the leading rows, which are masked."""
+        if not self.memory:
+            return Window(sample.y[:, None], sample.x[:, None])
         lags = range(self.memory + 1)
         return Window(*(jnp.stack([jnp.roll(a, lag, axis=0) for lag in lags], axis=1) for a in sample[:2]))
 
-    def location(self, window: Window) -> Array:
-        """The mean of y_t in each state: (state, ...)."""
+    def location(self, window: Window, unrolled: bool = False) -> Array:
+        """The mean of y_t in each state: (state, ...). `unrolled` is for a gradient, whose sums then need no loop."""
+
+        def copies(values: Array, count: int, axis: int) -> Array:
+            return jnp.stack([values] * count, axis) if unrolled else jnp.expand_dims(values, axis)
+
         x = window.x[:, None, :, None] if self.responses else window.x[:, None]
         fitted = add(x * self.coefficients, 2)
         location = fitted[0]
         for lag in range(1, self.memory + 1):
-            ar = by_state(self.ar[:, lag - 1], len(location))
-            location = location[:, None] + ar[:, None] * (window.y[lag] - fitted[lag])
-            location = location.reshape(-1, *location.shape[2:])
+            terms = copies(self.ar[:, lag - 1], self.k, 1) * copies(window.y[lag] - fitted[lag], self.k, 0)
+            earlier = location.reshape(self.k, -1, *location.shape[1:])
+            location = copies(earlier, self.k, 2) + copies(terms, earlier.shape[1], 1)
+            location = location.reshape(-1, *location.shape[3:])
         return location
 
     def information(self, windows: Window, weights: Array, precisions: Array | None) -> Array:
@@ -108,7 +115,7 @@ class Regression(Part):
         current = leading(np.repeat(np.eye(self.k), weights.shape[1] // self.k, axis=1), batch_axes)
 
         def term(period: tuple[Window, Array]) -> Array:
-            pull_back = jax.vjp(lambda mean: mean.location(period[0]), self)[1]
+            pull_back = jax.vjp(lambda mean: mean.location(period[0], unrolled=True), self)[1]
             shares = [period[1] * states for states in current]
             slopes = [flatten(pull_back(share), batch_axes) * lax.rsqrt(add(share) + 1e-100) for share in shares]
             return add(jnp.stack([outer(slope, slope) for slope in slopes]))

@@ -27,7 +27,7 @@ class Splines(Regression):
 
     is_linear = False
 
-    def location(self, window: Window) -> Array:
+    def location(self, window: Window, unrolled: bool = False) -> Array:
         x, joint = jnp.asarray(window.x[0]), (self.kind != ABSENT).sum(1, keepdims=True) > 1
         x = jnp.where(joint, jnp.clip(x, *self.ends)[self.variable], x[self.variable])
         return (self.level + self.weights @ factors(x, self.kind, self.knot).prod(1))[None]

@@ -190,7 +190,15 @@ class Switching(eqx.Module):
 
     def posterior(self, sample: Sample, log_densities: Array) -> tuple[Array, hamilton.Posterior]:
         """The transition matrices, and the fast filter's result."""
-        odds = hamilton.softmax(self.log_weights(sample), 2)
+        rule = self.regimes
+        if rule.first_log_weights() is None:
+            odds = jax.vmap(rule.moves)(sample.z if rule.uses_z else sample.z[:1])
+        else:
+            odds = hamilton.softmax(self.log_weights(sample), 2)
+        if not (rule.hidden or self.depth):  # y has one law, and leaves the odds as they are
+            terms = log_densities[:, 0]
+            odds_then = jnp.broadcast_to(odds, (len(terms), *odds.shape[1:]))
+            return odds, hamilton.Posterior(jnp.ones_like(terms), terms, odds_then[:, 0], odds_then)
         return odds, hamilton.posterior(self.chain, self.regimes.opening(sample.z[0]), odds, log_densities)
 
     def _log_transitions(self, sample: Sample) -> Array:

@@ -16,7 +16,6 @@ from jaxswitch.frames.terms import Category, reach
 from jaxswitch.hypotheses.results import Choice, TestResult
 from jaxswitch.hypotheses.transitions import TransitionChoice
 from jaxswitch.model import Model
-from jaxswitch.numerics.batching import blocks
 from jaxswitch.numerics.resident import Resident
 from jaxswitch.problem import shared_design
 from jaxswitch.studies.drawn import DrawnTable, Unfit
@@ -101,7 +100,7 @@ def own_values(function: Callable[..., Any], data: Mapping[str, Resident], count
     with jax.enable_x64(True):
         parts = [
             jax.device_get(_mapped(function)({name: v.take(own, 0).on_device for name, v in data.items()}))
-            for own, _ in blocks(count, _BLOCK)
+            for own in np.minimum(np.arange(-(-count // _BLOCK) * _BLOCK), count - 1).reshape(-1, _BLOCK)
         ]
     parts = [part if isinstance(part, Mapping) else {"": part} for part in parts]
     values = {name: np.concatenate([part[name] for part in parts])[:count].astype(float) for name in parts[0]}
