@@ -245,12 +245,11 @@ def main():
     os.environ["JAXSWITCH_CACHE"] = ""
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    rows = [
-        (job, peer, f"{theirs:.3g}", f"{ours:.3g}", f"{theirs / ours:.3g}", gap)
-        for name in options.jobs or jobs
-        if options.rscript or name not in ("lstar", "tvar", "breaks", "paths")
-        for job, peer, theirs, ours, gap in jobs[name](options)
-    ]
+    rows, need_r = [], ("lstar", "tvar", "breaks", "paths")
+    for name in [name for name in options.jobs or jobs if options.rscript or name not in need_r]:
+        for job, peer, theirs, ours, gap in jobs[name](options):
+            rows.append((job, peer, f"{theirs:.3g}", f"{ours:.3g}", f"{theirs / ours:.3g}", gap))
+            print(*rows[-1], sep="\t", file=sys.stderr)
     print(f"JAX {jax.__version__} on {jax.default_backend()}, Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     print(tabulate(rows, ["job", "peer", "peer (s)", "ours (s)", "ratio", "our result"], "github"))
 

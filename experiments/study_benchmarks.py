@@ -52,7 +52,10 @@ def paper(_):
     def loop(y, z):
         return np.array([one(y[i], z[i]) for i in range(len(y))])
 
-    study, seconds = warm(lambda: js.study(DESIGN, {"LR": LR}, reps=REPS, progress=False), 3)
+    def run():
+        return js.study(DESIGN, {"LR": LR}, reps=REPS, progress=False)
+
+    study, seconds = warm(run, 3)
     generator = Generator(DESIGN.designs()[0], 0)
     blocks = [generator.block(first) for first in range(0, REPS, generator.size)]
     data = {name: np.concatenate([block[name].fetch() for block in blocks])[:REPS] for name in "yz"}
@@ -61,7 +64,9 @@ def paper(_):
     gap = study.draws.value.to_numpy() - theirs
     same = f"LR within 0.02 in {np.mean(np.abs(gap) < 0.02):.1%}, lower in {np.mean(gap < -0.02):.2%}"
     yield f"{REPS:,} of the paper's replications", "numba, one core", peer, seconds, same
-    yield "the same", "lr_test on ready samples", warm(lambda: LR(data), 3)[1], seconds, ""
+    LR(data)
+    turns = [[timed(work)[1] for work in (lambda: LR(data), run)] for _ in range(5)]
+    yield "the same", "lr_test on ready samples", *np.median(turns, axis=0), ""
 
 
 def measure_study(reps):

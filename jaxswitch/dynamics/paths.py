@@ -12,7 +12,7 @@ from jaxswitch.inference.draws import Pool, key_of
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.numerics.vectors import each_lane, lane
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback, Memory, Stepper, noise_for, uniforms_for
 
@@ -53,9 +53,7 @@ def futures(
             found = stepper.draw(memory, lane(row, None), uniforms_for(model, keys[0], (count,)), noise.T)
             shift, rating = offset(stepper, memory, levels), None
             if outcome is not None:
-                mixture = Mixture(found.odds, found.law, found.location, shift)
-                each = each_lane(lambda own: own._replace(law=own.law.alone()).rate(outcome), 1, mixture)
-                rating = Rating(jax.nn.logsumexp(each.log_density, -1, 1 / each.below.shape[-1]), each.below.mean(-1))
+                rating = Mixture(found.odds, found.law.alone(), found.location, shift).rate(outcome[..., None])
             values, regimes = (found.y + shift).reshape(-1, count), found.regime.astype(jnp.int8)
             future = Futures(values, regimes, found.odds.mean(-1), rating)
             return stepper.after(memory, found.prospect, found.regime, found.y), future

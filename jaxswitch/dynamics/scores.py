@@ -1,5 +1,6 @@
 """A mixture of the laws of y in several states: its quantiles, and how it rates an outcome."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import scipy.special
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.loops import leading
+from jaxswitch.numerics.loops import add
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.gaussian import LOG_ROOT_TWO_PI
 from jaxswitch.parts.part import Family
@@ -25,19 +26,24 @@ class Rating(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    weights: Array  # (state,)
+    weights: Array  # (state, [path])
     law: Family  # of each response alone
     location: Array
     offset: Array  # is added to y
 
+    def _shares(self, values: Array) -> Array:
+        """The weights, with an axis for any responses."""
+        return self.weights[:, None] if values.ndim > self.weights.ndim else self.weights
+
     def _mean(self, values: Array) -> Array:
-        return (leading(self.weights, values.ndim - 1) * values).sum(0)
+        return add(self._shares(values) * values)
 
     def rate(self, outcome: Array) -> Rating:
-        y = outcome - self.offset
-        densities = self.law.log_density(y, self.location)
-        densities = densities + leading(jnp.log(self.weights), densities.ndim - 1)
-        return Rating(jax.nn.logsumexp(densities, 0), self._mean(self.law.tails(y, self.location)[0]))
+        """Any last axis holds paths, whose laws are mixed evenly."""
+        paths, y = tuple(range(-1, -self.weights.ndim, -1)), outcome - self.offset
+        densities, shares = jnp.broadcast_arrays(own := self.law.log_density(y, self.location), self._shares(own))
+        total = jax.nn.logsumexp(densities, (0, *paths), shares / math.prod(shares.shape[axis] for axis in paths))
+        return Rating(total, self._mean(self.law.tails(y, self.location)[0]).mean(paths))
 
     def quantile(self, level: Array) -> Array:
         """By bisection on a scale that is logarithmic on both sides of zero, so that it needs no bracket."""

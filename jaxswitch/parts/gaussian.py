@@ -6,7 +6,7 @@ from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr
+from jax.scipy.special import erfc
 
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
@@ -82,7 +82,7 @@ class Gaussian(Family):
         return self.shifted(location, self.noise(key, 1)[0])
 
     def _below(self, shocks: Array) -> Array:
-        return ndtr(shocks)
+        return 0.5 * erfc(-shocks / math.sqrt(2))
 
     def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
         """Of each response alone."""

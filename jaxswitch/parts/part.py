@@ -71,7 +71,7 @@ class Family(Part):
         raise NotImplementedError
 
     def alone(self) -> Self:
-        """The law of each response by itself, for one sample."""
+        """The law of each response by itself."""
         return self
 
     def link(self, y: Array) -> Array:

@@ -36,7 +36,7 @@ Results = abc.Generator[tuple[Chunk, pa.Table], None, None]
 
 def default_size(length: int) -> int:
     """A multiple of the estimator's blocks that takes a second or two."""
-    rows = 200_000 if jax.default_backend() == "cpu" else 3_200_000
+    rows = 204_800 if jax.default_backend() == "cpu" else 3_200_000
     return 256 * (rows // (256 * length)) or max(64 * (length < 20_000), 4)
 
 

@@ -153,7 +153,7 @@ class Generator:
     @property
     def size(self) -> int:
         """How many samples are drawn at once."""
-        return block_size(self.recipe.lead + self.recipe.length, 2, 256)
+        return block_size(self.recipe.lead + self.recipe.length, 2, 1024)
 
     def block(self, first: int) -> dict[str, Resident]:
         """(sample, time) arrays by name."""
