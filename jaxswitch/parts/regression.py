@@ -7,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import along_diagonal, outer
@@ -116,9 +115,9 @@ class Regression(Part):
 
         def term(period: tuple[Window, Array]) -> Array:
             pull_back = jax.vjp(lambda mean: mean.location(period[0], unrolled=True), self)[1]
-            shares = [period[1] * states for states in current]
-            slopes = [flatten(pull_back(share), batch_axes) * lax.rsqrt(add(share) + 1e-100) for share in shares]
-            return add(jnp.stack([outer(slope, slope) for slope in slopes]))
+            shares = period[1] * current
+            slopes = jax.vmap(lambda share: flatten(pull_back(share), batch_axes))(shares)
+            return add(slopes[:, :, None] * (slopes / (add(shares, 1)[:, None] + 1e-100))[:, None])
 
         return time_sum(term, (windows, weights))
 
