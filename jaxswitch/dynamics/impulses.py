@@ -112,11 +112,9 @@ def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, co
             row = _rows(record, jnp.minimum(rows + number, record.rows - 1)[None])
             found = stepper.draw(memory, row, *(each[number][..., None, :] for each in drawn))
             if shocked:
-                given = found.law, found.location, entry(found.draws, regime), sizes[:, None]
-                y = each_lane(lambda *own: _shocked(*own, regime, shocks), 2, *given)
-                found = found._replace(
-                    regime=jnp.full_like(found.regime, regime), y=jnp.where(jnp.isnan(given[3]), given[2], y)
-                )
+                y, size = entry(found.draws, regime), sizes[:, None]
+                moved = each_lane(lambda *own: _shocked(*own, regime, shocks), 2, found.law, found.location, y, size)
+                found = found._replace(regime=0 * found.regime + regime, y=jnp.where(jnp.isnan(size), y, moved))
             values = (found.y + offset(stepper, memory, shocks.levels)).mean(-1)
             return stepper.after(memory, found.prospect, found.regime, found.y), values.reshape(-1, len(sizes)).T
 

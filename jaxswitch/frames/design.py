@@ -11,7 +11,7 @@ from jaxswitch.frames.table import Table
 from jaxswitch.frames.terms import Category, Expression, Variable, evaluate, reach, renamed
 from jaxswitch.frames.variation import LARGEST, faults, other_than_counts
 
-_ONE_SAMPLE = np.zeros(1, int)
+ONE_SAMPLE = np.zeros(1, int)
 
 
 class Column(NamedTuple):
@@ -72,7 +72,7 @@ class Design:
                 columns.append(Column(term.name, renamed(term.expression, self.table.resolve), term.name))
         return columns
 
-    def values(self, expressions: Sequence[Expression], samples: np.ndarray = _ONE_SAMPLE) -> np.ndarray:
+    def values(self, expressions: Sequence[Expression], samples: np.ndarray = ONE_SAMPLE) -> np.ndarray:
         """(time, expression, sample), over every row of the table."""
         names = {name for expression in expressions for name, _ in reach(expression)}
         read = {name: self.table.column(name, samples) for name in names}
@@ -103,7 +103,7 @@ class Design:
         for row, position in np.argwhere(missing & ~missing[:, : len(self.responses)].all(1, keepdims=True))[:1]:
             raise self._refuse_value(columns[position], first + row, 0)
 
-    def arrays(self, samples: np.ndarray = _ONE_SAMPLE) -> Arrays:
+    def arrays(self, samples: np.ndarray = ONE_SAMPLE) -> Arrays:
         """Incomplete rows are dropped from both ends of a sample. Inside it, only a row without y is allowed."""
         columns, count = [*self.responses, *self.regressors, *self.covariates], len(self.responses)
         split = count + len(self.regressors)

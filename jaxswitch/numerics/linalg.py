@@ -76,13 +76,13 @@ def sweep(matrix: Array, count: int, unrolled: bool = False) -> Array:
         row = jnp.where(here, -1, row)
         return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * _reciprocal(pivot, matrix[i, i]))
 
-    if unrolled:  # for use inside a kernel, or under a derivative
+    if unrolled:  # for use in a loop's step, or under a derivative
         return lax.fori_loop(0, count, step, matrix, unroll=True)
     return as_one_kernel(lambda first: lax.fori_loop(0, count, step, first), matrix)
 
 
 def remainder(matrix: Array, count: int) -> Array:
-    """The corner C - B' inv A B of `sweep`. Alone it takes a fifth of the work."""
+    """The corner C - B' inv A B of `sweep`. Each step leaves a smaller matrix to work on."""
     if count > _MOST_UNROLLED:
         return sweep(matrix, count)[count:, count:]
     rest = matrix

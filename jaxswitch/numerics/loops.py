@@ -92,9 +92,8 @@ def add(array: Array, axis: int = 0) -> Array:
 def largest(array: Array, axis: int = 0) -> Array:
     """The maximum along an axis of regimes or states."""
     while (size := array.shape[axis]) > _LONGEST_UNROLLED:
-        array = lax.max(
-            *(lax.slice_in_dim(array, first, first + (size + 1) // 2, axis=axis) for first in (0, size // 2))
-        )
+        halves = (lax.slice_in_dim(array, first, first + (size + 1) // 2, axis=axis) for first in (0, size // 2))
+        array = lax.max(*halves)
     return fold(lax.max, array, axis)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.frames.design import Arrays, Design
+from jaxswitch.frames.design import ONE_SAMPLE, Arrays, Design
 from jaxswitch.frames.table import Table
 from jaxswitch.frames.terms import Expression, evaluate_with, reach
 from jaxswitch.frames.variation import LARGEST, faults, other_than_counts
@@ -93,7 +93,7 @@ class DrawnDesign(Design):
         groups = (tuple(c.expression for c in own) for own in (self.responses, self.regressors, self.covariates))
         return _columns(self.table.data, tuple(groups), self._first)
 
-    def arrays(self, samples: np.ndarray = np.zeros(1, int)) -> Arrays:  # noqa: B008
+    def arrays(self, samples: np.ndarray = ONE_SAMPLE) -> Arrays:
         rows, one = self.table.length - self._first, np.ones(len(samples), int)
         y, x, z = self.table.lanes(self._block, samples)
         return Arrays(y, x, z, self._first * one, rows * one, np.ones((rows, len(samples)), bool))
