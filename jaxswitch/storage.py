@@ -136,7 +136,7 @@ def _frame(data: dict[str, Any]) -> pd.DataFrame:
         else np.array(own["values"], float)
         for name, own in data["columns"].items()
     }
-    frame = pd.DataFrame(columns, index)
+    frame = pd.DataFrame(columns, index, copy=False)
     frame.attrs["dates"] = data["dates_option"] if "dates" in data else "none"
     return frame
 
@@ -149,7 +149,7 @@ def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
         design = Design(parse_formula(rows["formula"]), covariates, FrameTable(frame), rows["gaps"], rows["spare"])
         return Problem(models, design, rows["skip"], rows["widen"])
 
-    problem = problem_on(frame.iloc[: rows["estimated_on"]])
+    problem = problem_on(frame if rows["estimated_on"] is None else frame.iloc[: rows["estimated_on"]])
     like = problem.nodes[position].like
 
     def arrays(key: str) -> list[np.ndarray]:

@@ -60,8 +60,8 @@ def outset_of(model: Switching, sample: Sample, rows: np.ndarray, past: Array, x
     window = Window(
         *(np.moveaxis(np.asarray(a)[recent, ..., np.arange(len(rows)) % a.shape[-1]], 1, -1) for a in sample[:2])
     )
-    spare = [(0, padded_steps(len(x)) - len(x)), (0, 0), (0, 0)]
-    return Outset(model, states, past, window, np.pad(x, spare, "edge"), np.pad(z, spare, "edge"))
+    steps = np.minimum(np.arange(padded_steps(len(x))), len(x) - 1)
+    return Outset(model, states, past, window, x[steps], z[steps])
 
 
 def known_steps(weights: Array) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxswitch.display.parameters import index_of
 from jaxswitch.display.text import Summarised, Text, frame_table, lines, paragraph, sections
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.frames.dates import label
@@ -116,7 +117,7 @@ class Forecast(Summarised):
         if len(regimes) > 1 and self.method != "model-averaged":
             columns |= {f"P(regime {j})": own for j, own in enumerate(regimes)}
         index = pd.MultiIndex.from_product([self.index, names.rename("response")]) if len(names) > 1 else self.index
-        return pd.DataFrame(columns, index)
+        return pd.DataFrame(np.column_stack(list(columns.values())), index, index_of(tuple(columns)), copy=False)
 
     def summary(self, level: float = 0.9) -> Text:
         steps, paths = len(self.index), f"{self.laws[0].drawing.paths:,} paths"

@@ -78,7 +78,7 @@ def replicate(
             if not len(samples := np.flatnonzero(running.any(0))):
                 return
             count = reps - first if enough is None else min(reps - first, max(size // len(samples), 1))
-            for pairs, wanted in blocks(count * len(samples), size):
+            for pairs, wanted in blocks(count * len(samples), size, first + count == reps):
                 yield (Job(samples[pairs // count], first + pairs % count, wanted, running.any(1)),)
             first += count
 

@@ -34,13 +34,13 @@ def workers() -> int:
     return cores() if jax.default_backend() == "cpu" else 1
 
 
-def blocks(count: int, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def blocks(count: int, size: int, last: bool = True) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Indices in blocks of `size`, filled up with repeats, and which of them are wanted.
 
-    A search costs as much as its wanted samples, so few blocks are thinned until each core has as many.
+    A search costs as much as its wanted samples, so a job's `last` blocks are thinned to give each core as many.
     """
     needed = -(-count // size)
-    number = max(needed, min(-(-needed // workers()) * workers(), 8 * count // size, count))
+    number = max(needed, min(-(-needed // workers()) * workers(), 8 * count // size, count) * last)
     for first, stop in itertools.pairwise(count * i // max(number, 1) for i in range(number + 1)):
         indices = first + np.arange(size)
         yield np.minimum(indices, stop - 1), indices < stop
