@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
-from jaxswitch.frames.design import Design
+from jaxswitch.frames.design import Design, design_of
 from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.formula import INTERCEPT, Formula, parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, batch_table
@@ -171,7 +171,9 @@ class Model:
         return direct_model(self, whole_number("horizon", horizon, 1, 1000), known.__contains__)
 
     def design_for(self, table: Any) -> Design:
-        return Design(self.terms, () if self.mechanism is None else self.mechanism.covariates, table, not self.error_ar)
+        return design_of(
+            self.terms, () if self.mechanism is None else self.mechanism.covariates, table, not self.error_ar
+        )
 
     def fit(
         self,

@@ -13,11 +13,12 @@ from jaxswitch.display.parameters import index_of
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
-from jaxswitch.frames.design import Arrays, Design
+from jaxswitch.frames.design import Arrays, Design, design_of
 from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.recursion import Recursion, recursion_of
 from jaxswitch.frames.table import FrameTable, Table
 from jaxswitch.frames.terms import Category
+from jaxswitch.frames.variation import Checks
 from jaxswitch.inference.covariance import Covariance
 from jaxswitch.mechanisms import Threshold
 from jaxswitch.model import Model
@@ -71,8 +72,9 @@ def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray, s
         if len(arrays.observed) > (most := MOST_VALUES // width):
             raise InputError(f"The sample has {len(arrays.observed):,} rows, and the limit for this model is {most:,}.")
     counts = any(isinstance(node.like.family, Poisson) for node in nodes)
-    joint_z = {node.covariates for node in nodes if node.kind.endswith("(z)")}
-    design.check_variation(arrays, skip, {node.regressors for node in nodes}, joint_z, samples, counts)
+    joint_x = tuple(sorted({node.regressors for node in nodes}))
+    joint_z = tuple(sorted({node.covariates for node in nodes if node.kind.endswith("(z)")}))
+    design.check_variation(arrays, Checks(skip, joint_x, joint_z, counts), samples)
     return arrays
 
 
@@ -214,4 +216,4 @@ def shared_design(models: Sequence[Model], table: Table) -> Design:
         raise InputError("Models with different formulas and C(...) terms each need an intercept.")
     longest = max(model.error_ar for model in models)
     spare = {t.name: longest - max(m.error_ar for m, own in zip(models, read) if t in own) for own in read for t in own}
-    return (table.design_type or Design)(Formula(responses[0], regressors), covariates, table, not longest, spare)
+    return design_of(Formula(responses[0], regressors), covariates, table, not longest, spare)

@@ -9,9 +9,10 @@ import scipy.special
 
 from jaxswitch.display.text import Summarised, Text, frame_table, sections
 from jaxswitch.errors import InputError, fraction, whole_number
-from jaxswitch.frames.design import Design
+from jaxswitch.frames.design import ONE_SAMPLE, Design
 from jaxswitch.frames.formula import parse_formula
 from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.variation import Checks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,7 +61,7 @@ def correlogram(data: Any, term: str | None = None, *, lags: int | None = None, 
     arrays = design.arrays()
     if arrays.y.ndim > 2:
         raise InputError(f"A correlogram is of one series; got {term!r}.")
-    design.check_variation(arrays, 0, [], [], np.zeros(1, int))
+    design.check_variation(arrays, Checks(), ONE_SAMPLE)
     seen, count = arrays.observed[:, 0], int(arrays.observed.sum())
     centred = np.where(seen, arrays.y[:, 0] - arrays.y[seen].mean(), 0)
     lags = min(int(10 * np.log10(count)), count // 2) if lags is None else lags

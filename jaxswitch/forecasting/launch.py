@@ -10,6 +10,7 @@ from jaxswitch.dynamics.outset import Outset, outset_of, without_past
 from jaxswitch.dynamics.predictive import Drawing, Predictive
 from jaxswitch.errors import InputError
 from jaxswitch.forecasting.plan import Plan
+from jaxswitch.frames.design import ONE_SAMPLE
 from jaxswitch.frames.table import Table, source_of
 from jaxswitch.frames.terms import evaluate, reach
 from jaxswitch.inference.draws import Pool
@@ -21,7 +22,6 @@ from jaxswitch.problem import Problem
 
 SCENARIOS = 256
 Series = dict[str, np.ndarray]  # (row, lane), from `lead` rows up to the origin to the last step
-_ONE = np.zeros(1, int)
 
 
 def at_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -75,7 +75,9 @@ class Launch:
                 series[name] = rows + 1.0
             else:
                 visible = name not in self.hidden and source_of(name) in known
-                series[name] = at_rows(table.column(name, _ONE)[:, 0], np.where(visible | (rows <= origins), rows, -1))
+                series[name] = at_rows(
+                    table.column(name, ONE_SAMPLE)[:, 0], np.where(visible | (rows <= origins), rows, -1)
+                )
         return series
 
     def lacking(self, series: Series) -> dict[str, list[int]]:
@@ -90,7 +92,7 @@ class Launch:
     def with_scenarios(self, series: Series, table: Table, rows: slice, lags: int) -> Series:
         """For one origin, the end of `rows`: each lacking series goes on by its own forecast, plus a past error."""
         names = [name for name in self.lacking(series) if name in series and name not in self.hidden]
-        found = {name: _own_forecast(table.column(name, _ONE)[rows, 0], self.steps, lags, name) for name in names}
+        found = {name: _own_forecast(table.column(name, ONE_SAMPLE)[rows, 0], self.steps, lags, name) for name in names}
         series = {name: np.repeat(values, SCENARIOS, axis=1) for name, values in series.items()}
         if found:
             complete = np.flatnonzero(np.isfinite(sum(errors for _, errors in found.values())).all(1))

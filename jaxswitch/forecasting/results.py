@@ -50,8 +50,7 @@ class Forecast(Summarised):
     @property
     def drawn(self) -> np.ndarray:
         """(step, response, path)."""
-        paths = self._joined(lambda law: law.paths)
-        return paths if np.all(self.scales == 1) else paths / np.reshape(self.scales, (-1, 1))
+        return self._joined(lambda law: law.paths) / np.reshape(self.scales, (-1, 1))
 
     def exact_steps(self, what: str = "moments") -> int:
         """For how many of the first steps the "regimes", the "moments" or the whole "law" have a closed form."""

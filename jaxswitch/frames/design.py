@@ -9,7 +9,7 @@ from jaxswitch.errors import InputError
 from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.table import Table
 from jaxswitch.frames.terms import Category, Expression, Variable, evaluate, reach, renamed
-from jaxswitch.frames.variation import LARGEST, faults, other_than_counts
+from jaxswitch.frames.variation import LARGEST, Checks, faults, other_than_counts
 
 ONE_SAMPLE = np.zeros(1, int)
 
@@ -137,30 +137,22 @@ class Design:
         y = values[:, :count] if count > 1 else values[:, 0]
         return Arrays(y, values[:, count:split], values[:, split : len(columns)], first, rows, observed)
 
-    def check_variation(
-        self,
-        arrays: Arrays,
-        skip: int,
-        joint_x: Iterable[Sequence[int]],
-        joint_z: Iterable[Sequence[int]],
-        samples: np.ndarray,
-        counts: bool = False,
-    ) -> None:
+    def check_variation(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
         """Refuse constant columns, and those that repeat others in a set of regressors or covariates used together.
 
-        With `counts`, refuse a response that is anything else.
+        Where counts are needed, refuse a response that is anything else.
         """
-        for row, sample in np.argwhere(other_than_counts(arrays.y))[:1] if counts else ():
+        for row, sample in np.argwhere(other_than_counts(arrays.y))[:1] if checks.counts else ():
             name, place = self.responses[0].name, self.table.place(arrays.first[sample] + row, samples[sample])
             raise InputError(f"The Poisson family needs counts, but {name} is {arrays.y[row, sample]:g} at {place}.")
         names = ["a constant", *(column.name for column in (*self.responses, *self.regressors, *self.covariates))]
-        for fault in faults((*arrays[:3], arrays.observed), skip, joint_x, joint_z):
+        for fault in faults((*arrays[:3], arrays.observed), checks):
             if not fault.samples.any():
                 continue
             name, sample = names[fault.column], int(fault.samples.argmax())
             if fault.earlier is None:
                 raise InputError(f"{name} equals the current response, so it cannot be z: use lag({name}, 1).")
-            values = fault.values[arrays.observed[skip:, sample], sample]
+            values = fault.values[arrays.observed[checks.skip :, sample], sample]
             constant = np.ptp(values) <= 1e-8 * np.abs(values).max() or not fault.earlier
             what = "is constant" if constant else f"is collinear with {', '.join(names[i] for i in fault.earlier)}"
             outcome = "there is nothing left to explain" if fault.column <= len(self.responses) else "leave it out"
@@ -171,3 +163,10 @@ class Design:
         history, before = self.values(series, np.arange(len(first))), first - 1 - np.arange(depth)[:, None, None]
         past = np.nan_to_num(np.take_along_axis(history, np.maximum(before, 0), 0)) * (before >= 0) * scales[:, None]
         return past if len(series) > 1 else past[:, 0]
+
+
+def design_of(
+    formula: Formula, covariates: Sequence, table: Table, gaps: bool, spare: Mapping[str, int] | None = None
+) -> Design:
+    """Of the kind that the table needs."""
+    return (table.design_type or Design)(formula, covariates, table, gaps, spare)

@@ -3,7 +3,7 @@
 They have no gaps, so the formula alone says which rows are used. The host sees one flag a sample.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from jaxswitch.frames.design import ONE_SAMPLE, Arrays, Design
 from jaxswitch.frames.table import Table
 from jaxswitch.frames.terms import Expression, evaluate_with, reach
-from jaxswitch.frames.variation import LARGEST, faults, other_than_counts
+from jaxswitch.frames.variation import LARGEST, Checks, faults, other_than_counts
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.resident import Resident, resident
@@ -50,11 +50,11 @@ def _columns(data: Mapping[str, Array], groups: tuple[Expressions, ...], first: 
 
 
 @compiled
-def _unfit(data: Mapping[str, Any], columns: tuple[Any, ...], rows: int, counts: bool, *checks: Any) -> Array:
+def _unfit(data: Mapping[str, Any], columns: tuple[Any, ...], rows: int, checks: Checks) -> Array:
     y, samples = columns[0], columns[0].shape[-1]
     observed = jnp.broadcast_to(jnp.arange(len(y))[:, None] < rows, (len(y), samples))
     flags = [~(jnp.abs(values) < LARGEST) for values in (*columns, *(values.T for values in data.values()))]
-    flags += [fault.samples for fault in faults((*columns, observed), *checks)] + [other_than_counts(y) & counts]
+    flags += [fault.samples for fault in faults((*columns, observed), checks)] + [other_than_counts(y) & checks.counts]
     return jnp.concatenate([each.reshape(-1, samples) for each in flags]).any(0)
 
 
@@ -93,6 +93,10 @@ class DrawnDesign(Design):
         groups = (tuple(c.expression for c in own) for own in (self.responses, self.regressors, self.covariates))
         return _columns(self.table.data, tuple(groups), self._first)
 
+    @cached_property
+    def _flags(self) -> dict[Checks, np.ndarray]:
+        return {}
+
     def arrays(self, samples: np.ndarray = ONE_SAMPLE) -> Arrays:
         rows, one = self.table.length - self._first, np.ones(len(samples), int)
         y, x, z = self.table.lanes(self._block, samples)
@@ -102,17 +106,11 @@ class DrawnDesign(Design):
         whole = _earlier(self.table.data, tuple(series), scales, self._first, depth)
         return self.table.lanes(whole, np.arange(len(first)))
 
-    def check_variation(
-        self,
-        arrays: Arrays,
-        skip: int,
-        joint_x: Iterable[Sequence[int]],
-        joint_z: Iterable[Sequence[int]],
-        samples: np.ndarray,
-        counts: bool = False,
-    ) -> None:
-        table, checks = self.table, (skip, sorted(map(tuple, joint_x)), sorted(map(tuple, joint_z)))
-        flags = np.asarray(_unfit(table.data, self._block, len(arrays.observed), counts, *checks))[: table.samples]
+    def check_variation(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
+        table = self.table
+        if checks not in self._flags:  # one run covers the whole block, whichever of its samples are asked about
+            self._flags[checks] = np.asarray(_unfit(table.data, self._block, len(arrays.observed), checks))
+        flags = self._flags[checks][: table.samples]
         if (flags & ~table.lost).any():
             table.lost |= flags
             raise Unfit

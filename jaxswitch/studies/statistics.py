@@ -10,14 +10,13 @@ import jax
 import numpy as np
 
 import jaxswitch as js
-from jaxswitch.batches import fit_batch
 from jaxswitch.errors import InputError
 from jaxswitch.frames.terms import Category, reach
 from jaxswitch.hypotheses.results import Choice, TestResult
 from jaxswitch.hypotheses.transitions import TransitionChoice
 from jaxswitch.model import Model
+from jaxswitch.numerics.batching import blocks
 from jaxswitch.numerics.resident import Resident
-from jaxswitch.problem import shared_design
 from jaxswitch.studies.drawn import DrawnTable, Unfit
 
 # For each quantity, its columns. A column that does not apply is left out.
@@ -85,7 +84,7 @@ def _tested(test: functools.partial, table: DrawnTable, seed: int) -> Figures:
 
 
 def _estimated(model: Model, table: DrawnTable, seed: int) -> Figures:
-    many = fit_batch(model, shared_design([model], table), seed, False)
+    many = model.fit_many(table, seed=seed, progress=False)
     figures = {
         str(name): {"value": values.to_numpy(), "se": many.se[name].to_numpy()} for name, values in many.params.items()
     }
@@ -97,15 +96,15 @@ _mapped = functools.lru_cache(32)(lambda function: jax.jit(jax.vmap(function)))
 
 
 def own_values(function: Callable[..., Any], data: Mapping[str, Resident], count: int) -> Figures:
+    parts = []
     with jax.enable_x64(True):
-        parts = [
-            jax.device_get(_mapped(function)({name: v.take(own, 0).on_device for name, v in data.items()}))
-            for own in np.minimum(np.arange(-(-count // _BLOCK) * _BLOCK), count - 1).reshape(-1, _BLOCK)
-        ]
-    parts = [part if isinstance(part, Mapping) else {"": part} for part in parts]
-    values = {name: np.concatenate([part[name] for part in parts])[:count].astype(float) for name in parts[0]}
-    if any(each.ndim != 1 for each in values.values()):
-        raise InputError("Your function must return one number for a sample, or a dict of such numbers.")
+        for own, wanted in blocks(count, _BLOCK, last=False):
+            found = _mapped(function)({name: values.take(own, 0).on_device for name, values in data.items()})
+            named = found if isinstance(found, Mapping) else {"": found}
+            if any(np.ndim(each) != 1 for each in named.values()):
+                raise InputError("Your function must return one number for a sample, or a dict of such numbers.")
+            parts.append({name: np.asarray(each, float)[wanted] for name, each in named.items()})
+    values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return {name: {"value": each, "failed": np.isnan(each)} for name, each in values.items()}
 
 
