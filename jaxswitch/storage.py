@@ -9,6 +9,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+import orjson
 import pandas as pd
 
 import jaxswitch
@@ -36,15 +37,15 @@ _natural = compiled(natural)
 
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they are written as text. Of the user's own code only the name is kept."""
-    if isinstance(value, np.ndarray | np.generic):
-        finite = value.dtype.kind != "f" or np.isfinite(value).all()
-        return (
-            value.tolist() if finite else np.where(np.isfinite(value), value.astype(object), value.astype(str)).tolist()
-        )
+    if isinstance(value, np.ndarray | np.generic | float):
+        if (value := np.asarray(value)).dtype.kind == "f" and (other := ~np.isfinite(value)).any():
+            value = value.astype(object)
+            value[other] = value[other].astype(str)
+        return value.tolist()
     if isinstance(value, Model | mechanisms.Mechanism):
         own = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return own if isinstance(value, Model) else {"kind": type(value).__name__.lower(), **own}
-    if isinstance(value, str | bool | int | float | None):
+    if isinstance(value, str | bool | int | None):
         return value
     if isinstance(value, eqx.Module) or callable(value) or hasattr(value, "log_density"):
         return {"module": type(value).__name__}
@@ -68,7 +69,7 @@ def _data(problem: Problem) -> dict[str, Any]:
         else:
             levels = pd.Categorical(frame[own[source]]).remove_unused_categories()
             labels = [level if isinstance(level, int | float) else str(level) for level in levels.categories.tolist()]
-            columns[source] = {"levels": labels, "codes": levels.codes.tolist()}
+            columns[source] = {"levels": _plain(labels), "codes": levels.codes.tolist()}
     index = frame.index
     if isinstance(index, pd.DatetimeIndex):
         instants = index if index.tz is None else index.tz_convert(None)
@@ -99,12 +100,10 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
         "on_bound": _arrays(fit.core.with_vector(estimate.touching)),
         "search": {name: getattr(estimate, name) for name in _SEARCH},
     }
-    lines = (
-        f"{json.dumps(key)}: {json.dumps(value)}" for key, value in (_plain(content) | {"data": _data(problem)}).items()
-    )
-    if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MOST_MEGABYTES * 1e6:
+    lines = (b'"%s": %s' % (key.encode(), orjson.dumps(own)) for key, own in (_plain(content) | {"data": _data(problem)}).items())
+    if len(text := b"{\n%s\n}\n" % b",\n".join(lines)) > MOST_MEGABYTES * 1e6:
         raise InputError(f"This fit's data take over {MOST_MEGABYTES:,} MB, the limit of a saved fit.")
-    write_text(path, text)
+    write_text(path, text.decode())
 
 
 def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:
@@ -166,13 +165,20 @@ def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
     return fit if rows["estimated_on"] is None else Fit(problem_on(frame), position, fit.estimate, fit)
 
 
+def _parsed(text: bytes) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:  # some files of format 1 hold a bare Infinity, which only Python's own parser takes
+        return json.loads(text)
+
+
 def load(path: str | os.PathLike, *, family: Any = None, rule: Any = None) -> Fit:
     """A fit that `Fit.save` wrote. If it uses your own `family` or `rule`, pass one of the same shape."""
     path = Path(path).expanduser()
     try:
         if path.stat().st_size > MOST_MEGABYTES * 1e6 or not path.is_file():
             raise ValueError
-        content = json.loads(path.read_bytes())
+        content = _parsed(path.read_bytes())
         if content["format"] > FORMAT:
             raise InputError(
                 f"{path} has format {content['format']}, and this release reads {FORMAT}: upgrade jaxswitch."

@@ -106,3 +106,13 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(js.InputError, match=r"must end in \.json"):
         case("markov").save(tmp_path / "data.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_infinite_level_comes_back_as_text_or_as_a_bare_constant(tmp_path):
+    data = DATA.assign(cap=[1.0, np.inf] * 33)
+    fit = with_params(js.Model("y ~ C(cap)"), {"Intercept": 0, "C(cap)[inf]": 1, "sigma2": 1}, data)
+    assert reloaded(fit, tmp_path).params.equals(fit.params)
+    text = (path := tmp_path / "fit.json").read_text()
+    assert '"levels":[1.0,"inf"]' in text
+    path.write_text(text.replace('[1.0,"inf"]', "[1.0, Infinity]"))
+    np.testing.assert_array_equal(js.load(path).sample.x, fit.sample.x)
