@@ -3,12 +3,14 @@ import itertools
 import jax
 import numpy as np
 import pytest
+import scipy.special
 
 from jaxswitch.core import Sample, blank_model
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics import batching, chance
 from jaxswitch.numerics.sorting import ascending
+from jaxswitch.numerics.special import normal_quantile
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -52,3 +54,9 @@ def test_blocks_hold_each_sample_once_and_keep_the_cores_busy(cores, monkeypatch
         assert [i for own, wanted in found for i in own[wanted]] == list(range(count))
         assert all(len(own) == size and wanted[0] and own.max() < count for own, wanted in found)
         assert len(found) % cores == 0 or count < cores * size or size == 1
+
+
+def test_the_normal_quantile_is_exact_in_every_region():
+    tails = np.append(np.geomspace(1e-300, 0.5, 2000), np.linspace(1e-3, 0.5, 2000))
+    np.testing.assert_allclose(jax.jit(normal_quantile)(tails, False), scipy.special.ndtri(tails), 5e-15, 1e-16)
+    assert normal_quantile(0.025, True) == pytest.approx(1.959963984540054, abs=1e-14)

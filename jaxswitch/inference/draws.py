@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 
 from jaxswitch.estimation.decoding import residuals
 from jaxswitch.numerics import chance
@@ -14,6 +13,7 @@ from jaxswitch.numerics.loops import add, entry, running_sum, select, time_sum
 from jaxswitch.numerics.resident import resident
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.sorting import ascending
+from jaxswitch.numerics.special import normal_quantile
 from jaxswitch.numerics.vectors import taken
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Reads, Sample
@@ -98,11 +98,17 @@ def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array) 
         # The low digits of a uniform are another uniform, which picks the state.
         return pool.at(periods, jnp.clip(2**20 * uniforms - jnp.floor(2**20 * uniforms), 1e-6, 1 - 1e-6))
 
-    plain, signs = type(family) is Gaussian and not family.responses, jnp.where(uniforms < 0.5, -1.0, 1.0)
+    plain = type(family) is Gaussian and not family.responses
     by_kind = {
         "resampled": lambda: pool.resampled(uniforms),
-        "parametric": lambda: ndtri(uniforms) if plain else family.noise(key, len(mask)),
-        "wild": lambda: of_period(ranks) * (signs[:, None] if family.responses else signs),
+        "parametric": lambda: (
+            normal_quantile(jnp.minimum(uniforms, 1 - uniforms), uniforms > 0.5)
+            if plain
+            else family.noise(key, len(mask))
+        ),
+        "wild": lambda: (
+            of_period(ranks) * jnp.where((uniforms[:, None] if family.responses else uniforms) < 0.5, -1, 1)
+        ),
         "permuted": lambda: of_period(taken(ranks, taken(ascending(uniforms - mask), ranks))),
     }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])

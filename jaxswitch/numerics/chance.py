@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.special import normal_quantile
 from jaxswitch.numerics.vectors import each_lane
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -37,4 +38,5 @@ def uniforms(key: Array, shape: tuple[int, ...], least: float = 0.0) -> Array:
 
 
 def normals(key: Array, shape: tuple[int, ...]) -> Array:
-    return np.sqrt(2) * lax.erf_inv(uniforms(key, shape, np.nextafter(-1, 0)))
+    signed = uniforms(key, shape, np.nextafter(-1, 0))
+    return normal_quantile(0.5 - 0.5 * jnp.abs(signed), signed > 0)
