@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jaxswitch.errors import InputError
 
@@ -83,10 +84,9 @@ def _indexed_by_date(frame: pd.DataFrame, dates: str | None) -> pd.DataFrame | N
             return _with_year_and_period(frame, keys)
         index = _parse(pd.Index(column), dates, named=key in NAMES or dates in ("year.period", "excel"))
         if index is not None:
-            frame = frame.set_axis(index)
             if key == "date" or column.dtype.kind not in "iuf":
-                del frame[column.name]
-            return frame
+                frame = frame.drop(columns=column.name) if position else frame.iloc[:, 1:]  # a slice is far quicker
+            return frame.set_axis(index)
     return None
 
 
@@ -126,6 +126,9 @@ def _parse(values: pd.Index, dates: str | None, *, named: bool) -> pd.DatetimeIn
         if not numbers.hasnans:
             return _from_numbers(numbers, where, dates, certain=certain)
     if certain or any(is_label(text) or (named and _DIGITS.fullmatch(text)) for text in head):
+        with contextlib.suppress(pa.ArrowException):  # most files have plain ISO dates, which need no patterns
+            if (labels := pa.array(values, pa.large_string())).null_count == 0:
+                return _index(labels.cast(pa.timestamp("us")))
         return _from_labels(_texts(values), where, dates)
     return None
 

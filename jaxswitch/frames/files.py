@@ -1,18 +1,18 @@
 """Reads a data file into a frame. Text files and workbooks become rows of text, and then share one path."""
 
-import csv
-import io
 import itertools
 import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
 from jaxswitch.frames import numbers
 from jaxswitch.frames.dates import NAMES as DATE_NAMES
 from jaxswitch.frames.dates import in_time_order, is_label
+from jaxswitch.frames.grid import Grid, Row, split
 
 MAX_MEGABYTES = 200
 MAX_WORKBOOK_MEGABYTES = 50  # workbooks are compressed
@@ -20,9 +20,8 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|.*%.*|(units?|percent|index|[mb]illions?|thousands?)\b.*", re.IGNORECASE)
 _CREDIT = re.compile(r"((foot)?notes?|sources?|retrieved|accessed|downloaded|copyright)\b|[*©†]+ ?[a-z]", re.IGNORECASE)
+_PLAIN = re.compile(r"-?\d+[.,]?\d*|\d{4}-\d\d-\d\d", re.ASCII)  # most values, which need no closer look
 _MISTYPED = re.compile(r"[-+.,]?\d\S*|\w+ [-+.,\d]+")
-
-Row = tuple[str, ...]
 
 
 def read(
@@ -88,9 +87,10 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame | None:
     match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None or "\0" in (text := str(match)):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV or xlsx.")
-    lines = io.StringIO(text, newline=None).readlines()
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     # Detection is slow, so it sees only the top, for the header, and the middle, which is past any notes.
-    sample = [line[:500].strip("\n ") for line in lines[:15] + lines[len(lines) // 2 :][:25] if line[0] != "#"]
+    top, middle = text.split("\n", 15)[:15], text[len(text) // 2 :].split("\n", 26)[1:26]
+    sample = [line[:500].strip(" ") for line in top + middle if line[:1] != "#"]
     with_digits = [line for line in sample if re.search(r"\d", line)]
     candidates = [mark for mark in ";\t| " if 3 * sum(mark in line for line in with_digits) > len(with_digits)]
     separator = ","
@@ -99,13 +99,7 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame | None:
 
         dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=[",", *candidates])
         separator = dialect.delimiter if dialect is not None and dialect.delimiter else ","
-    rows: list[Row] = []
-    try:
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            rows.append(tuple(map(str.strip, row)))
-    except csv.Error as error:
-        raise InputError(f"Line {len(rows) + 1} of {path} has a stray quote or an overlong cell.") from error
-    return _table(rows, decimal, separator)
+    return _table(split(text, separator, path), decimal, separator)
 
 
 def _read_workbook(path: Path, sheet: str | int | None, decimal: str | None) -> pd.DataFrame | None:
@@ -122,7 +116,7 @@ def _read_workbook(path: Path, sheet: str | int | None, decimal: str | None) -> 
         raise InputError(f"{path} is damaged, protected by a password, or not a workbook.") from error
     if not chosen:
         raise InputError(f"{path} has no sheet {sheet!r}: set sheet to one of {_quoted(names)}.")
-    sheets = {name: [tuple(_cell_text(cell, decimal) for cell in row) for row in grid] for name, grid in grids.items()}
+    sheets = {name: Grid.of([[_cell_text(c, decimal) for c in row] for row in grid]) for name, grid in grids.items()}
     with_data = [name for name, rows in sheets.items() if _value_columns(rows)]
     if len(with_data) > 1:
         raise InputError(f"{path} has several sheets of data: set sheet to one of {_quoted(with_data)}.")
@@ -132,58 +126,51 @@ def _read_workbook(path: Path, sheet: str | int | None, decimal: str | None) -> 
 def _cell_text(cell: object, decimal: str | None) -> str:
     if isinstance(cell, float):  # repr loses no digits
         return repr(cell).removesuffix(".0").replace(".", decimal or ".")
-    return str(cell).strip()
+    return str(cell)
 
 
 def _quoted(names: list[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def _table(rows: list[Row], decimal: str | None, separator: str | None) -> pd.DataFrame | None:
+def _table(rows: Grid, decimal: str | None, separator: str | None) -> pd.DataFrame | None:
     """The table among rows that may also hold titles, units, blank lines, totals and footnotes."""
-    if separator == " ":
-        rows = [tuple(cell for cell in row if cell not in ("", "#")) for row in rows]
+    rows = rows.without("", "#") if separator == " " else rows
     value_columns = _value_columns(rows)
     if not value_columns:
         return None
     top = _header_position(rows, value_columns)
-    header, start, stop = rows[top], top + 1, len(rows)
-    while start < stop and _is_note(rows[start], value_columns):
-        start += 1
-    while start < stop and _is_note(rows[stop - 1], value_columns):
-        stop -= 1
-    width, body = len(header), []
-    for line, row in enumerate(rows[start:stop], start + 1):
-        # Under a single name, a blank line is the only way to write a missing value.
-        if row == header or (width > 1 and not any(row)):
-            continue
-        if len(row) != width:
-            lone_column = width == 1 and separator == ","
-            if lone_column and decimal:
-                row = (",".join(row),)
-            elif any(row[width:]) or (separator == " " and row):
-                fix = 'set decimal to "," if these are decimal commas' if lone_column else "correct one of them"
-                raise InputError(
-                    f"Line {line} has {len(row)} cells but the header on line {top + 1} has {width}: {fix}."
-                )
-            row = (row + ("",) * width)[:width]
-        body.append(row)
-    columns = dict(zip(_names(header), zip(*body) if body else itertools.repeat(())))
-    columns = {name: cells for given, (name, cells) in zip(header, columns.items()) if given or any(cells)}
+    header, body = rows[top], np.flatnonzero(rows.filled[top + 1 :]) + top + 1
+    while len(body) and _is_note(rows[body[0]], value_columns):
+        body = body[1:]
+    while len(body) and _is_note(rows[body[-1]], value_columns):
+        body = body[:-1]
+    if (width := len(header)) == 1 and len(body):  # under a single name, a blank line is a missing value
+        body = np.arange(body[0], body[-1] + 1)
+    body, lone_column = body[~rows.copies(top)[body]], width == 1 and separator == ","
+    rows = rows.joined(",") if lone_column and decimal else rows
+    misfits = rows.filled_from(width) | (rows.filled & (rows.widths < width) & (separator == " "))
+    for row in body[misfits[body]][:1]:
+        fix = 'set decimal to "," if these are decimal commas' if lone_column else "correct one of them"
+        raise InputError(
+            f"Line {row + 1} has {rows.widths[row]} cells but the header on line {top + 1} has {width}: {fix}."
+        )
+    columns = {name: rows.column(position, body) for position, name in enumerate(_names(header))}
+    columns = {name: own for given, (name, own) in zip(header, columns.items()) if given or own.null_count < len(own)}
     floats = numbers.convert(columns, decimal, separator)
     return pd.DataFrame(
-        {name: floats[name] if name in floats else [c or None for c in cells] for name, cells in columns.items()}
+        {name: floats[name] if name in floats else own.to_pandas().values for name, own in columns.items()}
     )
 
 
 def _is_value(cell: str) -> bool:
-    return numbers.is_number(cell) or is_label(cell)
+    return bool(_PLAIN.fullmatch(cell)) or numbers.is_number(cell) or is_label(cell)
 
 
-def _value_columns(rows: list[Row]) -> list[int]:
+def _value_columns(rows: Grid) -> list[int]:
     """Positions of the columns that hold mostly numbers or dates, judged from rows spread over the file."""
-    rows = [row for row in rows if any(row)]
-    sample = rows[:: len(rows) // 20 + 1]
+    used = np.flatnonzero(rows.filled)
+    sample = [rows[position] for position in used[:: len(used) // 20 + 1]]
     filled: dict[int, list[bool]] = {}
     for row in sample:
         if any(values := [_is_value(cell) for cell in row]):
@@ -193,7 +180,7 @@ def _value_columns(rows: list[Row]) -> list[int]:
     return sorted(position for position, values in filled.items() if 2 * sum(values) > len(values))
 
 
-def _header_position(rows: list[Row], value_columns: list[int]) -> int:
+def _header_position(rows: Grid, value_columns: list[int]) -> int:
     """The row above the data that looks most like names."""
 
     def likeness(position: int) -> tuple[float, ...]:
@@ -205,19 +192,19 @@ def _header_position(rows: list[Row], value_columns: list[int]) -> int:
         return len(cells) - 0.6 * values + names_dates, -units, -mistyped, position
 
     key = value_columns[0]
-    starts = (position for position, row in enumerate(rows) if len(row) > key and _is_value(row[key]))
+    starts = (int(position) for position in np.flatnonzero(rows.filled_from(key)) if _is_value(rows[position][key]))
     # A date in a title is followed by more words, while data are followed by more data.
-    heads = list(itertools.islice(starts, 20))
-    first = next((position for position in heads if position + 1 in heads), heads[0])
-    if not any(map(any, rows[:first])):
+    heads = itertools.pairwise(itertools.chain([first := next(starts)], itertools.islice(starts, 19)))
+    first = next((position for position, following in heads if following == position + 1), first)
+    if not (above := np.flatnonzero(rows.filled[:first]).tolist()):
         raise InputError(f"Line {first + 1} holds data with no names above it: add a row of column names.")
-    return max(range(first), key=likeness)
+    return max(above, key=likeness)
 
 
 def _is_note(row: Row, value_columns: list[int]) -> bool:
-    """Whether a row at either end of the data is blank, a total, or words such as units or a footnote."""
+    """Whether a row at either end of the data is a total, or words such as units or a footnote."""
     cells = [row[position] for position in value_columns if position < len(row)]
-    if not any(row) or (0 in value_columns and _CREDIT.match(row[0])) or any(map(_SUMMARY.fullmatch, cells)):
+    if (0 in value_columns and _CREDIT.match(row[0])) or any(map(_SUMMARY.fullmatch, cells)):
         return True
     if any(_is_value(cell) or _MISTYPED.fullmatch(cell) for cell in cells):
         return False

@@ -5,11 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxswitch.errors import InputError
 
 _MARKERS = ". .. ... … : - -- – — * ** *** **** ***** NA N/A N.A. #N/A <NA> ND NaN None null"
 MISSING = frozenset(["", *_MARKERS.split(), *_MARKERS.lower().split(), *_MARKERS.upper().split()])
+_MISSING = pa.array(sorted(MISSING), pa.large_string())
 _OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -34,7 +37,7 @@ def first_mistyped(cells: Sequence[object]) -> int | None:
     return next(iter(min(faults, key=len)), None)
 
 
-def convert(columns: Mapping[str, Sequence[str]], decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
+def convert(columns: Mapping[str, pa.Array], decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
     """The columns that hold only numbers and missing values, as floats. A workbook has no separator."""
     readings = {name: _readings(cells, decimal or ".,") for name, cells in columns.items()}
     marks_in_use = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
@@ -46,16 +49,22 @@ def convert(columns: Mapping[str, Sequence[str]], decimal: str | None, separator
     return numbers
 
 
-def _decimal_mark(name: str, cells: Sequence[str], fits: set[str], in_use: set[str], separator: str | None) -> str:
+def _holding(cells: pa.Array, *marks: str) -> list[str]:
+    text = cells.buffers()[-1].to_pybytes()  # one search of all the cells is far quicker than one of each
+    found = (cells.filter(pc.match_substring(cells, mark)).to_pylist() for mark in marks if mark.encode() in text)
+    return [cell for own in found for cell in own if cell not in MISSING]
+
+
+def _decimal_mark(name: str, cells: pa.Array, fits: set[str], in_use: set[str], separator: str | None) -> str:
     """The mark that the column itself shows, or else the one that the rest of the file shows."""
     if len(fits) == 1:
         (mark,) = fits
-        doubtful = [cell for cell in cells if _OTHER_MARK[mark] in cell and cell not in MISSING]
+        doubtful = _holding(cells, _OTHER_MARK[mark])
         # A lone 1,498 among 3.741 and 0.53 is as likely a slip as a thousand.
         if not doubtful or not all(map(_EITHER_WAY.fullmatch, doubtful)):
             return mark
     else:
-        doubtful = [cell for cell in cells if ("." in cell or "," in cell) and cell not in MISSING]
+        doubtful = _holding(cells, ".", ",")
         commas = [cell for cell in doubtful if "," in cell]
         if not doubtful or (not commas and separator in (",", None)):
             return "."
@@ -70,23 +79,28 @@ def _decimal_mark(name: str, cells: Sequence[str], fits: set[str], in_use: set[s
     )
 
 
-def _readings(cells: Sequence[str], marks: str) -> dict[str, np.ndarray]:
-    """The column's values under each decimal mark that fits all of its cells."""
-    complete = MISSING.isdisjoint(cells)
-    text = "".join(cells if complete else [cell for cell in cells if cell not in MISSING])
-    readings = {mark: _floats(cells, mark, text, complete) for mark in marks}
+def _readings(cells: pa.Array, marks: str) -> dict[str, np.ndarray]:
+    """The column's values under each decimal mark that fits all of its cells. The first few rule out most marks."""
+    head = cells[:3].to_pylist()
+    readings = {mark: _floats(cells, mark) for mark in marks if _one_by_one(head, mark) is not None}
     return {mark: values for mark, values in readings.items() if values is not None}
 
 
-def _floats(cells: Sequence[str], mark: str, text: str, complete: bool) -> np.ndarray | None:
-    """`text` is all the cells that are not missing, end to end."""
-    if text.isascii() and not text.encode().translate(None, f"-+0123456789eE{mark}".encode()):
-        plain = cells if complete else ["nan" if cell in MISSING else cell for cell in cells]
-        with contextlib.suppress(ValueError):  # plain numbers need no pattern, which is ten times slower
-            return np.array([cell.replace(",", ".") for cell in plain] if mark == "," else plain, float)
+def _floats(cells: pa.Array, mark: str) -> np.ndarray | None:
+    """Plain numbers need no pattern, which is fifty times slower."""
+    plain = cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    for marked in (False, True):  # whether some may be markers of missing values
+        plain = pc.if_else(pc.is_in(cells, _MISSING), None, plain) if marked else plain
+        with contextlib.suppress(pa.ArrowInvalid):
+            if np.isnan(values := np.array(plain.cast(pa.float64()))).sum() == plain.null_count:
+                return values
+    return _one_by_one(cells.to_pylist(), mark)
+
+
+def _one_by_one(cells: Sequence[str | None], mark: str) -> np.ndarray | None:
     values = []
     for cell in cells:
-        if (value := _number(cell, mark)) is None:
+        if (value := _number(cell or "", mark)) is None:
             return None
         values.append(value)
     return np.array(values)
