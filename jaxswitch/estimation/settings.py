@@ -80,7 +80,7 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
     if single:
         # Rare regimes, tight clusters and sharp limits have small basins, so cheap starts are spent freely.
         first, agree, most = (
-            (128, 200, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
+            (128, 300, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
         )
         cost = max(length * model.chain.count / model.k / 600, 1) * max(model.k / 5, 1) ** 2
         fewest = 24 if length < 2_000 else 8 if length < 20_000 else 2

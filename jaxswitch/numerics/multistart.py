@@ -26,12 +26,14 @@ class Starts(NamedTuple):
     """Run `first` starts. Double them, up to `most`, until `agree` of them share the best.
 
     Fewer suffice when a `majority` of them agree on an optimum that is `far` above the fallback.
+    An `eager` search has no waves, whose ends leave lanes idle: it adds starts as the results come in.
+    Those depend on how the lanes are shared, so it is for one sample only.
     """
 
     first: Array | int
     agree: Array | int
     most: Array | int
-    eager: Array | bool = False  # judge laggards by the best so far, not by earlier waves: for one sample only
+    eager: Array | bool = False
     majority: Array | float = 1.0
     far: Array | float = 25.0  # log-likelihood points, which chance patterns rarely reach
 
@@ -64,7 +66,7 @@ class Found(NamedTuple):
 
 class _Queue(NamedTuple):
     found: Found
-    incumbent: Best  # as it stood after the last whole wave
+    incumbent: Best  # as it stood after the last whole wave; in an eager search, the best so far
     allowed: Array
     issued: Array
     owner: Array  # each lane's sample, or -1
@@ -91,6 +93,14 @@ def _report(found: Found, lanes: Climb, tier: Array, mine: Array) -> Found:
     best = select((top > held) | (values.max(0) > best.value), challenger, best)
     highest = jnp.maximum(found.highest, jnp.where(usable, lanes.value[:, None], -jnp.inf).max(0))
     return Found(best._replace(agreed=agreed), found.starts + mine.sum(0), highest)
+
+
+def _needed(found: Found, starts: Starts, fallback: Array, top_tier: int) -> Array:
+    """How many starts in all would settle each sample, if they go on agreeing at the same rate."""
+    best = found.best
+    decisive = (best.agreed >= starts.majority * found.starts) & (best.value > fallback + starts.far)
+    at_this_rate = -(-starts.agree * found.starts // jnp.maximum(best.agreed, 1))
+    return jnp.where(best.tier == top_tier, jnp.where(decisive, 0, at_this_rate), starts.most)
 
 
 def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stopping: Stopping, width: int) -> Found:
@@ -124,20 +134,19 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
         moved = (jnp.abs(point - lanes.point) > 0).any(0) & (owner >= 0)
         lanes = select(moved, begin(point, problem.notes)._replace(steps=lanes.steps), lanes)
 
-        rival = select(starts.eager, queue.found.best, queue.incumbent)
+        rival = queue.incumbent
         bar = take_lanes(jnp.where(rival.tier == problem.top_tier, rival.value - SAME_OPTIMUM, -jnp.inf), owner)
         hopeless = (lanes.accepted > _ROUND) & (lanes.value + _HOPE * lanes.gain < bar)
         lanes = lanes._replace(done=lanes.done | hopeless)
 
         found = _report(queue.found, lanes, tier, lanes.done[:, None] & (owner[:, None] == samples))
         wave_over = found.starts == queue.allowed
-        decisive = (found.best.agreed >= starts.majority * found.starts) & (
-            found.best.value > fallback.value + starts.far
-        )
-        settled = (found.best.tier == problem.top_tier) & (decisive | (found.best.agreed >= starts.agree))
-        unsure = wave_over & ~settled
-        allowed = jnp.where(unsure, jnp.clip(starts.most, queue.allowed, 2 * queue.allowed), queue.allowed)
-        incumbent = select(wave_over, found.best, queue.incumbent)
+        needed = _needed(found, starts, fallback.value, problem.top_tier)
+        doubled = jnp.where(wave_over & (needed > found.starts), 2 * queue.allowed, 0)
+        wished = jnp.where(starts.eager & (2 * found.starts >= starts.first), needed, doubled)
+        least = jnp.where(starts.eager, jnp.maximum(issued, starts.first * wanted), queue.allowed)
+        allowed = jnp.maximum(jnp.minimum(wished, starts.most) * wanted, least)
+        incumbent = select(wave_over | starts.eager, found.best, queue.incumbent)
         return _Queue(found, incumbent, allowed, issued, jnp.where(lanes.done, -1, owner), number, lanes)
 
     none = jnp.zeros(len(samples), int)
