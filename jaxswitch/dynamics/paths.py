@@ -44,13 +44,14 @@ def futures(
     def of_lane(outset: Outset, numbers: Array, outcomes: Array | None) -> Futures:
         model, stepper, key = outset.model, Stepper(lane(outset.model, None), feedback), key_of(numbers)
 
-        def step(memory: Memory, period: tuple[Sample, Array, Array | None]) -> tuple[Memory, Futures]:
-            row, keys, outcome = period
+        def noise_of(key: Array) -> Array:
             if residuals is None:
-                noise = noise_for(model, keys[1], count)
-            else:
-                noise = residuals.resampled(chance.uniforms(keys[1], (count, 1)))[..., 0]
-            found = stepper.draw(memory, lane(row, None), uniforms_for(model, keys[0], (count,)), noise.T)
+                return noise_for(model, key, count).T
+            return residuals.resampled(chance.uniforms(key, (count, 1)))[..., 0].T
+
+        def step(memory: Memory, period: tuple[Sample, Array, Array, Array | None]) -> tuple[Memory, Futures]:
+            row, key, noise, outcome = period
+            found = stepper.draw(memory, lane(row, None), uniforms_for(model, key, (count,)), noise)
             shift, rating = offset(stepper, memory, levels), None
             if outcome is not None:
                 rating = Mixture(found.odds, found.law.alone(), found.location, shift).rate(outcome[..., None])
@@ -65,7 +66,8 @@ def futures(
                 totals, chance.uniforms(key, (count,)), "right", method="compare_all" if few else "scan"
             )
         keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(jnp.arange(len(outset.x)))
-        return lax.scan(step, jax.vmap(outset.memory, out_axes=-1)(states), (outset.rows, keys, outcomes))[1]
+        periods = outset.rows, keys[:, 0], jax.vmap(noise_of)(keys[:, 1]), outcomes  # in one piece, the cores share it
+        return lax.scan(step, jax.vmap(outset.memory, out_axes=-1)(states), periods)[1]
 
     return lax.map(
         lambda own: of_lane(*own), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (outset, keys)), outcomes)

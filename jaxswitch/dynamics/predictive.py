@@ -10,7 +10,7 @@ import scipy.special
 
 from jaxswitch.dynamics import scores
 from jaxswitch.dynamics.moments import Outlook, outlook
-from jaxswitch.dynamics.outset import Outset, known_steps, without_past
+from jaxswitch.dynamics.outset import Outset, known_steps, padded_steps, without_past
 from jaxswitch.dynamics.paths import Futures, futures
 from jaxswitch.inference.draws import Pool
 from jaxswitch.parts.gaussian import Gaussian
@@ -58,7 +58,8 @@ class Predictive:
 
     @cached_property
     def _outlook(self) -> Outlook:
-        return outlook(*self._given)
+        steps = padded_steps(max(self.exact))
+        return outlook(self.outset._replace(x=self.outset.x[:steps], z=self.outset.z[:steps]), *self._given[1:])
 
     def _simulate(self, outcomes: np.ndarray | None = None) -> Futures:
         paths, keys, residuals = self.drawing
@@ -134,7 +135,9 @@ class Predictive:
         lanes, shape = self.outset.x.shape[-1], self.outset.model.mean.responses
         given = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.outset.x) - self.steps), (0, 0)])
         given = np.broadcast_to(given, (lanes, *given.shape[1:])).reshape(lanes, -1, *shape)
-        exact = scores.ratings(self._outlook.mixture, given) if self.exact.law else None
+        exact = (
+            scores.ratings(self._outlook.mixture, given[:, : self._outlook.mean.shape[1]]) if self.exact.law else None
+        )
         if self.exact.law < self.steps:
             self._futures = self._simulate(given)
 

@@ -16,7 +16,7 @@ from jaxswitch.forecasting.refits import refits
 from jaxswitch.forecasting.results import Forecast
 from jaxswitch.frames.dates import label
 from jaxswitch.frames.direct import direct_model
-from jaxswitch.frames.later import with_later
+from jaxswitch.frames.later import labels_of, with_later
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.inference.draws import pool_of
 from jaxswitch.numerics.vectors import lane
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     from jaxswitch.results import Fit
 
 
-def _refuse_lacking(lacking: dict[str, list[int]], labels: pd.Index, origin: int, plan: Plan) -> None:
-    spans = {name: dict.fromkeys(label(labels[origin + steps[i]]) for i in (0, -1)) for name, steps in lacking.items()}
-    if spans:
+def _refuse_lacking(lacking: dict[str, list[int]], index: pd.Index, origin: int, plan: Plan) -> None:
+    if lacking:
+        labels = labels_of(index, 0, origin + 1 + plan.steps)
+        spans = {name: dict.fromkeys(label(labels[origin + own[i]]) for i in (0, -1)) for name, own in lacking.items()}
         needs = listed([f"{name} for {' to '.join(span)}" for name, span in spans.items()])
         other = ', or use method="direct" or "two-step"' * (plan.method == "iterated")
         raise InputError(f"This forecast needs {needs}: pass the values as data{other}.")
@@ -39,7 +40,8 @@ def _predictive(
 ) -> Predictive:
     problem, origin = fit.problem, fit.problem.last_row
     launch = Launch(problem, fit.position, plan.steps, plan.levels)
-    problem.design.on(table)  # adds the dummies
+    if table is not problem.design.table:
+        problem.design.on(table)  # adds the dummies
     series = launch.series(table, np.array([origin]), table.names)
     if guessed := plan.method == "two-step" and list(launch.lacking(series)):
         series = launch.with_scenarios(series, table, slice(origin + 1), plan.x_lags)
@@ -58,7 +60,7 @@ def _predictive(
 
 def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
     stop = fit.problem.last_row + 1
-    known = table.frame.iloc[stop : stop + plan.steps].notna().all()
+    known = table.frame.iloc[stop : stop + plan.steps].notna().sum() == plan.steps
     responses = fit.problem.design.response_variables
 
     def is_known(name: str) -> bool:
@@ -73,11 +75,11 @@ def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
 def _divergence(forecast: Forecast, history: pd.DataFrame) -> list[str]:
     low, high = (end(history.to_numpy(), axis=0)[:, None] for end in (np.nanmin, np.nanmax))
     reach = FAR * (high - low) * np.arange(1, len(forecast.index) + 1)[:, None, None] ** 0.5
-    values = forecast.drawn if forecast.exact_steps() < len(forecast.index) else forecast.means[..., None]
+    simulated = forecast.exact_steps() < len(forecast.index)
     with np.errstate(invalid="ignore"):
-        if (np.abs(np.stack([values.min(-1), values.max(-1)], -1) - low) < reach).all():
+        if (np.abs((forecast.extremes if simulated else forecast.means[..., None]) - low) < reach).all():
             return []
-        far = ~(np.abs(values - low) < reach).all(1)
+        far = ~(np.abs((forecast.drawn if simulated else forecast.means[..., None]) - low) < reach).all(1)
     what = "The forecast diverges" if far.shape[1] == 1 else f"{far.any(0).sum():,} of {far.shape[1]:,} paths diverge"
     advice = ": the fit's stability() says why" * hasattr(forecast.fits[0], "stability")
     return [f"{what} from step {far.any(1).argmax() + 1}{advice}."]
@@ -93,7 +95,8 @@ def forecast(
     if (resampled and not fit.core.resamples) or (shocks.lower() == "normal" and fit.model.family_name != "Gaussian"):
         raise InputError(f'This model has no errors to draw as shocks="{shocks}": use shocks="model".')
     fit.model.require("draw(key, location)", "A forecast")
-    table, history, scales = with_later(problem.frame, stop, data, plan.steps), problem.responses, 1.0
+    table = problem.design.table if data is None else with_later(problem.frame, stop, data)
+    index, history, scales = labels_of(table.frame.index, stop, plan.steps), problem.responses, 1.0
     if plan.levels:
         names, scales = problem.level_names, problem.recursion.scales
         levels = problem.design.values(problem.recursion.series)[stop - len(history) : stop, :, 0]
@@ -107,7 +110,7 @@ def forecast(
         notes += said
     notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits."] * bool(uncertainty)
     method = plan.method if averaged is None else "model-averaged"
-    result = Forecast(laws, table.frame.index[stop : stop + plan.steps], history, scales, method, fits, notes)
+    result = Forecast(laws, index, history, scales, method, fits, notes)
     for doubt in _divergence(result, history):
         warnings.warn(doubt, FitWarning, stacklevel=3)
         notes.append(doubt)

@@ -42,6 +42,20 @@ def later_index(index: pd.Index, count: int) -> pd.Index:
     return pd.Index(last + step * np.arange(1, count + 1), name=index.name)
 
 
+def _continues(index: pd.Index) -> bool:
+    """Whether later rows can have labels like these. Other rows are known by their positions."""
+    return (isinstance(index, pd.DatetimeIndex) and index.is_unique) or _step_of_numbers(index) > 0
+
+
+def labels_of(index: pd.Index, first: int, count: int) -> pd.Index:
+    """Of the rows from `first`, which may go past the end."""
+    index = index if _continues(index) else pd.RangeIndex(len(index))
+    if (missing := first + count - len(index)) <= 0:
+        return index[first : first + count]
+    later = later_index(index, missing)
+    return later if missing == count else index[first:].append(later)
+
+
 def _same(old: pd.DataFrame, new: pd.DataFrame) -> bool:
     """Whether rows of both agree wherever the new have values."""
     return all(
@@ -68,8 +82,7 @@ def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFra
             raise InputError(f"The new rows' numbers do not follow on from {last[-1]}: leave none out.")
         return later
     later = later.iloc[kept:] if len(later) >= kept and _same(frame.iloc[:kept], later.iloc[:kept]) else later
-    labels = frame.index[kept:].append(later_index(frame.index, len(later)))
-    return later.set_axis(labels[: len(later)])
+    return later.set_axis(labels_of(frame.index, kept, len(later)))
 
 
 def _renamed(frame: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
@@ -82,23 +95,20 @@ def _renamed(frame: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
     return later[shared]
 
 
-def with_later(frame: pd.DataFrame, kept: int, data: Any, least: int = 0) -> FrameTable:
-    """`frame`, with `data` after its first `kept` rows, and empty rows to make at least `least` after those.
+def with_later(frame: pd.DataFrame, kept: int, data: Any) -> FrameTable:
+    """`frame`, with `data` after its first `kept` rows.
 
     Rows without dates follow in order. New values replace any that the frame has there.
     """
     undated = frame.attrs.get("dates")
-    if not (isinstance(frame.index, pd.DatetimeIndex) and frame.index.is_unique) and _step_of_numbers(frame.index) <= 0:
+    if not _continues(frame.index):
         frame = frame.reset_index(drop=True)
         data = data.reset_index(drop=True) if isinstance(data, pd.DataFrame) and data.index.dtype.kind in "iu" else data
-    if data is not None:
-        if isinstance(data, pd.Series) and data.index.isin(frame.columns).any():  # one row of a frame
-            data = pd.DataFrame([data.to_dict()], [data.name or 0])
-        elif isinstance(data, Mapping):
-            data = {name: [values] if np.ndim(values) == 0 else values for name, values in data.items()}
-        later = FrameTable(data, undated).frame
-        later = _labelled(frame, later if later.columns.equals(frame.columns) else _renamed(frame, later), kept)
-        frame = pd.concat([frame.iloc[:kept], later.combine_first(frame.iloc[kept:]) if len(frame) > kept else later])
-    if (missing := kept + least - len(frame)) > 0:
-        frame = frame.reindex(frame.index.append(later_index(frame.index, missing)))
+    if isinstance(data, pd.Series) and data.index.isin(frame.columns).any():  # one row of a frame
+        data = pd.DataFrame([data.to_dict()], [data.name or 0])
+    elif isinstance(data, Mapping):
+        data = {name: [values] if np.ndim(values) == 0 else values for name, values in data.items()}
+    later = FrameTable(data, undated).frame
+    later = _labelled(frame, later if later.columns.equals(frame.columns) else _renamed(frame, later), kept)
+    frame = pd.concat([frame.iloc[:kept], later.combine_first(frame.iloc[kept:]) if len(frame) > kept else later])
     return FrameTable(frame, undated if isinstance(frame.index, pd.DatetimeIndex) else "none")

@@ -33,17 +33,23 @@ _DENOMINATORS = (
 # fmt: on
 
 
-def _polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)  # ty: ignore
 
 
+@functools.cache
+def _log_series() -> list[float]:
+    """Of log(1 + f) / f, for 1 + f within a factor of root 2 of 1."""
+    series = np.polynomial.Chebyshev.interpolate(lambda f: np.log1p(f) / f, 20, (0.5**0.5 - 1, 2**0.5 - 1))
+    return series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
+
+
 def _log(x: Array) -> Array:
-    """Of positive, finite numbers: a power of two, times a number near 1 whose series is short."""
+    """For positive, finite x. It avoids a quotient, which XLA would store and overwrite in a scalar loop."""
     bits = lax.bitcast_convert_type(x, jnp.int64)
     power = (bits - _ROOT_HALF_BITS) >> 52
-    rest = lax.bitcast_convert_type(bits - (power << 52), float)
-    ratio = (rest - 1) / (rest + 1)
-    return power.astype(jnp.int32) * math.log(2) + ratio * _polynomial([2 / n for n in range(21, 0, -2)], ratio**2)
+    excess = lax.bitcast_convert_type(bits - (power << 52), float) - 1
+    return power.astype(jnp.int32) * math.log(2) + excess * _polynomial(_log_series(), excess)
 
 
 def normal_quantile(tail: Array, upper: Array) -> Array:
@@ -51,9 +57,9 @@ def normal_quantile(tail: Array, upper: Array) -> Array:
     depth = jnp.sqrt(-_log(tail))
     central, near, distance = tail >= 0.075, depth <= 5, 0.5 - tail
 
-    def by_region(*values: Array | float) -> Array:
+    def by_region(*values: Array) -> Array:
         return jnp.where(central, values[0], jnp.where(near, values[1], values[2]))
 
-    at = by_region(0.180625 - distance**2, depth - 1.6, depth - 5)
-    above, below = (_polynomial(list(map(by_region, *table)), at) for table in (_NUMERATORS, _DENOMINATORS))
-    return jnp.where(upper, 1, -1) * jnp.where(central, distance, 1) * above / below
+    points = 0.180625 - distance**2, depth - 1.6, depth - 5
+    above, below = (by_region(*map(_polynomial, table, points)) for table in (_NUMERATORS, _DENOMINATORS))
+    return jnp.where(upper, above, -above) * jnp.where(central, distance, 1) / below
