@@ -1,10 +1,11 @@
 """Rank candidate models by an information criterion, on one sample."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -144,6 +145,32 @@ def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
     return ranges
 
 
+def _problems(candidates: dict[str, Model], frame: FrameTable) -> tuple[dict[str, Problem], dict[str, str]]:
+    """Each candidate on the rows that all can use, or else why the data cannot bear it."""
+    refused: dict[str, str] = {}
+
+    def each(models: dict[str, Model], build: Callable[[Model], Problem]) -> dict[str, Problem]:
+        problems = {}
+        for name, model in models.items():
+            try:
+                problems[name] = build(model)
+            except InputError as error:
+                refused[name] = str(error)
+        return problems
+
+    def together(models: dict[str, Model]) -> dict[str, Problem]:
+        design, skip = shared_design([*models.values()], frame), max(model.error_ar for model in models.values())
+        return each(models, lambda model: Problem([model], design, skip))
+
+    with contextlib.suppress(InputError):
+        if candidates and len(problems := together(candidates)) == len(candidates):
+            return problems, refused
+    # A candidate that the data cannot bear by itself must not shorten the others' sample.
+    refused.clear()
+    alone = each(candidates, lambda model: Problem([model], shared_design([model], frame)))
+    return together({name: candidates[name] for name in alone}) if alone else {}, refused
+
+
 def choose(
     models: Model | Sequence[Model],
     data: Any,
@@ -186,19 +213,17 @@ def choose(
                 name += f" (model {number})"
             origins[name] = model
             try:
-                # A candidate that the data cannot bear by itself must not shorten the others' sample.
-                Problem([candidate := _variant(model, choice)], shared_design([candidate], frame))
+                candidates[name] = _variant(model, choice), choice
             except InputError as error:
                 skipped[name] = str(error)
-            else:
-                candidates[name] = candidate, choice
-    rows, fits, remaining = [], [], [model for model, _ in candidates.values()]
-    design, skip = shared_design(remaining or models, frame), max((model.error_ar for model in remaining), default=0)
-    with progress_bar(len(candidates), "fit", progress) as bar:
-        for name, (model, choice) in candidates.items():
+    problems, refused = _problems({name: model for name, (model, _) in candidates.items()}, frame)
+    rows, fits, skipped = [], [], skipped | refused
+    with progress_bar(len(problems), "fit", progress) as bar:
+        for name, problem in problems.items():
             bar.update()
+            model, choice = candidates[name]
             try:
-                fit = Fit(problem := Problem([model], design, skip), 0, estimate_of(problem, seed, starts), seed=seed)
+                fit = Fit(problem, 0, estimate_of(problem, seed, starts), seed=seed)
             except InputError as error:
                 skipped[name] = str(error)
                 continue
