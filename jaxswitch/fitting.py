@@ -35,18 +35,21 @@ def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
 
 
 def _load_for_summary(problem: Problem) -> None:
+    def prepare(turn: int, program: Any, *arguments: Any) -> None:
+        time.sleep(0.05 * turn)  # the longest to compile go first, and that is the estimator
+        with contextlib.suppress(Exception):  # the summary will meet any fault again
+            program.prepare(*arguments)
+
     node, ratio = problem.nodes[0], np.asarray(float(problem.models[0].variance_ratio))
-    time.sleep(0.05)  # the estimator goes first
-    with contextlib.suppress(Exception):  # the summary will meet any fault again
-        derivatives.prepare(node.batched(1), node.own(problem.block), ratio)  # ty: ignore[missing-attribute]
-        decode.prepare(node.like, node.own(problem.sample))  # ty: ignore[missing-attribute]
+    threading.Thread(target=prepare, args=(1, derivatives, node.batched(1), node.own(problem.block), ratio)).start()
+    threading.Thread(target=prepare, args=(2, decode, node.like, node.own(problem.sample))).start()
 
 
 def fit_one(model: Model, design: Design, seed: int, *search: Any, summarised: bool = False) -> Fit:
     """If it is to be `summarised`, those programs are compiled meanwhile."""
     problem = Problem([model], design)
     if summarised:
-        threading.Thread(target=_load_for_summary, args=(problem,)).start()
+        _load_for_summary(problem)
     estimate = estimate_of(problem, seed, *search)
     for doubt in doubts(model, estimate):
         warnings.warn(doubt, FitWarning, stacklevel=3)
