@@ -100,7 +100,10 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
         "on_bound": _arrays(fit.core.with_vector(estimate.touching)),
         "search": {name: getattr(estimate, name) for name in _SEARCH},
     }
-    lines = (b'"%s": %s' % (key.encode(), orjson.dumps(own)) for key, own in (_plain(content) | {"data": _data(problem)}).items())
+    lines = (
+        b'"%s": %s' % (key.encode(), orjson.dumps(own))
+        for key, own in (_plain(content) | {"data": _data(problem)}).items()
+    )
     if len(text := b"{\n%s\n}\n" % b",\n".join(lines)) > MOST_MEGABYTES * 1e6:
         raise InputError(f"This fit's data take over {MOST_MEGABYTES:,} MB, the limit of a saved fit.")
     write_text(path, text.decode())

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxswitch.estimation.bounds import touching, within_bounds
 from jaxswitch.estimation.expectation import expect_within_bounds
-from jaxswitch.estimation.least_squares import loglik_of_products, products_by_regime, regression_columns, solves
-from jaxswitch.estimation.scaling import standardise
+from jaxswitch.estimation.least_squares import loglik_of_products, products_under, solves
+from jaxswitch.estimation.scaling import Standardised, standardise
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import outer
 from jaxswitch.numerics.loops import scan, time_sum
@@ -38,9 +38,9 @@ class Derivatives(NamedTuple):
     coefficients: Array  # how many each equation estimates
 
 
-def _through_filter(inner: Switching, sample: Sample, ratio: Array, point: Array) -> tuple[Array, Array]:
+def _through_filter(inner: Switching, standard: Standardised, ratio: Array, point: Array) -> tuple[Array, Array]:
     """The Hessian and the scores. Each lane differentiates one sample's filter in one direction."""
-    size, samples = point.shape
+    (size, samples), sample = point.shape, standard.sample
     room = min(_MOST_VALUES // (len(sample.y) * inner.chain.count * 8), _MOST_LANES)
     together = int(np.clip(room // samples, 1, size))
     point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, sample))
@@ -57,24 +57,23 @@ def _through_filter(inner: Switching, sample: Sample, ratio: Array, point: Array
     return hessian, scores
 
 
-def _through_products(inner: Switching, sample: Sample, ratio: Array, point: Array) -> tuple[Array, Array]:
+def _through_products(inner: Switching, standard: Standardised, ratio: Array, point: Array) -> tuple[Array, Array]:
     """The same for least squares, where the Hessian needs only cross-products and each score only its own row."""
-    shares = jax.vmap(inner.regimes.moves)(sample.z)[:, 0] * sample.mask[:, None]
-    sums = products_by_regime(regression_columns(inner, sample), shares)
+    sample, sums = standard.sample, products_under(inner, standard, standard.sample.z)
 
     def bounded(at: Array) -> Switching:
         return within_bounds(inner.with_vector(at), ratio)
 
     model, pull_back = jax.vjp(bounded, point)
 
-    def score(_: None, period: tuple[Array, Array, Array]) -> tuple[None, Array]:
-        y, x, shares = period
-        window = Window(y[None], x[None])
+    def score(_: None, period: Sample) -> tuple[None, Array]:
+        y, x, z, mask = period
+        window, shares = Window(y[None], x[None]), inner.regimes.moves(z)[0] * mask
         slopes = jax.grad(lambda at: (shares * at.family.log_density(y, at.mean.location(window))).sum())
         return None, pull_back(slopes(model))[0]
 
     hessian = jacobian(jax.grad(lambda at: loglik_of_products(bounded(at), *sums).sum()), point)
-    return hessian, scan(score, None, (sample.y, sample.x, shares))[1]
+    return hessian, scan(score, None, sample)[1]
 
 
 @compiled
@@ -85,7 +84,7 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
     # A parameter on its bound is pushed beyond it, where it has no derivative of its own.
     point = inner.vector + touching(inner, ratio).vector
     least_squares = isinstance(model.regimes, Cuts) and solves(model)
-    hessian, scores = (_through_products if least_squares else _through_filter)(inner, standard.sample, ratio, point)
+    hessian, scores = (_through_products if least_squares else _through_filter)(inner, standard, ratio, point)
     return Derivatives(
         inner.vector,
         0.5 * (hessian + hessian.swapaxes(0, 1)),

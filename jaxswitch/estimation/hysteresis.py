@@ -5,27 +5,25 @@ import numpy as np
 
 from jaxswitch.estimation.least_squares import regress, regression_columns
 from jaxswitch.estimation.nesting import sharp_slope
+from jaxswitch.estimation.scaling import Standardised
 from jaxswitch.estimation.settings import Settings
 from jaxswitch.estimation.thresholds import Ranking, best_over_columns, fewest_rows, preference
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.cuts import best_cuts
-from jaxswitch.numerics.linalg import outer
-from jaxswitch.numerics.loops import leading, scan, time_sum
+from jaxswitch.numerics.loops import leading, scan
 from jaxswitch.parts.latent import Latent
-from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
 
-def best_hysteresis(like: Switching, sample: Sample, settings: Settings) -> Array:
-    """The vector of the best pair of thresholds, for a block of rough samples and their anchor.
+def best_hysteresis(like: Switching, standard: Standardised, settings: Settings) -> Array:
+    """The vector of the best pair of thresholds, for a block of samples and their anchor.
 
     Pairs are ranked along one path that starts in regime 0, with errors taken as uncorrelated. The
     climb that starts from the winner uses the exact likelihood.
     """
-    length, samples = sample.mask.shape
-    nobs, columns = sample.mask.sum(0), regression_columns(like, sample)
+    sample, nobs, total = standard.rough, standard.nobs, standard.products[:, :, None, None]
+    (length, samples), columns = sample.mask.shape, regression_columns(like, sample)
     fewest = fewest_rows(like, nobs, settings.trim)
-    total = time_sum(lambda row: outer(row, row), columns)[:, :, None, None]
     upper = np.triu_indices(columns.shape[1])
     unpack = np.zeros((columns.shape[1],) * 2, int)
     unpack[upper] = unpack.T[upper] = np.arange(len(upper[0]))

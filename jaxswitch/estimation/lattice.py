@@ -27,7 +27,7 @@ from jaxswitch.parts.transition import Transition
 
 def _needs_linear_fit(like: Switching) -> bool:
     """To start from, or to fall back on. For one normal response that is least squares, and known."""
-    if like.k == 1 or (like.held and (like.holds(like.mean) or like.holds(like.family))):
+    if like.k == 1 or (like.held and (like.holds(like.mean) or like.holds(like.family))):  # a method is slow to get
         return False
     if isinstance(like.regimes, Cuts):
         return not like.family.has_information

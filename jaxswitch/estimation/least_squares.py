@@ -3,10 +3,12 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxswitch.estimation.scaling import Standardised
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import eliminate, identity, outer, product, remainder, sweep
 from jaxswitch.numerics.loops import add, largest, leading, time_sum
@@ -39,6 +41,14 @@ def regression_columns(model: Switching, sample: Sample) -> Array:
 def products_by_regime(rows: Array, shares: Array) -> tuple[Array, Array]:
     """The products and counts that `regress` takes, from each row's (time, regime, ...) shares."""
     return time_sum(lambda period: (outer(period[0], period[0])[:, :, None] * period[1], period[1]), (rows, shares))
+
+
+def products_under(model: Switching, standard: Standardised, z: Array) -> tuple[Array, Array]:
+    """The same for a model whose z decides its regimes."""
+    if model.k == 1:
+        return standard.products[:, :, None], standard.nobs[None]
+    shares = jax.vmap(model.regimes.moves)(z)[:, 0] * standard.rough.mask[:, None]
+    return products_by_regime(regression_columns(model, standard.rough), shares)
 
 
 def _squares(products: Array, slopes: Array) -> Array:

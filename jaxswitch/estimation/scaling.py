@@ -7,6 +7,7 @@ its conditioning. A y that is not a location plus a shock, such as a count, stay
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,6 +15,7 @@ from jax import lax
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import identity, outer, product
 from jaxswitch.numerics.loops import add, as_one_kernel, largest, leading, select, time_sum
+from jaxswitch.numerics.vectors import permuted
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -50,6 +52,7 @@ class Standardised(NamedTuple):
     nobs: Array
     inward: Units
     outward: Units
+    products: Array  # of the rough sample's `regression_columns`
 
     @property
     def loglik_shift(self) -> Array:
@@ -85,32 +88,51 @@ def _triangles(products: Array, order: np.ndarray, apart: np.ndarray) -> tuple[A
     return as_one_kernel(lambda *first: lax.fori_loop(0, len(order), step, first), products, eye, eye)[1:]
 
 
-def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, ...]:
-    """The new (time, column, sample) x and y, with F and B. Columns that stay `apart` are not taken out of later ones.
+class _Turned(NamedTuple):
+    x: Array
+    y: Array
+    forward: Array
+    backward: Array
+    products: Array  # of the new columns, over the number of rows
+    unsure: Array
+    turns: Array | int
+
+
+def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.ndarray) -> _Turned:
+    """For (time, column, sample) x and y. Columns that stay `apart` are not taken out of later ones.
 
     Cross-products lose digits where columns nearly repeat each other, so such samples go round again.
     """
     nobs, size = mask.sum(0), x.shape[1]
     eye = identity(len(order), 1) * jnp.ones_like(nobs)
 
-    def once(state: tuple) -> tuple:
-        x, y, forward, backward, unsure, turn = state
-        products = time_sum(lambda row: outer(own := jnp.concatenate(row[:2]), own * row[2]), (x, y, mask)) / nobs
-        ahead, back = select(unsure, _triangles(products, order, apart), (eye, eye))
-        from_x = add(x[:, :, None] * ahead[:size, size:], 1)
-        x, y = add(x[:, :, None] * ahead[:size, :size], 1), y * jnp.diagonal(ahead).T[size:] + from_x
+    def moved(old: _Turned, ahead: Array) -> tuple[Array, Array]:
+        from_x = add(old.x[:, :, None] * ahead[:size, size:], 1)
+        return add(old.x[:, :, None] * ahead[:size, :size], 1), old.y * jnp.diagonal(ahead).T[size:] + from_x
+
+    @jax.jit  # so that it is traced once
+    def once(old: _Turned) -> _Turned:
+        products = time_sum(lambda row: outer(own := jnp.concatenate(row[:2]), own * row[2]), (*old[:2], mask)) / nobs
+        ahead, back = select(old.unsure, _triangles(products, order, apart), (eye, eye))
         magnified = add(ahead**2 * jnp.diagonal(products).T[:, None])
-        return (
-            x,
-            y,
-            product(forward, ahead),
-            product(back, backward),
-            unsure & (largest(magnified) > _MAGNIFIED),
-            turn + 1,
+        return _Turned(
+            *moved(old, ahead),
+            product(old.forward, ahead),
+            product(back, old.backward),
+            product(ahead.swapaxes(0, 1), product(products, ahead)),
+            old.unsure & (largest(magnified) > _MAGNIFIED),
+            old.turns + 1,
         )
 
-    first = (x, y, eye, eye, jnp.ones(len(nobs), bool), 0)
-    return lax.while_loop(lambda state: state[4].any() & (state[5] < _MOST_TURNS), once, first)[:4]
+    def thorough() -> _Turned:
+        return lax.while_loop(lambda state: state.unsure.any() & (state.turns < _MOST_TURNS), once, given)
+
+    given = _Turned(x, y, eye, eye, eye, jnp.ones(len(nobs), bool), jnp.zeros((), int))
+    if len(nobs) == 1:
+        return thorough()
+    # The loop copies its columns, and makes them even if nobody reads them. For a block that outweighs compiling twice.
+    first = once(given)
+    return lax.cond(first.unsure.any(), thorough, lambda: _Turned(*moved(given, first.forward), *first[2:]))
 
 
 def _filled(sample: Sample) -> Sample:
@@ -135,7 +157,9 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     apart = np.ones(size + y.shape[1], bool)
     apart[mean.switching_first] = held
     order = np.append(np.lexsort((apart[:size], np.logical_not(mean.switches))), np.arange(size, len(apart)))
-    x, y, forward, backward = _orthonormal(sample.x, y, sample.mask, order, apart)
+    x, y, forward, backward, products, *_ = _orthonormal(sample.x, y, sample.mask, order, apart)
+    nobs, columns = sample.mask.sum(0), np.append(mean.switching_first, order[size:])
+    products = nobs * permuted(permuted(products, columns, 0), columns, 1)
 
     origin, spread = model.regimes.units(sample.z, sample.mask)
     if any(field == "index" and position[-1] == 0 for field, position in model.held) and model.regimes.uses_z:
@@ -148,12 +172,10 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     inward, outward = units(backward, origin, spread), units(forward, -origin / spread, 1 / spread)
     rough = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask)
     if affine:
-        return Standardised(rough, rough, 0 * inward.shift, sample.mask.sum(0), inward, outward)
+        return Standardised(rough, rough, 0 * inward.shift, nobs, inward, outward, products)
     # The regressors take the residual's scale instead of y, so that coefficients still move by about 1.
     scale, level = inward.y_scale, inward.shift / inward.y_scale
     inward, outward = (
         Units(u.mix / u.y_scale, 0 * level, 1 + 0 * scale, u.origin, u.spread) for u in (inward, outward)
     )
-    return Standardised(
-        rough._replace(y=sample.y, x=rough.x * scale), rough, level, sample.mask.sum(0), inward, outward
-    )
+    return Standardised(rough._replace(y=sample.y, x=rough.x * scale), rough, level, nobs, inward, outward, products)

@@ -72,7 +72,7 @@ def _review(like: Switching, settings: Settings, data: _Data, lanes: Climb) -> t
     return point, jnp.where(allowed, tier, Tier.COLLAPSED)
 
 
-def _seeded(anchor: Switching, rough: Sample, settings: Settings, submodels: list[Switching]) -> list[Array]:
+def _seeded(anchor: Switching, standard: Standardised, settings: Settings, submodels: list[Switching]) -> list[Array]:
     """Each submodel's optimum and the best hysteresis, then gentler versions of those that may be sharp."""
     regimes, points = anchor.regimes, list(submodels)
     if isinstance(regimes, Transition):
@@ -82,7 +82,7 @@ def _seeded(anchor: Switching, rough: Sample, settings: Settings, submodels: lis
         ]
     elif isinstance(regimes, Latent) and regimes.uses_z:
         if regimes.rows == 2:
-            points.append(anchor.with_vector(best_hysteresis(anchor, rough, settings)))
+            points.append(anchor.with_vector(best_hysteresis(anchor, standard, settings)))
         points += [m.replace(regimes=softened(m.regimes, slope)) for m in points[-1:] for slope in _SOFTENED_SLOPES]
     # With autoregressive errors the fit with equal regimes has no closed form; this start climbs to it.
     return [model.with_held(anchor).vector for model in [anchor] * (anchor.mean.memory > 0) + points]
@@ -106,7 +106,7 @@ def fit_from_starts(
 ) -> Estimate:
     """Fit a block of standardised samples. `submodels` and `unswitched`, with its value, are points of this model."""
     (length, samples), linear = standard.sample.mask.shape, unswitched[1]
-    points, width = _seeded(anchor, standard.rough, settings, submodels), _width(anchor, length, samples)
+    points, width = _seeded(anchor, standard, settings, submodels), _width(anchor, length, samples)
 
     def first_point(data: _Data, number: Array, incumbent: Array) -> Array:
         point = start(anchor, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent, data.hints)

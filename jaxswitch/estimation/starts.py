@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.estimation.guesses import Dice, Guess, Guesses, clustered_levels
-from jaxswitch.estimation.least_squares import regress, regression_columns
+from jaxswitch.estimation.least_squares import products_by_regime, regress, regression_columns
 from jaxswitch.estimation.scaling import Standardised
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import identity, outer, sweep
@@ -79,15 +79,10 @@ class Hints(NamedTuple):
 
 
 def _fitted(anchor: Switching, rough: Sample, shares: Array) -> tuple[Switching, Array]:
-    """Least squares for (time, regime, lane) shares of each row, and each regime's count."""
+    """Least squares, and each regime's count, for rows with (time, regime, lane) shares or (time, lane) regimes."""
     trace = 0.002 / rough.mask.sum(0)  # of every row, which keeps a regime that claims too few from being singular
-
-    def weighted(period: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        row, mask, shares = period
-        shares = shares if shares.ndim > 1 else shares == leading(np.arange(anchor.k), 1)
-        return outer(row, row)[:, :, None] * (weights := (shares + trace) * mask), weights
-
-    products, counts = time_sum(weighted, (regression_columns(anchor, rough), rough.mask, shares))
+    shares = shares if shares.ndim > 2 else shares[:, None] == leading(np.arange(anchor.k), 1)
+    products, counts = products_by_regime(regression_columns(anchor, rough), (shares + trace) * rough.mask[:, None])
     return regress(anchor, products, counts, 0.004, rounds=1).model, counts
 
 

@@ -12,14 +12,14 @@ from jax import lax
 
 from jaxswitch.estimation.bounds import within_bounds
 from jaxswitch.estimation.expectation import blank_tally, by_own_optimiser, evaluate
-from jaxswitch.estimation.least_squares import products_by_regime, regress, regression_columns, segment_gain, solves
+from jaxswitch.estimation.least_squares import products_under, regress, regression_columns, segment_gain, solves
 from jaxswitch.estimation.scaling import Standardised
 from jaxswitch.estimation.settings import Estimate, Settings, Tier
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.climb import advance, begin
 from jaxswitch.numerics.cuts import best_cuts, best_partition
 from jaxswitch.numerics.linalg import outer
-from jaxswitch.numerics.loops import add, fold, leading, running_sum, scan, select, time_sum
+from jaxswitch.numerics.loops import fold, leading, running_sum, scan, select
 from jaxswitch.numerics.sorting import ascending
 from jaxswitch.numerics.vectors import Tree, taken
 from jaxswitch.parts.cuts import Cuts
@@ -116,18 +116,9 @@ class Splitter:
     def __init__(
         self, anchor: Switching, standard: Standardised, settings: Settings, z: Array, indicator: Array, fewest: Array
     ) -> None:
-        self.anchor, self.sample, self.settings, self.z, self.indicator = (
-            anchor,
-            standard.sample,
-            settings,
-            z,
-            indicator,
-        )
-        self.nobs, self.fewest, self.rows = (
-            standard.nobs.astype(int),
-            fewest,
-            regression_columns(anchor, standard.rough),
-        )
+        self.anchor, self.standard, self.sample, self.settings = anchor, standard, standard.sample, settings
+        self.z, self.indicator, self.nobs, self.fewest = z, indicator, standard.nobs.astype(int), fewest
+        self.rows = regression_columns(anchor, standard.rough)
 
     @functools.cached_property
     def ranking(self) -> Ranking:
@@ -163,11 +154,8 @@ class Splitter:
 
     def at(self, thresholds: Array, rounds: int = 300) -> tuple[Array, Estimate]:
         """The same for one set of (regime - 1, sample) thresholds, which needs no sorting."""
-
-        regimes = add((self.z[:, None] > thresholds).astype(int), 1)[:, None]
-        sums = products_by_regime(
-            self.rows, self.sample.mask[:, None] * (leading(np.arange(self.anchor.k), 1) == regimes)
-        )
+        split = self.anchor.replace(regimes=Cuts(thresholds, jnp.ones((1, 1))))
+        sums = products_under(split, self.standard, self.z[:, None])
         return jax.tree.map(lambda a: a[..., 0, :], self._fit(*(a[..., None, :] for a in (*sums, thresholds)), rounds))
 
     def _chunk(self, values: int) -> int:
@@ -193,7 +181,7 @@ class Splitter:
 
     def swept(self) -> Array:
         """The best of all single splits, by least squares. Rows change sides one by one, so no sums are stored."""
-        total, nobs, fewest = time_sum(_squared, self.rows), self.nobs, self.fewest
+        total, nobs, fewest = self.standard.products, self.nobs, self.fewest
         lowest, highest, upper = fewest.min(), (nobs - fewest).max(), leading(np.arange(2) == 1, 2)
 
         def tried(below: Array, split: Array, may_cut: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:

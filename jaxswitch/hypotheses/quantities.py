@@ -14,6 +14,7 @@ import numpy as np
 from jaxswitch.display.parameters import Entry
 from jaxswitch.errors import InputError
 from jaxswitch.frames.terms import evaluate_with, parse_factor
+from jaxswitch.inference.covariance import by_sample, finite
 from jaxswitch.parts.natural import Natural
 
 Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
@@ -113,9 +114,9 @@ class Quantities:
     def at(self, natural: Natural | None) -> tuple[np.ndarray, np.ndarray]:
         """The values, and their gradients in the named parameters."""
         with jax.enable_x64(True):
-            return jax.device_get(self._both(np.stack([entry.read(natural) for entry in self.entries], axis=1)))
+            values, gradients = self._both(np.array([entry.read(natural) for entry in self.entries]).T)
+        return np.asarray(values), np.asarray(gradients)
 
     def slopes(self, gradients: np.ndarray, jacobian: Natural) -> np.ndarray:
         """`gradients`, restated in the free parameters. A parameter that is not used cannot spoil them."""
-        named = np.moveaxis(np.array([entry.read(jacobian) for entry in self.entries]), -1, 0)
-        return np.nan_to_num(gradients) @ np.nan_to_num(named, posinf=0, neginf=0)
+        return finite(gradients) @ by_sample(np.array([entry.read(jacobian) for entry in self.entries]))

@@ -11,7 +11,7 @@ from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
-from jaxswitch.inference.covariance import Covariance, Uncertainty, uncertainty
+from jaxswitch.inference.covariance import Covariance, Uncertainty, finite, uncertainty
 from jaxswitch.inference.labels import matched
 from jaxswitch.inference.surface import height, nearest_restricted
 from jaxswitch.numerics.vectors import lane
@@ -39,27 +39,31 @@ def restriction_test(
     quantities = quantities_of(written, parameters.nameable(problem.design, node), tested=True)
 
     ratio = np.asarray(float(model.variance_ratio))
+    # A block of observed samples repeats the only one, so that it needs no program of its own.
+    distinct = slice(1 if problem.design.table.samples == 1 else None)
 
     def scaled(values: np.ndarray, slopes: np.ndarray, known: Uncertainty) -> tuple[np.ndarray, np.ndarray]:
         """With gradients of length 1, or as zeros where the data say nothing."""
         sizes = np.where(known.informed(slopes), np.linalg.norm(slopes, axis=2), np.inf)
-        return np.nan_to_num(values) / sizes, slopes / sizes[..., None]
+        return finite(values) / sizes, slopes / sizes[..., None]
 
     def compute(lanes: Lanes) -> list[Reading]:
         sample, (fit,) = node.own(lanes.sample), lanes.fits
         fit = fit if lanes.origin is None else matched(fit, lanes.origin, sample)
-        values, gradients = quantities.at(fit.natural)
+        found, (values, gradients) = derivatives(fit.model, sample, ratio), quantities.at(fit.natural)
         if lanes.origin is None:
             refuse_thresholds(problem, position, quantities, gradients)
+            found, values, gradients = lane(found, distinct), values[distinct], gradients[distinct]
         else:
-            values = values - quantities.at(lanes.origin.natural)[0]
-        known = uncertainty(found := derivatives(fit.model, sample, ratio), kind)
+            values = values - quantities.at(lane(lanes.origin.natural, distinct))[0]
+        known = uncertainty(found, kind)
         form = known.wald(*scaled(values, quantities.slopes(gradients, found.natural), known))
         return [Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)]
 
     def impose(fit: Estimate, shared: Sample) -> Estimate:
-        sample = node.own(shared)
-        known = uncertainty(found := derivatives(fit.model, sample, ratio), Covariance("hessian"))
+        found = derivatives(fit.model, sample := node.own(shared), ratio)
+        fit, sample, found = lane((fit, sample, found), distinct)
+        known = uncertainty(found, Covariance("hessian"))
 
         def restrictions(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             there = height(fit.model, sample, ratio, point)

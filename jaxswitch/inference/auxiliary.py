@@ -9,7 +9,7 @@ from jax.scipy.special import log_ndtr
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.linalg import apply, inverse, outer, sweep
+from jaxswitch.numerics.linalg import apply, inverse, outer, remainder, sweep
 from jaxswitch.numerics.loops import add, leading, scan, time_sum
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import permuted, taken
@@ -54,7 +54,7 @@ def _f_test(base: Array, added: Array, factors: Array, y: Array, rows: Array) ->
         return outer(row, row)
 
     products, size = time_sum(term, (base, added, factors, y)), base.shape[1]
-    net = sweep(products, size)[size:, size:]
+    net = remainder(products, size)
     # What is left of a column that the base explains is rounding error.
     distinct = (jnp.diagonal(net) > 1e-9 * jnp.diagonal(products)[:, size:]).T
     swept = sweep(net * outer(distinct, distinct), len(net) - 1)

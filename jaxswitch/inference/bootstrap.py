@@ -66,9 +66,9 @@ class Bootstrap:
         """`first` is the first sample's number."""
         self.nodes, self.samples = with_foundations(nodes), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
-        # Least squares on a short sample takes less time than the call that starts it.
-        quick = length <= 512 and all(isinstance(node.like.regimes, Cuts) and solves(node.like) for node in self.nodes)
-        self.size = block_size(length, samples.x.shape[1] + 1, 128 if quick else 64)
+        # Least squares takes little more time than the call that starts it, so its blocks are twice as large.
+        quick = all(isinstance(node.like.regimes, Cuts) and solves(node.like) for node in self.nodes)
+        self.size = block_size(length, samples.x.shape[1] + 1, 64) * (1 + (quick and length <= 20_000))
         self.observed = self.fit_observed(options)
 
     def place(self, node: Node) -> int:
@@ -76,7 +76,7 @@ class Bootstrap:
 
     def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
-            return lane(work(indices, wanted), wanted)
+            return lane(work(indices, wanted), slice(wanted.sum()))
 
         return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
 

@@ -4,6 +4,7 @@ A direction about which the data say nothing, such as a probability on its bound
 costs only the quantities that move along it.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +28,19 @@ class Form(NamedTuple):
     rank: np.ndarray
 
 
-def by_sample(array: Array) -> np.ndarray:
-    array = np.asarray(array).transpose(-1, *range(array.ndim - 1))
+def finite(array: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(array), array, 0.0)
 
 
-def _spectrum(matrix: np.ndarray, floor: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+def by_sample(array: Array) -> np.ndarray:
+    return finite(np.ascontiguousarray(np.asarray(array).transpose(-1, *range(array.ndim - 1))))
+
+
+def _spectrum(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
     """The inverse on the directions whose eigenvalue is above `floor`, and the projection on them."""
+    with contextlib.suppress(np.linalg.LinAlgError):  # usually that is all of them, which a factorisation shows sooner
+        np.linalg.cholesky(matrix - floor * (eye := np.eye(matrix.shape[1])))
+        return np.linalg.inv(matrix), np.broadcast_to(eye, matrix.shape)
     values, vectors = np.linalg.eigh(matrix)
     kept = values > floor
     return vectors * (kept / np.where(kept, values, 1))[:, None] @ vectors.mT, vectors * kept[:, None] @ vectors.mT
@@ -86,9 +93,9 @@ class Uncertainty(NamedTuple):
         distinct = sizes > 1e-9 * sizes[:, :1]
         distance = np.einsum("sqr,sq->sr", left, values) / np.where(distinct, sizes, np.inf)
         directions = right * distinct[..., None]
-        informed = np.eye(sizes.shape[1]) - _spectrum(directions @ self.flat @ directions.mT, _TOUCHES)[1]
-        directions = informed @ directions
-        distance = np.einsum("sqr,sr->sq", informed, distance)
+        if self.flat.any():
+            informed = np.eye(sizes.shape[1]) - _spectrum(directions @ self.flat @ directions.mT, _TOUCHES)[1]
+            directions, distance = informed @ directions, np.einsum("sqr,sr->sq", informed, distance)
         return quadratic_form(distance, directions @ self.covariance @ directions.mT, 1e-14)
 
 

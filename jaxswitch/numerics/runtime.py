@@ -26,6 +26,8 @@ _CPU_OPTIONS = {
 if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
 
+# glibc hands large blocks back to the system, and pays for each page again, until it has seen a larger one freed.
+np.empty(31 * 2**20, np.uint8)
 
 # A program takes up to a few hundred memory mappings, and a process that passes Linux's 65,530 crashes.
 _MOST_LOADED = 96
