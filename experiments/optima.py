@@ -62,11 +62,14 @@ def real(offset):
         start = time.perf_counter()
         default = [model.fit(window) for window in windows]
         seconds = (time.perf_counter() - start) / len(windows)
-        gaps = np.array([missed(a.loglike, a.estimate.tier, b.loglike, b.estimate.tier) for a, b in zip(default, wide)])
+        gaps, alone = (
+            np.array([missed(a.loglike, a.estimate.tier, b.loglike, b.estimate.tier) for a, b in zip(fits, wide)])
+            for fits in (default, [model.fit(window, starts=1) for window in windows])
+        )
         name = f"{model.kind}, k={model.k}, {model.variance} variance" + f", error_ar={model.error_ar}" * bool(
             model.error_ar
         )
-        yield name, gaps, np.mean([fit.starts for fit in default]), seconds
+        yield name, gaps, alone, np.mean([fit.starts for fit in default]), seconds
 
 
 def simulated(offset):
@@ -78,9 +81,10 @@ def simulated(offset):
             start = time.perf_counter()
             default = model.fit_many(data)
             seconds = (time.perf_counter() - start) / len(default)
-            rank, wide_rank = (np.array([RANKS.index(status) for status in fits.status]) for fits in (default, wide))
-            gaps = missed(default.loglike, rank, wide.loglike, wide_rank)
-            yield f"{kind}, {variance} variance", gaps, default.starts.mean(), seconds
+            single = model.fit_many(data, starts=1)
+            *ranks, wide_rank = (np.array([*map(RANKS.index, fits.status)]) for fits in (default, single, wide))
+            gaps = (missed(fits.loglike, rank, wide.loglike, wide_rank) for fits, rank in zip((default, single), ranks))
+            yield f"{kind}, {variance} variance", *gaps, default.starts.mean(), seconds
 
 
 def main():
@@ -96,12 +100,19 @@ def main():
             (gaps > TOLERANCE).sum(),
             f"{max(gaps.max(), 0):.3f}",
             (gaps < -TOLERANCE).sum(),
+            (alone > TOLERANCE).sum(),
             round(starts),
             f"{1e3 * seconds:.3g}",
         )
-        for name, gaps, starts, seconds in {"real": real, "simulated": simulated}[options.part](options.offset)
+        for name, gaps, alone, starts, seconds in {"real": real, "simulated": simulated}[options.part](options.offset)
     ]
-    print(tabulate(rows, ["model", "samples", "missed", "worst miss", "beat 500", "mean starts", "ms a fit"], "github"))
+    print(
+        tabulate(
+            rows,
+            ["model", "samples", "missed", "worst miss", "beat 500", "one start misses", "mean starts", "ms a fit"],
+            "github",
+        )
+    )
 
 
 if __name__ == "__main__":

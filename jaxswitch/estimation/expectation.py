@@ -63,13 +63,15 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     # With many states, storing their means beats working them out again for each derivative.
     stored = model.locations(sample) if memory else None
     odds, found = model.posterior(sample, model.log_densities(sample, stored))
-    value, states, moves, varies = found.loglik, found.states, found.moves, len(odds) > 1
-    if regimes.first_log_weights() is not None:
+    value, states, varies = found.loglik, found.states, len(odds) > 1
+    moves = found.moves if model.remembers else None  # else they are the states, of which XLA would keep copies
+    if moves is not None and regimes.first_log_weights() is not None:
         moves = moves * (jnp.arange(len(moves)) > 0)[:, None, None, None]
 
     def contribution(period: tuple) -> tuple[Switching, Tally]:
         window, (y, x, z, mask), states, moves, probabilities, known = period
         window, probabilities = window or Window(y[None], x[None]), probabilities if varies else odds[0]
+        moves = states[None] if moves is None else moves
         weights, visits = states * mask, add(moves, 1)
         surprise = moves - visits[:, None] * probabilities
         location, through_mean = jax.vjp(lambda mean: mean.location(window, unrolled=True), wide.mean)
@@ -104,7 +106,7 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
         precisions = family.precisions if isinstance(family, Gaussian) and family.responses else None
         return block_diagonal(
             [
-                regimes.information(sample.z, add(moves, 2) * mask, odds),
+                regimes.information(sample.z, mask if moves is None else add(moves, 2) * mask, odds),
                 model.mean.information(windows, weights, precisions),
                 family.information(tally.counts),
             ]
