@@ -9,7 +9,7 @@ from jaxswitch.core import Sample, blank_model
 from jaxswitch.estimation.scaling import standardise
 from jaxswitch.estimation.thresholds import Ranking
 from jaxswitch.numerics import batching, chance
-from jaxswitch.numerics.sorting import ascending
+from jaxswitch.numerics.sorting import OrderStatistics, ascending
 from jaxswitch.numerics.special import normal_quantile
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -60,3 +60,12 @@ def test_the_normal_quantile_is_exact_in_every_region():
     tails = np.append(np.geomspace(1e-300, 0.5, 2000), np.linspace(1e-3, 0.5, 2000))
     np.testing.assert_allclose(jax.jit(normal_quantile)(tails, False), scipy.special.ndtri(tails), 5e-15, 1e-16)
     assert normal_quantile(0.025, True) == pytest.approx(1.959963984540054, abs=1e-14)
+
+
+def test_order_statistics_asked_for_in_any_order_are_a_sorts():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3, 2, 500)).round(1)
+    values[0, 0, :9], values[1, 1, 50:99] = np.nan, np.inf
+    ranked, ordered = OrderStatistics(values), np.sort(values)
+    for rank in [0, 499, *rng.integers(500, size=200)]:
+        np.testing.assert_array_equal(ranked[rank], ordered[..., rank])

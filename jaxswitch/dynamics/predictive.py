@@ -13,6 +13,7 @@ from jaxswitch.dynamics.moments import Outlook, outlook
 from jaxswitch.dynamics.outset import Outset, known_steps, padded_steps, without_past
 from jaxswitch.dynamics.paths import Futures, futures
 from jaxswitch.inference.draws import Pool
+from jaxswitch.numerics.sorting import OrderStatistics
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.simulate import Feedback
 
@@ -92,8 +93,8 @@ class Predictive:
         return self._paths(np.asarray(self._futures.regimes))
 
     @cached_property
-    def _ordered(self) -> np.ndarray:
-        return np.sort(self.paths)
+    def _ranked(self) -> OrderStatistics:
+        return OrderStatistics(self.paths)
 
     @property
     def regimes(self) -> np.ndarray:
@@ -126,7 +127,7 @@ class Predictive:
                 return found.mean + np.sqrt(found.variance) * scipy.special.ndtri(level)
             return self._by_response(np.asarray(scores.quantiles(found.mixture, np.asarray(float(level)))))
 
-        return self._spliced(self.exact.law, exact, lambda: self._ordered[..., int(level * self.drawing.paths)])
+        return self._spliced(self.exact.law, exact, lambda: self._ranked[int(level * self.drawing.paths)])
 
     def rate(self, outcomes: np.ndarray) -> dict[str, np.ndarray]:
         """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
@@ -148,5 +149,5 @@ class Predictive:
         density = spliced("log_density")
         density = scipy.special.logsumexp(density, 0, 1 / lanes, keepdims=True) if self.pooled else density
         with np.errstate(over="ignore", invalid="ignore"):
-            crps = scores.ranked_score(self._ordered, outcomes)
+            crps = scores.ranked_score(np.sort(self.paths), outcomes)
         return {"log_score": density, "pit": self._by_case(spliced("below")), "crps": crps}

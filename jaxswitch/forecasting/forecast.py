@@ -75,11 +75,11 @@ def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
 def _divergence(forecast: Forecast, history: pd.DataFrame) -> list[str]:
     low, high = (end(history.to_numpy(), axis=0)[:, None] for end in (np.nanmin, np.nanmax))
     reach = FAR * (high - low) * np.arange(1, len(forecast.index) + 1)[:, None, None] ** 0.5
-    simulated = forecast.exact_steps() < len(forecast.index)
+    values = forecast.drawn if forecast.exact_steps() < len(forecast.index) else forecast.means[..., None]
     with np.errstate(invalid="ignore"):
-        if (np.abs((forecast.extremes if simulated else forecast.means[..., None]) - low) < reach).all():
+        if (np.abs(np.stack([values.min(-1), values.max(-1)], -1) - low) < reach).all():
             return []
-        far = ~(np.abs((forecast.drawn if simulated else forecast.means[..., None]) - low) < reach).all(1)
+        far = ~(np.abs(values - low) < reach).all(1)
     what = "The forecast diverges" if far.shape[1] == 1 else f"{far.any(0).sum():,} of {far.shape[1]:,} paths diverge"
     advice = ": the fit's stability() says why" * hasattr(forecast.fits[0], "stability")
     return [f"{what} from step {far.any(1).argmax() + 1}{advice}."]

@@ -52,12 +52,6 @@ class Forecast(Summarised):
         """(step, response, path)."""
         return self._joined(lambda law: law.paths) / np.reshape(self.scales, (-1, 1))
 
-    @property
-    def extremes(self) -> np.ndarray:
-        """The two ends of `drawn`."""
-        ends = self._joined(lambda law: np.stack([law.paths.min(-1), law.paths.max(-1)], -1))
-        return ends / np.reshape(self.scales, (-1, 1))
-
     def exact_steps(self, what: str = "moments") -> int:
         """For how many of the first steps the "regimes", the "moments" or the whole "law" have a closed form."""
         counts = [getattr(law.exact, what) for law in self.laws]

@@ -1,5 +1,7 @@
 """Putting each lane's rows in order."""
 
+import bisect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,3 +51,18 @@ def ascending(values: Array) -> Array:
     keys = keys | leading(jnp.arange(len(values)), 1)
     together = values.shape[1] >= _FEWEST_LANES and jax.default_backend() == "cpu"
     return (_by_network(keys) if together else lax.sort(keys.T, is_stable=False).T) & (1 << spare) - 1
+
+
+class OrderStatistics:
+    """Along the last axis, on the host. Each puts in order only as much as it needs, which the next then builds on."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values, self._placed = np.array(values), [-1, values.shape[-1]]
+
+    def __getitem__(self, rank: int) -> np.ndarray:
+        after = bisect.bisect_left(self._placed, rank)
+        if self._placed[after] != rank:
+            first = self._placed[after - 1] + 1
+            self._values[..., first : self._placed[after]].partition(rank - first)
+            self._placed.insert(after, rank)
+        return self._values[..., rank]
