@@ -140,3 +140,11 @@ def test_the_correlogram_of_lynx_equals_rs():
     found = js.correlogram(js.datasets.load("lynx"), "lynx", lags=3)
     assert found.acf.to_numpy() == pytest.approx([0.711, 0.214, -0.189], abs=6e-4)
     assert found.pacf.to_numpy() == pytest.approx([0.711, -0.588, -0.039], abs=6e-4)
+
+
+@pytest.mark.parametrize("cov", ["hc1", "sandwich"])
+def test_a_linear_granger_test_draws_the_statistics_of_the_general_wald_test(cov):
+    y, x, w = np.random.default_rng(4).standard_t(5, (3, 90)).cumsum(1) * [[1], [1e4], [1e-3]]
+    fit = js.Model("y ~ lag(x, 1) + lag(y, 1) + lag(x, 2) + w").fit({"y": y, "x": x, "w": w})
+    wald = fit.wald_test("lag(x, 1), lag(x, 2)", cov=cov, draws="wild", reps=39)
+    np.testing.assert_allclose(2 * fit.granger_test("x", cov=cov, reps=39).simulated, wald.simulated, rtol=1e-7)

@@ -1,7 +1,7 @@
 """Granger's test: do the lags of one series help to predict another?"""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,13 +10,26 @@ from jaxswitch.assembly import is_held
 from jaxswitch.display import parameters
 from jaxswitch.display.text import listed, position_of
 from jaxswitch.errors import InputError, whole_number
+from jaxswitch.estimation.least_squares import solves
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.terms import reach
 from jaxswitch.hypotheses.restrictions import restriction_test
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Simulating, Simulation
+from jaxswitch.inference.auxiliary import white_wald
 from jaxswitch.model import Model
-from jaxswitch.problem import Problem
+from jaxswitch.numerics.arrays import Array
+from jaxswitch.parts.sample import Sample
+from jaxswitch.problem import Problem, checked_covariance
+
+
+def _shortcut(node: Node, tested: tuple[int, ...], cov: str) -> Callable[[Sample], Array] | None:
+    """For the usual case: one linear equation, with White's covariance."""
+    like, kind = node.like, checked_covariance(cov).kind
+    if like.k > 1 or like.held or like.mean.responses or not solves(like) or kind not in ("sandwich", "hc1"):
+        return None
+    return lambda sample: white_wald(node.own(sample), tested, kind == "hc1")
 
 
 def causality_test(
@@ -43,7 +56,7 @@ def causality_test(
     if any(min(lags_in(column), default=1) == 0 for column in columns):
         raise InputError(f"Granger's test is of lags alone, but the formula has the current {listed(causes, 'or')}.")
     tested = [
-        entry.name
+        entry
         for entry in parameters.coefficients(design, node)
         if lags_in(columns[entry.position[1]])
         and max(entry.position[2:], default=0) in equations
@@ -52,7 +65,8 @@ def causality_test(
     ]
     if not tested:
         raise InputError(f"No other series' equation has a free coefficient on a lag of {listed(causes, 'or')}.")
-    wald = restriction_test(problem, position, fitted, tested, cov, simulation, default_draws="wild")
+    shortcut = _shortcut(node, tuple(entry.position[1] for entry in tested), cov)
+    wald = restriction_test(problem, position, fitted, [e.name for e in tested], cov, simulation, "wild", shortcut)
     effects, left = (
         listed([design.responses[i].name for i in equations]),
         problem.counts - node.like.coefficients_per_equation,

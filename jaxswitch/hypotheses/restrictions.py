@@ -1,5 +1,8 @@
 """Wald tests of any restriction on a model's parameters."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from jaxswitch.display import parameters
@@ -7,6 +10,7 @@ from jaxswitch.display.text import covariance_in_words, describe
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.settings import Estimate
+from jaxswitch.frames.design import ONE_SAMPLE
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
@@ -14,6 +18,7 @@ from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.covariance import Covariance, Uncertainty, finite, uncertainty
 from jaxswitch.inference.labels import matched
 from jaxswitch.inference.surface import height, nearest_restricted
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.problem import Problem, checked_covariance
@@ -33,14 +38,17 @@ def restriction_test(
     cov: str,
     simulation: Simulation,
     default_draws: str = "resampled",
+    shortcut: Callable[[Sample], Array] | None = None,
 ) -> TestResult:
     """Draws come from the nearest model that meets the restrictions, and each tests the values true of that model."""
     model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
     quantities = quantities_of(written, parameters.nameable(problem.design, node), tested=True)
 
     ratio = np.asarray(float(model.variance_ratio))
-    # A block of observed samples repeats the only one, so that it needs no program of its own.
-    distinct = slice(1 if problem.design.table.samples == 1 else None)
+
+    def distinct(tree: Any) -> Any:
+        """A block repeats a lone sample, so that it needs no program of its own. The algebra need not."""
+        return lane(tree, ONE_SAMPLE) if problem.design.table.samples == 1 else tree
 
     def scaled(values: np.ndarray, slopes: np.ndarray, known: Uncertainty) -> tuple[np.ndarray, np.ndarray]:
         """With gradients of length 1, or as zeros where the data say nothing."""
@@ -50,19 +58,20 @@ def restriction_test(
     def compute(lanes: Lanes) -> list[Reading]:
         sample, (fit,) = node.own(lanes.sample), lanes.fits
         fit = fit if lanes.origin is None else matched(fit, lanes.origin, sample)
-        found, (values, gradients) = derivatives(fit.model, sample, ratio), quantities.at(fit.natural)
+        found, natural = derivatives(fit.model, sample, ratio), fit.natural
+        found, natural = distinct((found, natural)) if lanes.origin is None else (found, natural)
+        values, gradients = quantities.at(natural)
         if lanes.origin is None:
             refuse_thresholds(problem, position, quantities, gradients)
-            found, values, gradients = lane(found, distinct), values[distinct], gradients[distinct]
         else:
-            values = values - quantities.at(lane(lanes.origin.natural, distinct))[0]
+            values = values - quantities.at(distinct(lanes.origin.natural))[0]
         known = uncertainty(found, kind)
         form = known.wald(*scaled(values, quantities.slopes(gradients, found.natural), known))
         return [Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)]
 
     def impose(fit: Estimate, shared: Sample) -> Estimate:
         found = derivatives(fit.model, sample := node.own(shared), ratio)
-        fit, sample, found = lane((fit, sample, found), distinct)
+        fit, sample, found = distinct((fit, sample, found))
         known = uncertainty(found, Covariance("hessian"))
 
         def restrictions(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,4 +88,6 @@ def restriction_test(
         (reading,) = compute(Lanes(problem.block, [lane(fitted, None)], None))
         return result_of(problem, question, reading, None, "", [])
     tester = Tester(problem, simulation, [position]).reach_best_optima(None if fitted is None else float(fitted.loglik))
-    return tester.run(position, [Measure((node,), compute, impose)], [question], simulation.kind(default_draws))[0]
+    return tester.run(
+        position, [Measure((node,), compute, impose, shortcut)], [question], simulation.kind(default_draws)
+    )[0]

@@ -111,6 +111,16 @@ def arranged_f(like: Switching, linear: Switching | None, sample: Sample) -> FTe
     return largest_f(lax.map(on_column, sample.z.swapaxes(0, 1)))
 
 
+@compiled
+def white_wald(sample: Sample, tested: tuple[int, ...], hc1: bool) -> Array:
+    """The sandwich statistic for leaving out the `tested` regressors. Net of the others, it needs no Hessian."""
+    standard = standardise(blank_model(None, [i not in tested for i in range(sample.x.shape[1])]), sample)
+    (y, x, _, mask), units, places = standard.sample, standard.inward, np.array(tested)
+    total = standard.nobs * units.shift[places] / units.y_scale
+    squares = time_sum(lambda row: outer(row, row), permuted(x, places, 1) * (y * mask)[:, None])
+    return add(total * apply(inverse(squares), total)) * (1 - hc1 * x.shape[1] / standard.nobs)
+
+
 def _unit_directions(size: int) -> np.ndarray:
     """(direction, size), one of each opposite pair: evenly spaced in the plane, else the axes and a fixed scatter."""
     if size <= 2:

@@ -15,6 +15,7 @@ from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
 from jaxswitch.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
+from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
 from jaxswitch.parts.cuts import Cuts
@@ -41,6 +42,7 @@ class Measure(NamedTuple):
     reads: tuple[Node, ...]
     compute: Callable[[Lanes], list[Reading]]
     impose: Callable[[Estimate, Sample], Estimate] | None = None  # moves the fit that is drawn from into the null
+    shortcut: Callable[[Sample], Array] | None = None  # gives the statistic of draws without fitting them
 
 
 def likelihood_ratio(null: Estimate, alternative: Estimate) -> np.ndarray:
@@ -99,7 +101,7 @@ class Bootstrap:
 
     def _needed(self, measures: Sequence[Measure]) -> list[int]:
         """The nodes that the measures read, and those that their fits start from."""
-        places = {self.place(node) for measure in measures for node in measure.reads}
+        places = {self.place(node) for measure in measures if not measure.shortcut for node in measure.reads}
         for position in reversed(range(len(self.nodes))):
             if any(later > position and seeds(self.nodes[position], self.nodes[later]) for later in places):
                 places.add(position)
@@ -147,8 +149,11 @@ class Bootstrap:
             )
             values = np.full((len(owners), self.size), np.nan)
             for i in running:
-                own = [fits[self.place(node)] for node in measures[i].reads]
-                found = np.array([reading.statistic for reading in measures[i].compute(Lanes(block, own, origin))])
+                if shortcut := measures[i].shortcut:
+                    own, found = [], shortcut(block)
+                else:
+                    own = [fits[self.place(node)] for node in measures[i].reads]
+                    found = np.array([reading.statistic for reading in measures[i].compute(Lanes(block, own, origin))])
                 usable = np.all([sound, *map(_usable, own)], axis=0) & np.isfinite(found)
                 values[owners == i] = np.where(usable, found, np.inf)
             return values

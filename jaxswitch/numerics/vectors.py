@@ -88,7 +88,7 @@ def taken(values: Array, order: Array) -> Array:
 
 
 def permuted(array: Array, order: np.ndarray, axis: int) -> Array:
-    """Reorder a short axis by slices, which fuse where a gather would not."""
+    """Reorder or pick from a short axis by slices, which fuse where a gather would not."""
     if list(order) == list(range(array.shape[axis])):
         return array
     return jnp.concatenate([lax.slice_in_dim(array, int(i), int(i) + 1, axis=axis) for i in order], axis)
