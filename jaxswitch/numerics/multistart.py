@@ -66,7 +66,7 @@ class Found(NamedTuple):
 
 class _Queue(NamedTuple):
     found: Found
-    incumbent: Best  # as it stood after the last whole wave; in an eager search, the best so far
+    incumbent: Best  # as it stood after the last whole wave
     allowed: Array
     issued: Array
     owner: Array  # each lane's sample, or -1
@@ -134,7 +134,7 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
         moved = (jnp.abs(point - lanes.point) > 0).any(0) & (owner >= 0)
         lanes = select(moved, begin(point, problem.notes)._replace(steps=lanes.steps), lanes)
 
-        rival = queue.incumbent
+        rival = select(starts.eager, queue.found.best, queue.incumbent)
         bar = take_lanes(jnp.where(rival.tier == problem.top_tier, rival.value - SAME_OPTIMUM, -jnp.inf), owner)
         hopeless = (lanes.accepted > _ROUND) & (lanes.value + _HOPE * lanes.gain < bar)
         lanes = lanes._replace(done=lanes.done | hopeless)
@@ -146,7 +146,9 @@ def search(problem: Problem, fallback: Best, wanted: Array, starts: Starts, stop
         wished = jnp.where(starts.eager & (2 * found.starts >= starts.first), needed, doubled)
         least = jnp.where(starts.eager, jnp.maximum(issued, starts.first * wanted), queue.allowed)
         allowed = jnp.maximum(jnp.minimum(wished, starts.most) * wanted, least)
-        incumbent = select(wave_over | starts.eager, found.best, queue.incumbent)
+        # Starts that vary the incumbent tend to agree with it, so an eager search too changes it only now and then.
+        due = starts.eager & (found.starts // starts.first > queue.found.starts // starts.first)
+        incumbent = select(wave_over | due, found.best, queue.incumbent)
         return _Queue(found, incumbent, allowed, issued, jnp.where(lanes.done, -1, owner), number, lanes)
 
     none = jnp.zeros(len(samples), int)
