@@ -128,3 +128,8 @@ def test_categories_become_dummies():
 def test_the_callers_precision_is_left_alone():
     assert MARKOV.fit(switching_data("markov", 3)).params.dtype == np.float64
     assert jnp.ones(1).dtype == np.float32
+
+
+def test_one_start_is_a_real_guess_under_autoregressive_errors():
+    fit = js.Model("growth ~ 1", js.Markov(), error_ar=4).fit(js.datasets.load("hamilton_gnp"), starts=1)
+    assert fit.starts == 1 and fit.params["Intercept[1]"] - fit.params["Intercept[0]"] > 0.5

@@ -109,6 +109,8 @@ def fit_from_starts(
     points, width = _seeded(anchor, standard, settings, submodels), _width(anchor, length, samples)
 
     def first_point(data: _Data, number: Array, incumbent: Array) -> Array:
+        if anchor.mean.memory and len(points) == 1:  # that point only finds equal regimes, so it is not the first
+            number = jnp.where(number < 2, 1 - number, number)
         point = start(anchor, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent, data.hints)
         if data.seeded is not None:
             point = jnp.where(number < len(points), at_rows(data.seeded, number), point)
