@@ -232,3 +232,15 @@ def test_day_numbers_from_1900(saved):
     with pytest.raises(InputError, match="excel"):
         read(path)
     assert read(path, dates="excel").index.astype(str).tolist() == ["1900-01-01", "1913-09-08", "1951-04-01"]
+
+
+def test_notes_that_outweigh_the_data_do_not_hide_its_separator(saved):
+    notes, body = ("On the sources " * 10 + "\n") * 100, "".join(f"{i};{i},5\n" for i in range(200))
+    assert read(saved(f"{notes}a;b\n{body}")).b.tolist() == [i + 0.5 for i in range(200)]
+
+
+def test_quoted_cells_may_span_lines_above_plain_ones(saved):
+    frame = read(saved('y,note\n1,"two\nlines, one cell"\n2,plain\ny,note\n3,\n'))
+    assert frame.y.tolist() == [1, 2, 3] and frame.note.fillna("").tolist() == ["two\nlines, one cell", "plain", ""]
+    with pytest.raises(InputError, match=r"Line 3 .* overlong"):
+        read(saved(f"y,x\n1,2\n3,{'4' * 200_000}\n"))

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jaxswitch.errors import InputError
 from jaxswitch.frames import numbers
 from jaxswitch.frames.dates import NAMES as DATE_NAMES
 from jaxswitch.frames.dates import in_time_order, is_label
-from jaxswitch.frames.grid import Grid, Row, split
+from jaxswitch.frames.grid import Grid, Row, lines_of, split
 
 MAX_MEGABYTES = 200
 MAX_WORKBOOK_MEGABYTES = 50  # workbooks are compressed
@@ -20,7 +21,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|.*%.*|(units?|percent|index|[mb]illions?|thousands?)\b.*", re.IGNORECASE)
 _CREDIT = re.compile(r"((foot)?notes?|sources?|retrieved|accessed|downloaded|copyright)\b|[*©†]+ ?[a-z]", re.IGNORECASE)
-_PLAIN = re.compile(r"-?\d+[.,]?\d*|\d{4}-\d\d-\d\d", re.ASCII)  # most values, which need no closer look
+_PLAIN = re.compile(r"-?\d+([.,]\d*)?|\d{4}-\d\d-\d\d", re.ASCII)  # most values, which need no closer look
 _MISTYPED = re.compile(r"[-+.,]?\d\S*|\w+ [-+.,\d]+")
 
 
@@ -88,18 +89,23 @@ def _read_text(path: Path, decimal: str | None) -> pd.DataFrame | None:
     if match is None or "\0" in (text := str(match)):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV or xlsx.")
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    # Detection is slow, so it sees only the top, for the header, and the middle, which is past any notes.
-    top, middle = text.split("\n", 15)[:15], text[len(text) // 2 :].split("\n", 26)[1:26]
-    sample = [line[:500].strip(" ") for line in top + middle if line[:1] != "#"]
+    lines = lines_of(text)
+    quoted = text.count("\n", 0, text.rfind('"')) + 1 if '"' in text else 0
+    return _table(split(lines, quoted, separator := _separator(lines), path), decimal, separator)
+
+
+def _separator(lines: pa.Array) -> str:
+    """Detection is slow, so it sees only the top, for the header, and the middle, which is past any notes."""
+    sample = lines[:15].to_pylist() + lines[len(lines) // 2 :][:25].to_pylist()
+    sample = [line[:500].strip(" ") for line in sample if line[:1] != "#"]
     with_digits = [line for line in sample if re.search(r"\d", line)]
     candidates = [mark for mark in ";\t| " if 3 * sum(mark in line for line in with_digits) > len(with_digits)]
-    separator = ","
-    if candidates:
-        import clevercsv
+    if not candidates:
+        return ","
+    import clevercsv
 
-        dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=[",", *candidates])
-        separator = dialect.delimiter if dialect is not None and dialect.delimiter else ","
-    return _table(split(text, separator, path), decimal, separator)
+    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=[",", *candidates])
+    return dialect.delimiter if dialect is not None and dialect.delimiter else ","
 
 
 def _read_workbook(path: Path, sheet: str | int | None, decimal: str | None) -> pd.DataFrame | None:

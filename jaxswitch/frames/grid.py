@@ -1,7 +1,6 @@
 """A file's cells as text. They stay in Arrow's memory, and Python sees only the few rows that it asks for."""
 
 import csv
-import io
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -67,16 +66,19 @@ class Grid:
         return found
 
 
-def split(text: str, separator: str, source: object) -> Grid:
-    """Lines end in a line feed. Those after the last quote need no parser, which would take most of the time."""
-    end = (text.find("\n", text.rfind('"')) + 1 or len(text)) if '"' in text else 0
+def lines_of(text: str) -> pa.Array:
+    return pc.split_pattern(pa.array([text.removesuffix("\n")], pa.large_string()), "\n").flatten()
+
+
+def split(lines: pa.Array, quoted: int, separator: str, source: object) -> Grid:
+    """Only the first `quoted` lines may hold quotes. The rest need no parser, which would take most of the time."""
     rows: list[list[str]] = []
     try:
-        rows.extend(csv.reader(io.StringIO(text[:end]), delimiter=separator, skipinitialspace=True, strict=True))
-        lines = pc.split_pattern(pa.array([text[end:]], pa.large_string()), "\n").flatten()
-        grid = Grid.of(pa.concat_arrays([pa.array(rows, _ROWS), pc.split_pattern(lines, separator)]))
+        head = (line + "\n" for line in lines[:quoted].to_pylist())
+        rows.extend(csv.reader(head, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
         raise InputError(f"Line {len(rows) + 1} of {source} has a stray quote or an overlong cell.") from error
+    grid = Grid.of(pa.concat_arrays([pa.array(rows, _ROWS), pc.split_pattern(lines[quoted:], separator)]))
     for cell in np.flatnonzero(grid.sizes > csv.field_size_limit())[:1]:
         raise InputError(f"Line {np.searchsorted(grid.edges, cell, 'right')} of {source} has an overlong cell.")
     return grid
