@@ -16,6 +16,7 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.linalg import identity, outer, product
 from jaxswitch.numerics.loops import add, as_one_kernel, largest, leading, select, time_sum
 from jaxswitch.numerics.vectors import permuted
+from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -98,7 +99,7 @@ class _Turned(NamedTuple):
     turns: Array | int
 
 
-def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.ndarray) -> _Turned:
+def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.ndarray, hurried: bool) -> _Turned:
     """For (time, column, sample) x and y. Columns that stay `apart` are not taken out of later ones.
 
     Cross-products lose digits where columns nearly repeat each other, so such samples go round again.
@@ -128,9 +129,9 @@ def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.n
         return lax.while_loop(lambda state: state.unsure.any() & (state.turns < _MOST_TURNS), once, given)
 
     given = _Turned(x, y, eye, eye, eye, jnp.ones(len(nobs), bool), jnp.zeros((), int))
-    if len(nobs) == 1:
+    if not hurried:
         return thorough()
-    # The loop copies its columns, and makes them even if nobody reads them. For a block that outweighs compiling twice.
+    # The loop copies its columns, and makes them even if nobody reads them. Avoiding it means compiling a turn twice.
     first = once(given)
     return lax.cond(first.unsure.any(), thorough, lambda: _Turned(*moved(given, first.forward), *first[2:]))
 
@@ -157,7 +158,8 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     apart = np.ones(size + y.shape[1], bool)
     apart[mean.switching_first] = held
     order = np.append(np.lexsort((apart[:size], np.logical_not(mean.switches))), np.arange(size, len(apart)))
-    x, y, forward, backward, products, *_ = _orthonormal(sample.x, y, sample.mask, order, apart)
+    hurried = isinstance(model.regimes, Cuts) and y.shape[-1] > 1  # only there is this much of the work
+    x, y, forward, backward, products, *_ = _orthonormal(sample.x, y, sample.mask, order, apart, hurried)
     nobs, columns = sample.mask.sum(0), np.append(mean.switching_first, order[size:])
     products = nobs * permuted(permuted(products, columns, 0), columns, 1)
 
