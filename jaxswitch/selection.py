@@ -28,6 +28,7 @@ from jaxswitch.results import Fit
 
 MOST_CANDIDATES = 1000
 Counts = int | Iterable[int] | None
+Checked = tuple[dict[str, Problem], dict[str, str]]  # by candidate: its problem, or why the data cannot bear it
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -145,30 +146,33 @@ def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
     return ranges
 
 
-def _problems(candidates: dict[str, Model], frame: FrameTable) -> tuple[dict[str, Problem], dict[str, str]]:
-    """Each candidate on the rows that all can use, or else why the data cannot bear it."""
-    refused: dict[str, str] = {}
+def _each(models: dict[str, Model], build: Callable[[Model], Problem]) -> Checked:
+    problems, refused = {}, {}
+    for name, model in models.items():
+        try:
+            problems[name] = build(model)
+        except InputError as error:
+            refused[name] = str(error)
+    return problems, refused
 
-    def each(models: dict[str, Model], build: Callable[[Model], Problem]) -> dict[str, Problem]:
-        problems = {}
-        for name, model in models.items():
-            try:
-                problems[name] = build(model)
-            except InputError as error:
-                refused[name] = str(error)
-        return problems
 
-    def together(models: dict[str, Model]) -> dict[str, Problem]:
-        design, skip = shared_design([*models.values()], frame), max(model.error_ar for model in models.values())
-        return each(models, lambda model: Problem([model], design, skip))
+def _together(models: dict[str, Model], frame: FrameTable) -> Checked:
+    if not models:
+        return {}, {}
+    design, skip = shared_design([*models.values()], frame), max(model.error_ar for model in models.values())
+    return _each(models, lambda model: Problem([model], design, skip))
 
+
+def _problems(candidates: dict[str, Model], frame: FrameTable) -> Checked:
+    """On the rows that all can use."""
     with contextlib.suppress(InputError):
-        if candidates and len(problems := together(candidates)) == len(candidates):
+        problems, refused = _together(candidates, frame)
+        if not refused:
             return problems, refused
     # A candidate that the data cannot bear by itself must not shorten the others' sample.
-    refused.clear()
-    alone = each(candidates, lambda model: Problem([model], shared_design([model], frame)))
-    return together({name: candidates[name] for name in alone}) if alone else {}, refused
+    alone, refused_alone = _each(candidates, lambda model: Problem([model], shared_design([model], frame)))
+    problems, refused = _together({name: candidates[name] for name in alone}, frame)
+    return problems, refused_alone | refused
 
 
 def choose(

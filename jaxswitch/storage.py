@@ -26,7 +26,7 @@ from jaxswitch.parts.natural import natural
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem
 from jaxswitch.results import Fit
-from jaxswitch.writing import writable, write_text
+from jaxswitch.writing import writable, write_bytes
 
 FORMAT = 1
 MOST_MEGABYTES = 1000
@@ -106,7 +106,7 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
     )
     if len(text := b"{\n%s\n}\n" % b",\n".join(lines)) > MOST_MEGABYTES * 1e6:
         raise InputError(f"This fit's data take over {MOST_MEGABYTES:,} MB, the limit of a saved fit.")
-    write_text(path, text.decode())
+    write_bytes(path, text)
 
 
 def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:

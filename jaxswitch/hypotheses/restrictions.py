@@ -57,13 +57,13 @@ def restriction_test(
 
     def compute(lanes: Lanes) -> list[Reading]:
         sample, (fit,) = node.own(lanes.sample), lanes.fits
-        fit = fit if lanes.origin is None else matched(fit, lanes.origin, sample)
-        found, natural = derivatives(fit.model, sample, ratio), fit.natural
-        found, natural = distinct((found, natural)) if lanes.origin is None else (found, natural)
-        values, gradients = quantities.at(natural)
         if lanes.origin is None:
+            found, natural = distinct((derivatives(fit.model, sample, ratio), fit.natural))
+            values, gradients = quantities.at(natural)
             refuse_thresholds(problem, position, quantities, gradients)
         else:
+            fit = matched(fit, lanes.origin, sample)
+            found, (values, gradients) = derivatives(fit.model, sample, ratio), quantities.at(fit.natural)
             values = values - quantities.at(distinct(lanes.origin.natural))[0]
         known = uncertainty(found, kind)
         form = known.wald(*scaled(values, quantities.slopes(gradients, found.natural), known))
