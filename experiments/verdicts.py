@@ -1,99 +1,148 @@
-"""How often does compare's rule name the mechanism that made the data?
+"""How often does `compare` name the mechanism that made the data?
 
-    uv run python experiments/verdicts.py [truth ...] [--samples N]
+    uv run python experiments/verdicts.py [design ...] [--samples N] [--returns FILE]
 
-The rule, the tests with their 99 draws and the checks are compare's own. To save time the samples
-are fitted as a batch, only the tests that decide a verdict are run, the checks read the tests' fits,
-and an LR above 50 rejects without draws. The largest draw met is printed, to show that this is safe.
+Every sample goes through `compare` itself, at its defaults but for 99 draws. Each core takes its own cells.
 """
 
 import argparse
 import collections
+import itertools
+import multiprocessing
+import os
 import sys
+import zlib
 
 import numpy as np
-from samples import draw, row
+import pandas as pd
+import scipy.signal
+from samples import BURN_IN, draw, row, shocks
 from tabulate import tabulate
 
 import jaxswitch as js
-from jaxswitch.checks import run_checks
-from jaxswitch.comparison import lattice
-from jaxswitch.estimation.nodes import KINDS
-from jaxswitch.hypotheses.nested import Arrow
-from jaxswitch.hypotheses.tester import Simulation, Tester
-from jaxswitch.inference.verdict import decide
-from jaxswitch.numerics.vectors import lane
 
-LEVEL, REPS, LENGTH, CERTAIN = 0.05, 99, 400, 50.0
+REPS, LENGTH = 99, 300
+TRUTHS = ("none", "threshold", "markov")
+ERRORS = ("normal", "t(4)", "GARCH", "halving", "outliers")
+VERDICTS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)", "undecided")
+VARIANCES = dict(zip(ERRORS, ("constant", "fat tails", "clustering", "break", "constant")))
 DRIVERS = ("independent", "persistent", "lagged")
-TRUTHS = {kind: {"kind": kind} for kind in KINDS[1:]} | {
+LATTICE = {kind: {"kind": kind} for kind in VERDICTS[1:-1]} | {
     "linear": {"kind": "none"},
     "linear, t(5)": {"kind": "none", "errors": "t5"},
     "linear, GARCH": {"kind": "none", "errors": "garch"},
     "linear, a lag omitted": {"kind": "none", "ar": 0.3},
 }
-CAUSES = {"linear, t(5)": "tails", "linear, GARCH": "arch", "linear, a lag omitted": "lags"}
 
 
-def verdicts(data, z):
-    """Each sample's verdict and flagged checks, and every draw that was made."""
-    models, simulation = lattice("y ~ 1", z), Simulation(REPS)
-    problem, kinds = simulation.problem(models, data), [model.kind for model in models]
-    tester, samples = Tester(problem, simulation, effort="test"), range(len(data["y"]))
-    checks = []
-    for i in samples:
-        own = simulation.problem(models, row(data, i))
-        checks.append(run_checks({kind: js.Fit(own, j, lane(tester.observed(j), i)) for j, kind in enumerate(kinds)}))
-    open_cases = [i for i in samples if not any(check.overrules for check in checks[i])]
-    pvalues, made = collections.defaultdict(dict), [0.0]
-    while True:
-        asked, decisions = collections.defaultdict(list), {}
-        for i in open_cases:
-            try:
-                decisions[i] = decide(kinds, lambda *arrow, i=i: pvalues[i][arrow], LEVEL, REPS).verdict
-            except KeyError as missing:
-                asked[missing.args[0]].append(i)
-        if not asked:
-            break
-        for arrow, wanted in asked.items():
-            measure, _ = Arrow(problem, kinds.index(arrow[0]), kinds.index(arrow[1])).lr()
-            (reading,) = tester.bootstrap.observe(measure)
-            doubtful = np.isin(samples, wanted) & (reading.statistic < CERTAIN)
-            reading = reading._replace(statistic=np.where(doubtful, reading.statistic, np.nan))
-            (drawn,) = tester.simulate(kinds.index(arrow[0]), [measure], [[reading]], arrow[2], enough=6)
-            made.extend(drawn.draws[np.isfinite(drawn.draws)])
-            for i in wanted:
-                pvalues[i][arrow] = drawn.pvalue[i] if doubtful[i] else 0.0
-    return [(decisions.get(i, "none"), {c.name for c in checks[i] if c.flagged}) for i in samples], made
+def real_residuals(series):
+    """Of an autoregression with 12 lags and a level for each month, in their own order."""
+    lags = np.lib.stride_tricks.sliding_window_view(series.dropna().to_numpy(), 13)
+    x = np.column_stack([lags[:, :-1], np.eye(12)[np.arange(len(lags)) % 12]])
+    return lags[:, -1] - x @ np.linalg.lstsq(x, lags[:, -1])[0]
+
+
+def errors_of(law, rng, returns):
+    """For the burn-in and the sample. Their variance is 1, or for "halving" starts there."""
+    length = BURN_IN + LENGTH
+    if law in ("monthly series", "daily returns"):
+        load = js.datasets.load
+        monthly = [load("filardo").dlip, load("us_unemployment").rate.diff(), load("nino12_sst").sst]
+        whole = real_residuals(monthly[rng.integers(3)] if law == "monthly series" else js.read(returns).iloc[:, 0])
+        window = whole[(first := rng.integers(len(whole) - length)) : first + length]
+        return window / window[BURN_IN:].std()
+    if law == "t(4)":
+        return rng.standard_t(4, length) / np.sqrt(2)
+    noise = shocks("garch" if law == "GARCH" else "gaussian", rng, (length, 1))[:, 0]
+    return noise * np.where((law == "halving") & (np.arange(length) >= BURN_IN + LENGTH // 2), 0.5, 1)
+
+
+def sample(design, truth, law, rng, returns=None):
+    """The formula, the data and z."""
+    errors, length = errors_of(law, rng, returns), BURN_IN + LENGTH
+    x, z = rng.normal(size=length), scipy.signal.lfilter([0.51**0.5], [1, -0.7], rng.normal(size=length))
+    chain = np.cumsum(rng.random(length) < 0.05) % 2 == rng.integers(2)
+    if design == "intercepts":
+        y = np.zeros(length)
+        for t in range(1, length):
+            high = {"none": 0.5, "threshold": y[t - 1] <= 0, "markov": chain[t]}[truth]
+            y[t] = 2 * high - 1 + 0.3 * y[t - 1] + errors[t]
+    else:
+        slope = 0.2 + {"none": 0.5, "threshold": z > 0, "markov": chain}[truth]
+        y = scipy.signal.lfilter([1], [1, -0.4 * (design == "missing lag")], slope * x + errors)
+    if law == "outliers":  # in the record, so that they are lags of later rows without having moved them
+        y[(first := BURN_IN + rng.integers(20, LENGTH - 20)) : first + 2] += -12, 10
+    data = pd.DataFrame({"y": y, "x": x, "z": z}).iloc[BURN_IN:].reset_index(drop=True)
+    return ("y ~ lag(y, 1)", data, "lag(y, 1)") if design == "intercepts" else ("y ~ x", data, "z")
+
+
+def outcomes(job):
+    (design, truth, law), options = job
+    seed, found = zlib.crc32(repr(job[0]).encode()), []
+    for number in range(options.first, options.first + options.samples // (len(DRIVERS) if design == "lattice" else 1)):
+        if design == "lattice":
+            data = row(draw(samples=1, length=400, seed=[seed, number], slopes=(0, 0), z=law, **LATTICE[truth]), 0)
+            formula, z = "y ~ 1", "lag(y, 1)" if law == "lagged" else "z"
+        else:
+            formula, data, z = sample(design, truth, law, np.random.default_rng([seed, number]), options.returns)
+        result = js.compare(formula, data, z=z, reps=REPS, seed=number, progress=False)
+        found.append((design, truth, law, result.verdict, result.variance, result.tests.failed.sum()))
+    counts = collections.Counter(each[3] for each in found), collections.Counter(each[4] for each in found)
+    print(design, truth, law, *map(dict, counts), sep=" | ", file=sys.stderr, flush=True)
+    return found
+
+
+def show(found):
+    def percent(flags):
+        return f"{100 * np.mean(flags):.0f}"
+
+    found["right"] = found.verdict == found.truth.where(~found.truth.str.startswith("linear"), "none")
+    planted, lattice = found[found.design != "lattice"], found[found.design == "lattice"]
+    rows = [
+        [*cell, *(percent(own.right[own.truth == truth]) for truth in TRUTHS)]
+        + [percent(own.variance == VARIANCES[cell[1]]) if cell[1] in VARIANCES else ""]
+        for cell, own in planted.groupby(["design", "errors"], sort=False)
+    ]
+    print(tabulate(rows, ["design", "errors", "linear", "threshold", "Markov", "variance named"], "github"), "\n")
+    other = planted[(planted.errors != "normal") & (planted.truth != "none")]
+    print(f"Switching, with other than normal errors: {other.right.sum()} of {len(other)} named.\n")
+    rows = [
+        [truth, *(percent(own.verdict == verdict) for verdict in VERDICTS)]
+        + [" / ".join(percent(own.right[own.errors == driver]) for driver in DRIVERS)]
+        for truth, own in lattice.groupby("truth", sort=False)
+    ]
+    print(tabulate(rows, ["truth", *VERDICTS, "right, by kind of z"], "github"))
+    print(f"{found.failed.sum()} draws failed, in {len(found)} samples.")
+
+
+def take_a_core(cores):
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [cores.get()])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("truths", nargs="*", help="; ".join(TRUTHS))
-    parser.add_argument("--samples", type=int, default=70, help="for each truth and kind of z")
+    parser.add_argument("designs", nargs="*", help="slopes, intercepts, 'missing lag', planted or lattice")
+    parser.add_argument("--samples", type=int, default=100, help="for each cell, or each truth of the lattice")
+    parser.add_argument("--first", type=int, default=0, help="the number of the first sample")
+    parser.add_argument("--returns", help="a file of daily returns, on which mechanisms are planted too")
     options = parser.parse_args()
-    rows, draws, outcomes = [], [], [*KINDS, "undecided"]
-    for number, (truth, design) in enumerate(TRUTHS.items()):
-        if options.truths and truth not in options.truths:
-            continue
-        found, right = [], []
-        for offset, driver in enumerate(DRIVERS):
-            data = draw(
-                samples=options.samples, length=LENGTH, seed=10 * number + offset, slopes=(0, 0), z=driver, **design
-            )
-            new, made = verdicts(data, "lag(y, 1)" if driver == "lagged" else "z")
-            found, draws = found + new, draws + made
-            right.append(np.mean([verdict == design["kind"] for verdict, _ in new]))
-        shares = [np.mean([verdict == outcome for verdict, _ in found]) for outcome in outcomes]
-        named = [f"{100 * np.mean([CAUSES[truth] in flags for _, flags in found]):.0f}"] if truth in CAUSES else [""]
-        rows.append(
-            [truth, *(f"{100 * share:.0f}" for share in shares), " / ".join(f"{100 * r:.0f}" for r in right), *named]
-        )
-        print(*rows[-1], sep=" | ", file=sys.stderr)
-    print(tabulate(rows, ["truth", *outcomes, "right, by kind of z", "cause named"], "github"))
-    print(
-        f"{(np.array(draws) >= CERTAIN).sum()} of {len(draws):,} draws reached {CERTAIN:g}; largest {max(draws):.1f}."
-    )
+    laws = {
+        "slopes": ERRORS,
+        "intercepts": ERRORS,
+        "missing lag": ["normal"],
+        "planted": ["monthly series", *(["daily returns"] if options.returns else [])],
+    }
+    cells = [(design, truth, law) for design, own in laws.items() for law in own for truth in TRUTHS]
+    cells += itertools.product(["lattice"], LATTICE, DRIVERS)
+    jobs = [(cell, options) for cell in cells if not options.designs or cell[0] in options.designs]
+    context = multiprocessing.get_context("spawn")
+    cores, available = context.Queue(), getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count()))(0)
+    for core in available:
+        cores.put(core)
+    with context.Pool(len(available), take_a_core, [cores]) as pool:
+        found = list(itertools.chain(*pool.imap(outcomes, jobs)))
+    show(pd.DataFrame(found, columns=["design", "truth", "errors", "verdict", "variance", "failed"]))
 
 
 if __name__ == "__main__":

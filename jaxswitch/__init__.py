@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from jaxswitch.bayes.models import BayesSplines, BayesThreshold
     from jaxswitch.bayes.splines import SplinePosterior
     from jaxswitch.bayes.thresholds import ThresholdPosterior
-    from jaxswitch.comparison import Comparison, compare
+    from jaxswitch.comparison.compare import compare
+    from jaxswitch.comparison.result import Comparison
     from jaxswitch.errors import FitWarning, InputError
     from jaxswitch.forecasting.correlogram import Correlogram, correlogram
     from jaxswitch.forecasting.impulses import ImpulseResponses
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
     from jaxswitch.hypotheses.hansen import davies_test, hansen_test
     from jaxswitch.hypotheses.intervals import ThresholdSet
     from jaxswitch.hypotheses.linearity import chan_test, chp_test, f_test, lst_test, tsay_test
-    from jaxswitch.hypotheses.nested import lm_test, lr_test, wald_test
+    from jaxswitch.hypotheses.nested import lm_test, wald_test
+    from jaxswitch.hypotheses.ratios import lr_test
     from jaxswitch.hypotheses.results import Choice, TestResult, Tests
     from jaxswitch.hypotheses.rivals import cox_test, embedding_test
     from jaxswitch.hypotheses.specification import specification_tests
@@ -44,7 +46,8 @@ _HOMES = {
     "bayes.models": ("BayesSplines", "BayesThreshold"),
     "bayes.splines": ("SplinePosterior",),
     "bayes.thresholds": ("ThresholdPosterior",),
-    "comparison": ("Comparison", "compare"),
+    "comparison.compare": ("compare",),
+    "comparison.result": ("Comparison",),
     "errors": ("FitWarning", "InputError"),
     "backtests.accuracy": ("Backtest",),
     "backtests.backtest": ("backtest",),
@@ -57,7 +60,8 @@ _HOMES = {
     "hypotheses.hansen": ("davies_test", "hansen_test"),
     "hypotheses.intervals": ("ThresholdSet",),
     "hypotheses.linearity": ("chan_test", "chp_test", "f_test", "lst_test", "tsay_test"),
-    "hypotheses.nested": ("lm_test", "lr_test", "wald_test"),
+    "hypotheses.nested": ("lm_test", "wald_test"),
+    "hypotheses.ratios": ("lr_test",),
     "hypotheses.results": ("Choice", "TestResult", "Tests"),
     "hypotheses.rivals": ("cox_test", "embedding_test"),
     "hypotheses.specification": ("specification_tests",),

@@ -33,10 +33,10 @@ class Batch:
 
         def rows_of(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
             arrays = checked_arrays(design, [self.node], samples[wanted])
-            return np.stack([arrays.rows, arrays.observed.sum(0)])
+            return np.stack([arrays.rows, arrays.in_likelihood(model.error_ar).sum(0)])
 
         rows, observed = joined(list(in_parallel(rows_of, blocks(self.count, self.size))))
-        self.length, self.nobs = int(rows.max()), observed - model.error_ar
+        self.length, self.nobs = int(rows.max()), observed
 
     def each_block(self, work: Callable[[Sample, np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
         """`work(block, its samples' numbers, which are wanted)`, which gives arrays with a last axis of samples."""

@@ -10,6 +10,7 @@ from jaxswitch.frames.design import Design, design_of
 from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.formula import INTERCEPT, Formula, parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, batch_table
+from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.mechanisms import Mechanism, Smooth
 
 if TYPE_CHECKING:
@@ -184,13 +185,16 @@ class Model:
         method: Method = "auto",
         steps: int | None = None,
         dates: str | None = None,
+        exclude: Dates = None,
+        weights: Weights = None,
     ) -> "Fit":
         """Maximum likelihood on one sample: a data frame, or a dict of columns.
 
         Starts are added while they disagree, unless `starts` fixes their number. The method "auto"
-        takes a few EM steps and then BFGS steps, at most `steps` from each start.
+        takes a few EM steps and then BFGS steps, at most `steps` from each start. `exclude` sets
+        dates aside, with the later rows that have them as lags. `weights` divide the rows' error variances.
         """
-        design = self.design_for(FrameTable(data, dates))
+        design = self.design_for(weighted(FrameTable(data, dates), exclude, weights))
         from jaxswitch.fitting import fit_one  # only now, so that a mistyped name is told before JAX loads
 
         return fit_one(self, design, seed, starts, method, steps)
@@ -203,10 +207,12 @@ class Model:
         starts: int | None = None,
         method: Method = "auto",
         steps: int | None = None,
+        exclude: Dates = None,
+        weights: Weights = None,
         progress: bool = True,
     ) -> "Fits":
         """Fit every sample of a batch: a dict of (samples, time) arrays, or a list of frames."""
-        design = self.design_for(batch_table(data))
+        design = self.design_for(weighted(batch_table(data), exclude, weights))
         from jaxswitch.batches import fit_batch
 
         return fit_batch(self, design, seed, progress, starts, method, steps)

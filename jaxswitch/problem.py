@@ -20,6 +20,7 @@ from jaxswitch.frames.table import FrameTable, Table
 from jaxswitch.frames.terms import Category
 from jaxswitch.frames.variation import Checks
 from jaxswitch.inference.covariance import Covariance
+from jaxswitch.inference.extremes import Extremes, extreme_rows
 from jaxswitch.mechanisms import Threshold
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import padded_length
@@ -59,10 +60,12 @@ def checked_covariance(cov: str) -> Covariance:
 
 def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray, skip: int = 0) -> Arrays:
     arrays, skip = design.arrays(samples), max(skip, *(node.like.mean.memory for node in nodes))
-    observed, responses = arrays.observed.sum(0), len(design.responses)
+    observed, responses = arrays.in_likelihood(skip).sum(0), len(design.responses)
     shortest = int(observed.argmin())
     for node in nodes:
-        like, usable = node.like, max(int(observed[shortest]) - skip, 0)
+        like, usable = node.like, int(observed[shortest])
+        if arrays.scale is not None and not like.family.affine:
+            raise InputError("Weights rescale a row's error, and this family has none: set rows aside with exclude.")
         if usable < (needed := max(-(-like.free // responses) + 2 * like.k, like.k * like.fewest)):
             raise InputError(
                 f"Too few rows{design.table.mention(samples[shortest])}: {usable} are left after lags and missing "
@@ -80,14 +83,14 @@ def checked_arrays(design: Design, nodes: Sequence[Node], samples: np.ndarray, s
 
 def padded(arrays: Arrays, skip: int, length: int) -> Sample:
     """A block of samples, in the size class of `length`."""
-    time = np.arange(padded_length(length))[:, None]
 
-    def lengthened(values: np.ndarray) -> np.ndarray:
+    def lengthened(values: np.ndarray, filler: float = 0.0) -> np.ndarray:
         if isinstance(values, Resident):  # it was padded on the device
             return values
-        return np.concatenate([values, np.zeros((len(time) - len(values), *values.shape[1:]))])
+        return np.concatenate([values, np.full((padded_length(length) - len(values), *values.shape[1:]), filler)])
 
-    return Sample(*map(lengthened, arrays[:3]), lengthened(arrays.observed) * (time >= skip))
+    block = Sample(*map(lengthened, arrays[:3]), lengthened(arrays.in_likelihood(skip)))
+    return block if arrays.scale is None else block.weighted(lengthened(arrays.scale, 1.0))
 
 
 def no_threshold(model: Model) -> InputError:
@@ -121,12 +124,14 @@ class Problem:
         self.widen = widen
         self.arrays = checked_arrays(design, self.nodes, np.arange(design.table.samples), self.skip)
         self.length = len(self.arrays.observed)
-        self.counts = self.arrays.observed[self.skip :].sum(0)  # of each sample's observations
+        self.counts = self.arrays.in_likelihood(self.skip).sum(0)  # of each sample's observations
         self.nobs = int(self.counts.max())
         self.block = padded(self.arrays, self.skip, self.length)
 
     def on(self, table: Table) -> "Problem":
-        return Problem(self.models, self.design.on(table), self.skip, self.widen)
+        """For more rows of the same data."""
+        design = self.design.on(table.with_weighting(self.design.table.weighting))
+        return Problem(self.models, design, self.skip, self.widen)
 
     @property
     def last_row(self) -> int:
@@ -160,7 +165,18 @@ class Problem:
 
     @property
     def responses(self) -> pd.DataFrame:
-        return self.by_response(self.sample.y)
+        return self.by_response(self.sample.unweighted().y)
+
+    @property
+    def lags(self) -> set[int]:
+        """Those at which a row reads the data, with any lagged errors."""
+        return {lag + further for lag in self.design.lags for further in range(self.skip + 1)}
+
+    @cached_property
+    def extremes(self) -> Extremes:
+        """Of the one sample, as rows of `sample`."""
+        y, x, _, mask, _ = self.sample
+        return extreme_rows(np.reshape(y, (len(y), -1)), np.asarray(x), np.asarray(mask) > 0, self.lags)
 
     @cached_property
     def recursion(self) -> Recursion:

@@ -67,6 +67,12 @@ def small_sample_factor(node: Node, cov: Covariance, nobs: Any) -> Any:
     return nobs / (nobs - like.coefficients_per_equation)
 
 
+def _on_own_rows(options: Any) -> Simulation:
+    if {"exclude", "weights"} & set(options):
+        raise InputError("A fit's tests and intervals use its own rows: give exclude and weights to Model.fit.")
+    return Simulation(**options)
+
+
 class Fit(Summarised):
     """One fitted model. Standard errors and regime probabilities are computed when first asked for."""
 
@@ -191,7 +197,7 @@ class Fit(Summarised):
         **options: Unpack[Drawing],
     ) -> pd.DataFrame:
         """Intervals for every parameter, or `of` expressions such as "x[1] - x[0]", or of a JAX function."""
-        return intervals.conf_int(self.estimated, of, level, method, cov, Simulation(**options))
+        return intervals.conf_int(self.estimated, of, level, method, cov, _on_own_rows(options))
 
     def threshold_set(self, level: float = 0.95, *, which: int = 0, robust: bool = True) -> intervals.ThresholdSet:
         """Hansen's (2000) confidence set for threshold number `which`. `robust` allows heteroskedasticity."""
@@ -199,7 +205,7 @@ class Fit(Summarised):
 
     def wald_test(self, restriction: Written, *, cov: str = "sandwich", **options: Unpack[Simulating]) -> TestResult:
         """Test a restriction such as "duration[0] = duration[1]", or that a JAX function of the parameters is zero."""
-        return restriction_test(*self._tested, restriction, cov, Simulation(**options))
+        return restriction_test(*self._tested, restriction, cov, _on_own_rows(options))
 
     def granger_test(
         self,
@@ -211,7 +217,7 @@ class Fit(Summarised):
         **options: Unpack[Simulating],
     ) -> TestResult:
         """Test that every lag of `cause` has a zero coefficient, in one `regime` or in all."""
-        return causality_test(*self._tested, cause, effect, regime, cov, Simulation(**options))
+        return causality_test(*self._tested, cause, effect, regime, cov, _on_own_rows(options))
 
     @property
     def _tested(self) -> tuple[Problem, int, Estimate]:
@@ -219,7 +225,7 @@ class Fit(Summarised):
 
     def specification_tests(self, *, lags: int = 4, **options: Unpack[Simulating]) -> Tests:
         """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
-        return check_fit(self.estimated.problem, self.position, self.estimated.loglike, lags, Simulation(**options))
+        return check_fit(self.estimated.problem, self.position, self.estimated.loglike, lags, _on_own_rows(options))
 
     @property
     def responses(self) -> pd.DataFrame:

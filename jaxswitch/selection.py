@@ -19,6 +19,7 @@ from jaxswitch.fitting import estimate_of
 from jaxswitch.frames.dates import label
 from jaxswitch.frames.formula import Formula, parse_terms
 from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.frames.terms import Lag, Term
 from jaxswitch.mechanisms import MOST_REGIMES
 from jaxswitch.model import Model
@@ -187,6 +188,8 @@ def choose(
     seed: int = 0,
     starts: int | None = None,
     dates: str | None = None,
+    exclude: Dates = None,
+    weights: Weights = None,
     progress: bool = True,
 ) -> Ranking:
     """Fit each model with every combination of the values given, on the rows that all can use, and rank the fits.
@@ -200,6 +203,7 @@ def choose(
         raise InputError("choose takes a Model, or a list of them, and then the data.")
     counts: Any = {f"lags({name})": own for name, own in lags.items()} if isinstance(lags, Mapping) else {"lags": lags}
     ranges, frame = _ranges(models, k=k, **counts, delay=delay, error_ar=error_ar), FrameTable(data, dates)
+    frame = weighted(frame, exclude, weights)
     # A fault in what all candidates share is an error, not a reason to skip each.
     checked_seed(seed)
     options_of(models, "single", starts)

@@ -63,7 +63,7 @@ def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.Data
 
     kept = slice(skip, length)
     with np.errstate(invalid="ignore"):
-        if explosive(path.sample.y[kept, ..., None], problem.block.y, problem.block.mask).any():
+        if explosive(path.sample.y[kept, ..., None], problem.block.unweighted().y, problem.block.mask).any():
             warnings.warn("The simulated path diverges: the fitted model is explosive.", FitWarning, stacklevel=3)
     drawn, levels = (np.reshape(values[kept], (periods, -1)).T for values in (path.sample.y, path.series))
     frame = {response.name: values for response, values in zip(design.responses, drawn)}

@@ -20,6 +20,7 @@ from jaxswitch.frames.design import Design
 from jaxswitch.frames.formula import parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, source_of
 from jaxswitch.frames.terms import reach
+from jaxswitch.frames.weights import Weighting
 from jaxswitch.model import Model
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.natural import natural
@@ -28,7 +29,7 @@ from jaxswitch.problem import Problem
 from jaxswitch.results import Fit
 from jaxswitch.writing import writable, write_bytes
 
-FORMAT = 1
+FORMAT = 2  # format 1 with weights; a fit without any is still written as 1, which older releases read
 MOST_MEGABYTES = 1000
 _KINDS = ("threshold", "smooth", "independent", "markov", "custom")
 _SEARCH = ("loglik", "converged", "tier", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
@@ -63,6 +64,8 @@ def _data(problem: Problem) -> dict[str, Any]:
     read = {
         name for c in (*design.responses, *design.regressors, *design.covariates) for name, _ in reach(c.expression)
     }
+    if isinstance(by_row := getattr(design.table.weighting, "by_row", None), str):
+        read.add(by_row)
     for name in sorted(read - ({"time"} if design.table.counts_time else set())):
         if (source := name if name in own else source_of(name)) == name:
             columns[name] = {"values": _plain(design.table.column(name, np.zeros(1, int))[:, 0])}
@@ -81,8 +84,9 @@ def _data(problem: Problem) -> dict[str, Any]:
 
 def save(fit: Fit, path: str | os.PathLike) -> None:
     path, problem, estimate = writable(path, ".json"), fit.problem, fit.estimate
+    weighting = problem.design.table.weighting
     content = {
-        "format": FORMAT,
+        "format": 1 if weighting is None else FORMAT,
         "jaxswitch": jaxswitch.__version__,
         "params": {entry.name: np.float64(entry.read(estimate.natural)) for entry in fit.entries},
         "loglike": fit.loglike,
@@ -100,6 +104,8 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
         "on_bound": _arrays(fit.core.with_vector(estimate.touching)),
         "search": {name: getattr(estimate, name) for name in _SEARCH},
     }
+    if weighting is not None:
+        content["weights"] = weighting._asdict()
     lines = (
         b'"%s": %s' % (key.encode(), orjson.dumps(own))
         for key, own in (_plain(content) | {"data": _data(problem)}).items()
@@ -146,9 +152,11 @@ def _frame(data: dict[str, Any]) -> pd.DataFrame:
 def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
     models, rows, position = [_model(each, own) for each in content["models"]], content["rows"], content["position"]
     frame, covariates = _frame(content["data"]), [term for code in rows["z"] for term in parse_terms(code)]
+    weights = {key: np.array(v, float) if isinstance(v, list) else v for key, v in content.get("weights", {}).items()}
 
     def problem_on(frame: pd.DataFrame) -> Problem:
-        design = Design(parse_formula(rows["formula"]), covariates, FrameTable(frame), rows["gaps"], rows["spare"])
+        table = FrameTable(frame).with_weighting(Weighting(**weights) if weights else None)
+        design = Design(parse_formula(rows["formula"]), covariates, table, rows["gaps"], rows["spare"])
         return Problem(models, design, rows["skip"], rows["widen"])
 
     problem = problem_on(frame if rows["estimated_on"] is None else frame.iloc[: rows["estimated_on"]])

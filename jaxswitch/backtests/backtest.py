@@ -16,7 +16,9 @@ from jaxswitch.estimation.nodes import nests
 from jaxswitch.forecasting.launch import at_rows
 from jaxswitch.forecasting.plan import MOST_STEPS, Plan
 from jaxswitch.frames.dates import label, rows_up_to
+from jaxswitch.frames.design import ONE_SAMPLE, Design
 from jaxswitch.frames.table import FrameTable
+from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, shared_design
@@ -63,6 +65,15 @@ def _origins(problems: Sequence[Problem], first: Any, count: int | None, window:
     return np.arange(start, stop)
 
 
+def _set_aside(design: Design, error_ar: int, targets: np.ndarray) -> np.ndarray:
+    """For (origin, step) rows, with an axis for the responses: whether the row or its origin's lags are set aside."""
+    if (weighting := design.table.weighting) is None:
+        return np.zeros((*targets.shape, 1), bool)
+    lags = {lag + further for lag in design.lags for further in range(error_ar + 1)}
+    own, with_lags = (weighting.of_rows(design.table, ONE_SAMPLE, each) for each in ((), lags))
+    return (at_rows(own, targets) == 0) | (at_rows(with_lags, targets[:, :1]) == 0)
+
+
 def _is_within(smaller: Stated, larger: Stated, table: FrameTable) -> bool:
     if isinstance(smaller, Bayesian) or isinstance(larger, Bayesian):
         return False
@@ -89,6 +100,8 @@ def backtest(
     seed: int = 0,
     starts: int | None = None,
     dates: str | None = None,
+    exclude: Dates = None,
+    weights: Weights = None,
     progress: bool = True,
 ) -> Backtest:
     """Refit each model at every origin, forecast, and score. The first model is the benchmark.
@@ -96,8 +109,11 @@ def backtest(
     One switching model is compared with its linear form. `horizon` is the last step, or lists the steps.
     Origins run from the date or row `first`, or are the last `origins`, or else the second half. A `window`
     of so many observations rolls; without one the sample expands. `known` lists series that were known in advance.
+    Dates in `exclude` enter no refit, and no forecast of them or from them is scored.
     """
-    stated, table = _named(models), FrameTable(data, dates)
+    stated, table = _named(models), weighted(FrameTable(data, dates), exclude, weights)
+    if weights is not None and any(isinstance(each, Bayesian) for each in stated.values()):
+        raise InputError("A Bayesian model takes no weights: set rows aside with exclude.")
     named = {name: each.model if isinstance(each, Bayesian) else each for name, each in stated.items()}
     steps = horizon if isinstance(horizon, Iterable) else range(1, whole_number("horizon", horizon, 1, MOST_STEPS) + 1)
     steps = sorted({whole_number("horizon", step, 1, MOST_STEPS) for step in steps})
@@ -121,7 +137,11 @@ def backtest(
     if levels:
         names, expressions = next((own.level_names, own.recursion.series) for own in problems.values())
     outcomes = at_rows(design.values(expressions)[: rows[-1] + 2, :, 0], targets)
+    spoilt = _set_aside(design, max(problem.skip for problem in problems.values()), targets) & np.isfinite(outcomes)
+    outcomes[spoilt] = np.nan
     scored = outcomes[:, np.subtract(steps, 1)]
+    if not np.isfinite(scored).any():
+        raise InputError("No forecast has an outcome to score it by.")
     origin, step, response = places = np.nonzero(np.isfinite(scored))
     columns = {
         "response": np.array(names)[response],
@@ -137,6 +157,8 @@ def backtest(
         if unsure := sum(int((~each.converged).sum()) for each in fits[name]):
             notes.append(f"{unsure} of the refits of {name} did not converge.")
             warnings.warn(notes[-1], FitWarning, stacklevel=2)
+    if unscored := spoilt[:, np.subtract(steps, 1)].sum():
+        notes.append(f"{unscored} forecasts of or from dates that are set aside are not scored.")
     notes += [f"Forecasts use the actual later values of {listed(known)}."] * bool(known)
     benchmark, *others = named
     nested = [name for name in others if _is_within(stated[benchmark], stated[name], table)]

@@ -37,5 +37,6 @@ class Windows(Design):
             stretches[past_end] = 0
             return np.ascontiguousarray(np.moveaxis(stretches, 1, -1))
 
-        y, x, z, first, _, observed = self.whole
-        return Arrays(cut(y), cut(x), cut(z), first[0] + starts, counts, cut(observed))
+        y, x, z, first, _, observed, scale = self.whole
+        scale = None if scale is None else cut(scale) + past_end
+        return Arrays(cut(y), cut(x), cut(z), first[0] + starts, counts, cut(observed), scale)

@@ -24,6 +24,7 @@ NAMES = {
     "independent(z)": "independent(z)",
     "markov(z)": "Markov(z)",
     "smooth": "smooth transition",
+    "break": "lasting break",
     "custom": "own rule",
 }
 
@@ -71,6 +72,10 @@ def sections(parts: Iterable[str]) -> Text:
 
 def listed(words: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def some_of(words: Sequence[str], most: int) -> str:
+    return listed(words if len(words) <= most else [*words[: most - 1], f"{len(words) - most + 1} more"])
 
 
 def covariance_in_words(cov: "Covariance") -> str:

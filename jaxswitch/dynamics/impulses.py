@@ -57,7 +57,7 @@ def _evenly_drawn(weights: Array, count: int) -> Array:
 
 def _starts(model: Switching, record: Record, chances: Array, count: int) -> tuple[Array, Memory]:
     """Rows drawn by their (time, state) chances, and the memories that they start with."""
-    lags, windows = len(record.feedback.y), model.mean.windows(record.sample)
+    lags, windows = len(record.feedback.y), model.mean.windows(record.sample.unweighted())
 
     def memory(row: Array, state: Array) -> Memory:
         past = jnp.asarray(record.series)[lags + row - 1 - np.arange(lags)]
@@ -92,7 +92,7 @@ def _shocked(law: Family, location: Array, y: Array, size: Array, regime: Array,
 
 def _rows(record: Record, positions: Array) -> Sample:
     """With the paths last."""
-    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], record.sample)
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], record.sample.unweighted())
 
 
 @compiled

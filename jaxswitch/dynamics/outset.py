@@ -56,9 +56,10 @@ def _final_states(model: Switching, sample: Sample, rows: Array) -> Array:
 def outset_of(model: Switching, sample: Sample, rows: np.ndarray, past: Array, x: Array, z: Array) -> Outset:
     """After the first `rows` of each lane's sample, or of one that all share."""
     states = _final_states(model, sample, rows) if model.remembers else np.full((model.k, len(rows)), 1 / model.k)
+    own = sample.unweighted()
     recent = np.maximum(rows - 1 - np.arange(model.mean.memory + 1)[:, None], 0)
     window = Window(
-        *(np.moveaxis(np.asarray(a)[recent, ..., np.arange(len(rows)) % a.shape[-1]], 1, -1) for a in sample[:2])
+        *(np.moveaxis(np.asarray(a)[recent, ..., np.arange(len(rows)) % a.shape[-1]], 1, -1) for a in own[:2])
     )
     steps = np.minimum(np.arange(padded_steps(len(x))), len(x) - 1)
     return Outset(model, states, past, window, x[steps], z[steps])

@@ -22,8 +22,18 @@ from jaxswitch.parts.switching import Switching
 
 
 class Submodel(NamedTuple):
-    estimate: Estimate
-    places: tuple[int, ...]  # of its covariates, among the larger model's
+    """What a larger model reads of an estimate, and where its covariates are among that one's."""
+
+    model: Switching
+    loglik: Array
+    converged: Array
+    tier: Array
+    counts: Array
+    places: tuple[int, ...]
+
+    @classmethod
+    def of(cls, estimate: Estimate, places: tuple[int, ...] = ()) -> "Submodel":
+        return cls(estimate.model, estimate.loglik, estimate.converged, estimate.tier, estimate.counts, places)
 
 
 @compiled
@@ -34,7 +44,7 @@ def fit_block(
     seed: Array,
     settings: Settings,
     submodels: tuple[Submodel, ...] = (),
-    linear: Estimate | None = None,
+    linear: Submodel | None = None,
 ) -> Estimate:
     """Fit the model shaped as `like` to each `wanted` sample. All arguments but `settings` are batch-last.
 
@@ -55,8 +65,8 @@ def fit_block(
         family = unswitched[0].family
         anchor = anchor.replace(family=anchor.family.with_errors(family) if isinstance(family, Gaussian) else family)  # ty: ignore
 
-    floors = [(inside(sub.model, places), sub) for sub, places in submodels if sub.model.k == like.k]
-    fewer = [(sub.model, places) for sub, places in submodels if sub.model.k < like.k]
+    floors = [(inside(sub.model, sub.places), sub) for sub in submodels if sub.model.k == like.k]
+    fewer = [(sub.model, sub.places) for sub in submodels if sub.model.k < like.k]
     splits = [pulled_apart(inside(with_twin(model, j), places), j) for model, places in fewer for j in range(model.k)]
     if isinstance(like.regimes, Cuts):
         estimate = fit_thresholds(anchor, standard, settings)

@@ -10,7 +10,7 @@ from jaxswitch.estimation.settings import Settings
 from jaxswitch.estimation.thresholds import Ranking, best_over_columns, fewest_rows, preference
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.cuts import best_cuts
-from jaxswitch.numerics.loops import leading, scan
+from jaxswitch.numerics.loops import leading, scan, take_lanes
 from jaxswitch.parts.latent import Latent
 from jaxswitch.parts.switching import Switching
 
@@ -57,9 +57,10 @@ def best_hysteresis(like: Switching, standard: Standardised, settings: Settings)
 
         slack = jnp.maximum(nobs.astype(int) - 2 * fewest, 0)
         chunk, budget = max(1, 64 // samples), jnp.maximum(settings.scanned_rows // nobs, 64) // 2
-        offsets, _ = best_cuts(lambda u: fitted(u)[0].max(0), 2, slack, length, budget, chunk)
+        offsets, _ = best_cuts(lambda u: fitted(u)[0].max(0), 2, slack, length, budget, chunk, settings.alike)
         values, models = fitted(offsets[:, None])
         points = models.vector[:, :, 0]
-        return values[:, 0].max(0), jnp.where(values[0] >= values[1], points[:, 0], points[:, 1])
+        best = values[:, 0].max(0), jnp.where(values[0] >= values[1], points[:, 0], points[:, 1])
+        return take_lanes(best, jnp.where(settings.alike, best[0].argmax(), jnp.arange(samples)))
 
     return best_over_columns(on_column, sample.z)

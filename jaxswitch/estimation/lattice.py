@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.core
+import numpy as np
 
 from jaxswitch.estimation.fit import Submodel, fit_block
 from jaxswitch.estimation.nodes import Node, nests, placement
@@ -23,6 +24,8 @@ from jaxswitch.parts.part import Rule
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 from jaxswitch.parts.transition import Transition
+
+Inside = Sequence[tuple[Node, Estimate]]  # fitted models that a larger one contains
 
 
 def _needs_linear_fit(like: Switching) -> bool:
@@ -111,20 +114,50 @@ def _search(
     return _better(*(in_parallel(half, jobs) if at_once else itertools.starmap(half, jobs)))
 
 
+def sources(nodes: Sequence[Node], position: int) -> list[int]:
+    """The earlier nodes that one starts from: the largest that it contains, and any linear one."""
+    inside = [i for i in range(position) if seeds(nodes[i], nodes[position])]
+    linear = [i for i in inside if nodes[i].like.k == 1][:1]
+    return linear + [
+        i for i in inside if nodes[i].like.k > 1 and not any(j > i and seeds(nodes[i], nodes[j]) for j in inside)
+    ]
+
+
+def _submodels(node: Node, inside: Inside) -> tuple[tuple[Submodel, ...], Submodel | None]:
+    """The switching ones, and the linear one."""
+    found = [Submodel.of(estimate, placement(smaller, node)) for smaller, estimate in inside]
+    return tuple(sub for sub in found if sub.model.k > 1), next((sub for sub in found if sub.model.k == 1), None)
+
+
+def fit_from(
+    node: Node, inside: Inside, sample: Sample, wanted: Array, seed: Array, length: int, options: Options
+) -> Estimate:
+    """Fit one node to a block of samples, given the fits of its `sources`."""
+    like = node.batched(len(wanted))
+    return _search(like, node.own(sample), wanted, seed, length, options, *_submodels(node, inside))
+
+
+def compile_fit(node: Node, inside: Sequence[Node], sample: Sample, length: int, options: Options) -> None:
+    """Make the program that `fit_from` will run, without waiting for the fits of its sources."""
+    lanes = sample.mask.shape[1]
+    real, flag, whole = (np.zeros(lanes, kind) for kind in (float, bool, int))
+    blanks: Any = [
+        (own, Submodel(own.batched(lanes), real, flag, whole, np.zeros((own.like.k, lanes)), ())) for own in inside
+    ]
+    like = node.batched(lanes)
+    given = node.own(sample), flag, np.zeros(lanes, np.uint32), settings_for(like, length, options)
+    fit_block.prepare(like, *given, *_submodels(node, blanks))  # ty: ignore[unresolved-attribute]
+
+
 def fit_nodes(
-    nodes: Sequence[Node], sample: Sample, wanted: Array, seed: Array, length: int, options: Options
+    nodes: Sequence[Node], sample: Sample, wanted: Array, seed: Array, length: int, options: Options | list[Options]
 ) -> list[Estimate]:
-    """Fit each node to a block of samples. A node starts from the largest earlier ones that it contains."""
+    """Fit each node, with the options of all or its own. A node starts from the largest earlier ones that it contains."""
     estimates: list[Estimate] = []
     for position, node in enumerate(nodes):
-        inside = [i for i in range(position) if seeds(nodes[i], node)]
-        linear = next((estimates[i] for i in inside if nodes[i].like.k == 1), None)
-        inside = [
-            i for i in inside if nodes[i].like.k > 1 and not any(j > i and seeds(nodes[i], nodes[j]) for j in inside)
-        ]
-        submodels = tuple(Submodel(estimates[i], placement(nodes[i], node)) for i in inside)
-        like = node.batched(len(wanted))
-        estimates.append(_search(like, node.own(sample), wanted, seed, length, options, submodels, linear))
+        inside = [(nodes[i], estimates[i]) for i in sources(nodes, position)]
+        own = options[position] if isinstance(options, list) else options
+        estimates.append(fit_from(node, inside, sample, wanted, seed, length, own))
     return estimates
 
 

@@ -54,11 +54,13 @@ class Standardised(NamedTuple):
     inward: Units
     outward: Units
     products: Array  # of the rough sample's `regression_columns`
+    log_jacobian: Array | float  # of the rows' weights
 
     @property
     def loglik_shift(self) -> Array:
         """Add this to a log-likelihood in standard units to get the user's."""
-        return -self.nobs * jnp.log(self.inward.y_scale).reshape(-1, len(self.nobs)).sum(0)
+        shift = -self.nobs * jnp.log(self.inward.y_scale).reshape(-1, len(self.nobs)).sum(0)
+        return shift + self.log_jacobian
 
     def anchor(self, like: Switching) -> Switching:
         """`like` in standard units, as the least-squares fit but for its held parameters."""
@@ -172,12 +174,15 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
         return Units(matrix[:size, :size], matrix[:size, ys], jnp.diagonal(matrix).T[ys], origin, spread)
 
     inward, outward = units(backward, origin, spread), units(forward, -origin / spread, 1 / spread)
-    rough = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask)
+    weights = sample.scale if mean.memory else None  # only lagged errors need to know them from here on
+    rough = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask, weights)
+    jacobian = 0.0 if sample.scale is None else time_sum(lambda row: row, sample.log_jacobian)
     if affine:
-        return Standardised(rough, rough, 0 * inward.shift, nobs, inward, outward, products)
+        return Standardised(rough, rough, 0 * inward.shift, nobs, inward, outward, products, jacobian)
     # The regressors take the residual's scale instead of y, so that coefficients still move by about 1.
     scale, level = inward.y_scale, inward.shift / inward.y_scale
     inward, outward = (
         Units(u.mix / u.y_scale, 0 * level, 1 + 0 * scale, u.origin, u.spread) for u in (inward, outward)
     )
-    return Standardised(rough._replace(y=sample.y, x=rough.x * scale), rough, level, nobs, inward, outward, products)
+    inner = rough._replace(y=sample.y, x=rough.x * scale)
+    return Standardised(inner, rough, level, nobs, inward, outward, products, jacobian)

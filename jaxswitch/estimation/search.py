@@ -92,7 +92,7 @@ def _width(like: Switching, length: int, samples: int) -> int:
     """As many lanes as keep one evaluation in the processor's cache."""
     lanes = 2 ** int(np.log2(max(1, 32_768 // (length * like.chain.count))))
     fewest = 16 if length < 2_000 else 8 if length < 20_000 else 2
-    return int(np.clip(lanes, fewest, 32 if samples == 1 else 64))
+    return int(np.clip(lanes, fewest, 32 if samples == 1 else 16 if samples <= 16 else 64))
 
 
 def fit_from_starts(

@@ -14,9 +14,11 @@ from jaxswitch.parts.natural import Natural
 from jaxswitch.parts.switching import Switching
 from jaxswitch.parts.transition import Transition
 
-# One fit that a person will read, one of thousands, or one of the many inside each bootstrap draw.
-Effort = Literal["single", "batch", "test"]
+# One fit that a person will read, one of thousands, or one of the many inside each bootstrap draw of a batch.
+# One sample's draws get a "light" search, or where that misses the sample's own optimum "batch" or "deep".
+Effort = Literal["single", "batch", "test", "light", "deep"]
 
+_TOLERANCES = {"single": 1e-8, "batch": 1e-7, "test": 1e-6, "light": 1e-3, "deep": 1e-4}
 EM_STEPS = {"auto": 4, "em": 2**30, "bfgs": 1}
 
 
@@ -38,6 +40,7 @@ class Settings(NamedTuple):
     trim: Array | float
     variance_ratio: Array | float
     optimiser_steps: Array | int
+    alike: Array | bool  # whether the block repeats one sample
     optimiser: Optimiser | None = None
 
 
@@ -93,6 +96,11 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
     ):
         # Only the slope is in doubt, and the first starts come at it from the threshold fit, at every scale.
         return Starts(5, 12, 80, majority=0.0, far=10.0)
+    if options.effort == "light":  # the first starts of a model with z are its submodels and their softened forms
+        count = others**2 * (5 + 3 * (model.regimes.rows > 1) if with_z else 3 + 2 * (model.regimes.rows > 1))
+        return Starts(count, 0, count)
+    if options.effort == "deep":
+        return Starts(others * 96, 0, others * 96)
     if options.effort == "test":
         return Starts(others * 8, 6, others * 16) if with_z else Starts(others * 3, 6, others * 24)
     most = min(others, 4) * 96
@@ -103,7 +111,7 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
     """Given a number of starts, a batch is searched just as a single sample is."""
     effort, method = options.effort if options.starts is None else "single", options.method
     single = effort == "single"
-    tolerance = {"single": 1e-8, "batch": 1e-7, "test": 1e-6}[effort] * max(1.0, length / 1000)
+    tolerance = _TOLERANCES[effort] * max(1.0, length / 1000)
     stopping = Stopping(1, 1, 1e-6 * max(1.0, length / 1000))
     if isinstance(method, str):
         stopping = Stopping(
@@ -113,11 +121,12 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
         _starts(model, length, options),
         stopping,
         cuts=max(length + 1, 4_000_000 if single else 200_000),
-        scanned_rows=20_000_000 if single else 30_000,
+        scanned_rows=20_000_000 if single else 300_000 if effort == "deep" else 30_000,
         climbed_rows=20_000_000 if single else 500_000,
         trim=float(options.trim),
         variance_ratio=float(options.variance_ratio),
         optimiser_steps=options.steps or 2000,
+        alike=options.effort == "single",
     )
     # As arrays these are traced, so that changing one compiles nothing.
     return jax.tree.map(np.asarray, settings)._replace(optimiser=None if isinstance(method, str) else Optimiser(method))

@@ -68,7 +68,8 @@ def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
 
     models = [direct_model(fit.model, step, is_known) for step in range(1, plan.steps + 1)]
     fits = {repr(model): model for model in models}
-    fits = {key: model.fit(fit.problem.frame.iloc[:stop], seed=plan.seed) for key, model in fits.items()}
+    frame, weights = fit.problem.frame.iloc[:stop], fit.problem.design.table.weighting
+    fits = {key: model.fit(frame, seed=plan.seed, weights=weights) for key, model in fits.items()}
     return [fits[repr(model)] for model in models]
 
 

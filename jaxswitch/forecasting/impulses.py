@@ -78,7 +78,7 @@ def impulse_responses(
     regime, size, step, response = np.indices(effects.shape).reshape(4, -1)
     columns = {"regime": regime, "shock": given[size], "step": step, "response": np.array(names, object)[response]}
     table = pd.DataFrame(columns | {"effect": (effects / scales).ravel()})
-    notes, far = [], FAR * np.ptp(np.asarray(fit.sample.y), axis=0) * np.abs(given).max() * steps**levels
+    notes, far = [], FAR * np.ptp(np.asarray(fit.sample.unweighted().y), axis=0) * np.abs(given).max() * steps**levels
     if (np.abs(effects) > far).any():
         notes.append("The responses diverge: the fit's stability() says why.")
         warnings.warn(notes[-1], FitWarning, stacklevel=3)

@@ -51,7 +51,7 @@ def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
     growth = float(np.max([_variance_growth(fit, matrices) for matrices in systems]))
     if not fit.core.family.affine and roots.any():
         roots, growth = np.full(k, np.nan), np.nan
-    seen = np.asarray(fit.sample.y)[fit.sample.mask > 0]
+    seen = np.asarray(fit.sample.unweighted().y)[fit.sample.mask > 0]
     ends = np.array([seen.min(0), seen.max(0)])
     record, seeds = Launch(fit.problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
     found = escapes(fit.core, record, ends, seeds, paths, np.asarray(periods))

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,12 @@ def in_time_order(frame: pd.DataFrame, dates: str | None = None) -> pd.DataFrame
         dated = dated.sort_index()
     _check_spacing(dated.index)
     return dated if dated.index.name == "date" else dated.rename_axis("date")
+
+
+def is_out_of_order(frame: pd.DataFrame, dates: str | None) -> bool:
+    """Whether `in_time_order` moves any row."""
+    dated = None if (dates or frame.attrs.get("dates")) == "none" or frame.empty else _indexed_by_date(frame, dates)
+    return dated is not None and not dated.index.is_monotonic_increasing
 
 
 def is_label(text: str) -> bool:
@@ -290,3 +297,32 @@ def rows_up_to(index: pd.Index, dates: list[str], option: str) -> np.ndarray:
     except ValueError:
         raise InputError(f"{option} holds a date that does not exist: {', '.join(dates)}.") from None
     return (index.to_numpy()[:, None] <= ends).sum(0)
+
+
+def rows_named(index: pd.Index, date: object, option: str) -> np.ndarray:
+    """The rows in a period such as "2020Q2", or in a range such as "2020-03..2020-06". Without dates, by label."""
+    if isinstance(date, bool | np.bool_):
+        raise InputError(f"{option} takes dates or row labels, not True and False: pass data.index[mask].")
+    first, dots, last = label(date).partition("..")
+    first, last = first.strip(), (last if dots else first).strip()
+    if isinstance(index, pd.DatetimeIndex):
+        try:
+            start, end = pd.Period(first).start_time, pd.Period(last).end_time  # ty: ignore
+        except (ValueError, AttributeError):
+            raise InputError(f'{option} takes dates such as "2020Q2" or "2020-03..2020-06"; got {date!r}.') from None
+        rows = np.flatnonzero((index.tz_localize(None) >= start) & (index.tz_localize(None) <= end))
+    else:
+        starts, ends = (np.flatnonzero(index.astype(str) == text) for text in (first, last))
+        rows = starts if not dots else np.arange(starts[0], ends[-1] + 1) if len(starts) and len(ends) else starts[:0]
+    if not len(rows):
+        span = f", which run from {label(index[0])} to {label(index[-1])}" if len(index) else ""
+        raise InputError(f"{option} names {label(date)}, and there is no such row in the data{span}.")
+    return rows
+
+
+def period_labels(index: pd.Index, rows: Iterable[int]) -> list[str]:
+    """These rows as `rows_named` reads them: 1913, 2020Q2 or 2020-04 where the data are that far apart."""
+    dated = isinstance(index, pd.DatetimeIndex) and len(index) > 1 and index.is_unique
+    days = np.abs(gaps_in_days(index)).min() if dated else 0
+    unit = "Y" if days > 360 else "Q" if days > 88 else "M" if days > 27 else None
+    return [str(index[row].tz_localize(None).to_period(unit)) if unit else label(index[row]) for row in rows]

@@ -28,7 +28,15 @@ class Arrays(NamedTuple):
     z: np.ndarray
     first: np.ndarray  # the row of the data that each sample starts at
     rows: np.ndarray
-    observed: np.ndarray  # (time, sample): the rows that have y
+    observed: np.ndarray  # (time, sample): the rows that have y and are not set aside
+    scale: np.ndarray | None = None  # (time, sample): one over the root of each row's weight, if any is not 1
+
+    def in_likelihood(self, skip: int) -> np.ndarray:
+        """The observed rows that follow `skip` others, which supply their lagged errors."""
+        used = self.observed & (np.arange(len(self.observed)) >= skip)[:, None]
+        for lag in range(1, skip + 1):
+            used[lag:] &= self.observed[:-lag]
+        return used
 
 
 class Design:
@@ -103,6 +111,17 @@ class Design:
         for row, position in np.argwhere(missing & ~missing[:, : len(self.responses)].all(1, keepdims=True))[:1]:
             raise self._refuse_value(columns[position], first + row, 0)
 
+    @property
+    def lags(self) -> set[int]:
+        """All those at which a row reads the data."""
+        columns = (*self.responses, *self.regressors, *self.covariates)
+        return {lag for column in columns for _, lag in reach(column.expression)}
+
+    def weights(self, samples: np.ndarray = ONE_SAMPLE) -> np.ndarray | None:
+        """(time, sample), over every row of the table."""
+        weighting = self.table.weighting
+        return None if weighting is None else weighting.of_rows(self.table, samples, self.lags)
+
     def arrays(self, samples: np.ndarray = ONE_SAMPLE) -> Arrays:
         """Incomplete rows are dropped from both ends of a sample. Inside it, only a row without y is allowed."""
         columns, count = [*self.responses, *self.regressors, *self.covariates], len(self.responses)
@@ -121,10 +140,17 @@ class Design:
         for position, sample in np.argwhere(missing.all(0))[:1]:
             raise InputError(f"{columns[position].name} has no values{self.table.mention(samples[sample])}.")
         inside = (time >= first) & (time < first + rows)
+        weights = self.weights(samples)
+        if weights is not None:
+            values = np.where((weights == 0)[:, None] & ~np.isfinite(values), 0, values)
         if self.gaps and (gaps := missing[:, :count].all(1) & inside).any():
             values[:, :split] = np.where(gaps[:, None], 0, values[:, :split])
-            values = np.concatenate([values, ~gaps[:, None]], axis=1)
-        if (bad := ~(np.abs(values) < LARGEST) & inside[:, None]).any():
+            weights = np.where(gaps, 0, 1 if weights is None else weights)
+        if weights is not None:
+            for row, sample in np.argwhere(np.isnan(weights) & inside)[:1]:
+                raise InputError(f"The weight is missing at {self.table.place(row, samples[sample])}.")
+            values = np.concatenate([values, np.where(inside, weights, 0)[:, None]], axis=1)
+        if (bad := ~(np.abs(values[:, : len(columns)]) < LARGEST) & inside[:, None]).any():
             row, position, sample = np.argwhere(bad)[0]
             raise self._refuse_value(columns[position], row, samples[sample])
         if (first == first[0]).all():
@@ -133,9 +159,11 @@ class Design:
             values = np.take_along_axis(values, np.minimum(time + first, len(time) - 1)[:, None], 0)[: rows.max()]
         if rows.min() < len(values):
             values = np.where(time[: len(values), None] < rows, values, 0)
-        observed = values[:, -1] > 0 if values.shape[1] > len(columns) else time[: len(values)] < rows
+        observed = time[: len(values)] < rows if weights is None else values[:, -1] > 0
+        varies = self.table.weighting is not None and self.table.weighting.rescales
+        scale = np.where(observed, values[:, -1], 1) ** -0.5 if varies else None
         y = values[:, :count] if count > 1 else values[:, 0]
-        return Arrays(y, values[:, count:split], values[:, split : len(columns)], first, rows, observed)
+        return Arrays(y, values[:, count:split], values[:, split : len(columns)], first, rows, observed, scale)
 
     def check_variation(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
         """Refuse constant columns, and those that repeat others in a set of regressors or covariates used together.

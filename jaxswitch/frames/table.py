@@ -1,17 +1,18 @@
 """Named columns of numbers, from one frame or from a batch of samples."""
 
+import copy
 import difflib
 import numbers
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import in_time_order, label
+from jaxswitch.frames.dates import in_time_order, is_out_of_order, label
 from jaxswitch.frames.numbers import first_mistyped
 
 
@@ -31,8 +32,8 @@ def _is_array(data: Any) -> bool:
     return hasattr(data, "__array__") and (np.ndim(data) == 1 or (np.ndim(data) == 2 and len(data) >= data.shape[1]))
 
 
-def as_frame(data: Any, dates: str | None = None) -> pd.DataFrame:
-    """One sample as a frame in time order."""
+def as_frame(data: Any) -> pd.DataFrame:
+    """One sample as a frame."""
     if isinstance(data, pd.Series):
         data = data.to_frame(name="y" if data.name is None else data.name)
     elif isinstance(data, Mapping):
@@ -41,14 +42,14 @@ def as_frame(data: Any, dates: str | None = None) -> pd.DataFrame:
             raise InputError(f"The columns must be flat and of one length (a batch goes to fit_many); got {shapes}.")
         data = pd.DataFrame({name: v if isinstance(v, pd.Series) else np.asarray(v) for name, v in data.items()})
     elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
-        return as_frame(data.to_pandas(), dates)
+        return as_frame(data.to_pandas())
     elif not isinstance(data, pd.DataFrame) and _is_array(data):
         data = np.asarray(data)
         names = None if data.dtype.names else ["y", *(f"x{i}" for i in range(1, data[:1].size))]
         data = pd.DataFrame(data, columns=names)
     if not isinstance(data, pd.DataFrame):
         raise InputError(f"The data must be a data frame or a dict of columns; got {type(data).__name__}.")
-    return in_time_order(data, dates)
+    return data
 
 
 class Table:
@@ -60,6 +61,22 @@ class Table:
     is_batch = True
     first = 0  # the first sample's number, which its bootstrap draws depend on
     design_type: Any = None  # a kind of Design that its columns need
+    weighting: Any = None  # of `frames.weights`
+
+    @property
+    def reordered(self) -> bool:
+        """Whether the rows were given out of time order."""
+        return False
+
+    @property
+    def indexes(self) -> list[pd.Index]:
+        """The rows' labels: for all the samples, or for each."""
+        return [pd.RangeIndex(self.length)]
+
+    def with_weighting(self, weighting: Any) -> Self:
+        table = copy.copy(self)
+        table.weighting = weighting
+        return table
 
     @property
     def counts_time(self) -> bool:
@@ -105,8 +122,17 @@ class FrameTable(Table):
     is_batch = False
 
     def __init__(self, data: Any, dates: str | None = None) -> None:
-        self.frame, self._read = as_frame(data, dates), {}
+        self._given = as_frame(data), dates
+        self.frame, self._read = in_time_order(*self._given), {}
         self.names, self.length, self.samples = [str(name) for name in self.frame.columns.tolist()], len(self.frame), 1
+
+    @property
+    def reordered(self) -> bool:
+        return is_out_of_order(*self._given)
+
+    @property
+    def indexes(self) -> list[pd.Index]:
+        return [self.frame.index]
 
     @property
     def counts_time(self) -> bool:
@@ -184,6 +210,14 @@ class FramesTable(Table):
         self._tables = [FrameTable(frame, dates) for frame in frames]
         self.names, self.samples = self._tables[0].names if frames else [], len(frames)
         self.length = max((table.length for table in self._tables), default=0)
+
+    @property
+    def reordered(self) -> bool:
+        return any(table.reordered for table in self._tables)
+
+    @property
+    def indexes(self) -> list[pd.Index]:
+        return [table.frame.index for table in self._tables]
 
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
         values = np.full((self.length, len(samples)), np.nan)

@@ -9,6 +9,7 @@ import scipy.special
 from jaxswitch.display.progress import progress_bar
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.thresholds import fewest_rows
+from jaxswitch.frames.weights import Dates, Weights
 from jaxswitch.hypotheses.linearity import against_linear, is_least_squares, question_of, threshold_problem
 from jaxswitch.hypotheses.nested import Arrow, run_nested
 from jaxswitch.hypotheses.results import TestResult
@@ -102,13 +103,15 @@ def _davies_bound(largest: Any, df: Any, variation: Any) -> np.ndarray:
     return scipy.special.chdtrc(df, largest) + variation * np.exp(log_density - scipy.special.gammaln(df / 2))
 
 
-def davies_test(model: Model, data: Any, *, dates: str | None = None) -> TestResult:
+def davies_test(
+    model: Model, data: Any, *, dates: str | None = None, exclude: Dates = None, weights: Weights = None
+) -> TestResult:
     """Davies' (1987) upper bound on the p-value of no switching, which needs no simulation.
 
     One unknown threshold gets the bound for its robust LM statistics. Any other model gets the quick
     form for the likelihood ratio, which takes the likelihood to have one peak.
     """
-    simulation = Simulation(reps=0, dates=dates)
+    simulation = Simulation(reps=0, dates=dates, exclude=exclude, weights=weights)
     problem = against_linear(model, data, simulation)
     if model.fixed or len(model.formulas) > 1:
         raise InputError("davies_test takes a model without restrictions: use lr_test.")

@@ -18,6 +18,7 @@ from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference import nested
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
 from jaxswitch.inference.labels import matched
+from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, checked_covariance, options_of
 
@@ -153,8 +154,17 @@ def default_draws(null: Model, alternative: Model) -> str:
     return "permuted" if more_regimes or endogenous[0] < endogenous[1] else "resampled"
 
 
+def trust_note(problem: Problem) -> list[str]:
+    if nests(*problem.nodes):
+        return []
+    return ["The alternative is taken to contain the null. If it does not, the test only loses power."]
+
+
 def run_nested(
-    problem: Problem, simulation: Simulation, statistics: Sequence[tuple[Measure, Question]]
+    problem: Problem,
+    simulation: Simulation,
+    statistics: Sequence[tuple[Measure, Question]],
+    rule: EarlyStop | None = None,
 ) -> list[TestResult]:
     """Statistics of the arrow between a problem's two models, from one set of draws."""
     measures, questions = zip(*statistics)
@@ -162,19 +172,8 @@ def run_nested(
     # A regime that is not there has chance peaks without end once z may steer it, and starts never agree.
     effort = "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
     tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), effort)
-    if not nests(*problem.nodes):
-        tester.notes.append("The alternative is taken to contain the null. If it does not, the test only loses power.")
-    return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
-
-
-def lr_test(null: Model, alternative: Model, data: Any, **options: Unpack[Simulating]) -> TestResult:
-    """Test `null` against a model that contains it, which may have more regimes.
-
-    Like every test it takes one sample or a batch, and `reps=999`, `seed=0`, `draws`, `starts`,
-    `method`, `steps`, `dates` and `progress`.
-    """
-    problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
-    return run_nested(problem, simulation, [Arrow(problem).lr()])[0]
+    tester.notes += trust_note(problem)
+    return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)), rule)
 
 
 def wald_test(

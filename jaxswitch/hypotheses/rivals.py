@@ -10,11 +10,13 @@ from jaxswitch.display.text import describe
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.nodes import nests
-from jaxswitch.hypotheses.nested import Arrow, default_draws
+from jaxswitch.hypotheses.nested import default_draws
+from jaxswitch.hypotheses.ratios import FEWEST_DRAWS, RatioTester
 from jaxswitch.hypotheses.results import Choice, TestResult, Tests
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.cox import cox, surprises
+from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.mechanisms import Independent, Latent, Markov, Mechanism, Threshold
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
@@ -100,7 +102,13 @@ def embedding_of(first: Model, second: Model) -> Model:
 
 
 def embedding_test(
-    first: Model, second: Model, data: Any, *, level: float | Sequence[float] = 0.05, **options: Unpack[Simulating]
+    first: Model,
+    second: Model,
+    data: Any,
+    *,
+    level: float | Sequence[float] = 0.05,
+    early_stop: bool = True,
+    **options: Unpack[Simulating],
 ) -> Choice:
     """Test each model against one that contains both, by likelihood ratio. `level` may be a pair, one for each."""
     _rivals(first, second, data, simulation := Simulation(**options))
@@ -108,10 +116,8 @@ def embedding_test(
     problem = simulation.problem([first, second, larger], data)
     if not all(nests(node, problem.nodes[2]) for node in problem.nodes[:2]):
         raise InputError("No model of the lattice contains both of these: use cox_test.")
-    tester, tests = Tester(problem, simulation), Tests()
-    for null, side in enumerate(_SIDES):
-        measure, question = Arrow(problem, null, 2).lr()
-        (tests[side],) = tester.run(
-            null, [measure], [question], simulation.kind(default_draws(problem.models[null], larger))
-        )
+    tester, tests = RatioTester(problem, simulation), Tests()
+    for null, (side, own) in enumerate(zip(_SIDES, levels)):
+        rule = EarlyStop(own, own, FEWEST_DRAWS) if early_stop else None
+        tests[side] = tester.test(null, 2, simulation.kind(default_draws(problem.models[null], larger)), rule)
     return Choice(tests, levels, larger)

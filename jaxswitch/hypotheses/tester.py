@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -14,10 +14,12 @@ from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.settings import Effort, Estimate
 from jaxswitch.frames.table import table_of
+from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.inference.bootstrap import Bootstrap, Measure, Reading
 from jaxswitch.inference.draws import DRAWS
 from jaxswitch.inference.replicate import Simulated
+from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.model import Model
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.numerics.vectors import lane
@@ -29,9 +31,10 @@ ERRORS = {
     "resampled": "resampled residuals",
     "wild": "residuals of random sign",
     "permuted": "permuted residuals",
+    "skewed": "normal errors, bent to the residuals' skewness",
 }
 
-Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted"]
+Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted", "skewed"]
 
 
 class Drawing(TypedDict, total=False):
@@ -50,6 +53,8 @@ class Simulating(Drawing, total=False):
 
     method: Any
     steps: int | None
+    exclude: Dates
+    weights: Weights
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Simulation:
     progress: bool = True
     method: Any = "auto"
     steps: int | None = None
+    exclude: Dates = None
+    weights: Weights = None
 
     def __post_init__(self) -> None:
         whole_number("reps", self.reps, 0, MOST_REPS)
@@ -80,7 +87,8 @@ class Simulation:
         if not all(isinstance(model, Model) for model in models):
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
-        problem = Problem(models, shared_design(models, table_of(data, self.dates)), widen=widen)
+        table = weighted(table_of(data, self.dates), self.exclude, self.weights)
+        problem = Problem(models, shared_design(models, table), widen=widen)
         if (total := problem.design.table.samples * self.reps) > MOST_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MOST_DRAWS:,}: lower reps.")
         return problem
@@ -195,14 +203,14 @@ class Tester:
         measures: Sequence[Measure],
         readings: Sequence[Sequence[Reading]],
         draws: str,
-        enough: int | None = None,
-        advance: Callable[[int], object] | None = None,
+        rule: EarlyStop | None = None,
+        reps: int | None = None,
     ) -> list[Simulated]:
-        problem, reps, draws = self.problem, self.simulation.reps, self._allowed(null, draws)
+        problem, reps, draws = self.problem, reps or self.simulation.reps, self._allowed(null, draws)
         problem.models[null].require("draw(key, location)", "A simulated p-value or interval")
-        with progress_bar(reps * problem.design.table.samples, "draw", self.simulation.progress and not advance) as bar:
-            source, advance = problem.nodes[null], advance or bar.update
-            return self.bootstrap.simulate(source, measures, readings, problem.feedback, draws, reps, enough, advance)
+        with progress_bar(reps * problem.design.table.samples, "draw", self.simulation.progress) as bar:
+            source = problem.nodes[null]
+            return self.bootstrap.simulate(source, measures, readings, problem.feedback, draws, reps, rule, bar.update)
 
     def run(
         self,
@@ -210,8 +218,8 @@ class Tester:
         measures: Sequence[Measure],
         questions: Sequence[Question],
         draws: str,
-        enough: int | None = None,
-        advance: Callable[[int], object] | None = None,
+        rule: EarlyStop | None = None,
+        reps: int | None = None,
     ) -> list[TestResult]:
         """The tests of one null, from one set of draws. There is a question for each reading of each measure."""
         problem, readings = self.problem, [self.bootstrap.observe(measure) for measure in measures]
@@ -219,7 +227,7 @@ class Tester:
         if not (converged := np.all([self.observed(i).converged for i in self.positions], axis=0)).all():
             notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
         if self.simulation.reps:
-            drawn = self.simulate(null, measures, readings, draws, enough, advance)
+            drawn = self.simulate(null, measures, readings, draws, rule, reps)
             notes += fixed_series_note(problem)
         each = zip(questions, (reading for own in readings for reading in own), drawn)
         converged = converged if problem.design.table.is_batch else bool(converged[0])

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxswitch.estimation.lattice import fit_nodes, seeds, with_foundations
+from jaxswitch.estimation.lattice import compile_fit, fit_nodes, seeds, sources, with_foundations
 from jaxswitch.estimation.least_squares import solves
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
 from jaxswitch.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.inference.replicate import TIE, Job, Simulated, replicate
+from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import block_size, blocks, in_parallel
 from jaxswitch.numerics.vectors import joined, lane
@@ -59,6 +60,10 @@ def _usable(fit: Estimate) -> np.ndarray:
     return np.asarray(fit.converged) | (isinstance(regimes, Latent) and regimes.uses_z and regimes.k > 2)
 
 
+def by_least_squares(nodes: Sequence[Node]) -> bool:
+    return all(isinstance(node.like.regimes, Cuts) and solves(node.like) for node in nodes)
+
+
 class Bootstrap:
     """Fits `nodes`, smallest first, to padded samples and to draws from any of those fits."""
 
@@ -68,10 +73,21 @@ class Bootstrap:
         """`first` is the first sample's number."""
         self.nodes, self.samples = with_foundations(nodes), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
-        # Least squares takes little more time than the call that starts it, so its blocks are twice as large.
-        quick = all(isinstance(node.like.regimes, Cuts) and solves(node.like) for node in self.nodes)
-        self.size = block_size(length, samples.x.shape[1] + 1, 64) * (1 + (quick and length <= 20_000))
+        self.quick, columns = by_least_squares(self.nodes), samples.x.shape[1] + 1
+        if options.effort == "light":  # small blocks let a test stop early
+            self.size = block_size(length, 1, 16 if length < 5_000 else 4)
+        else:  # least squares takes little more time than the call that starts it, so its blocks are twice as large
+            self.size = block_size(length, columns, 64) * (1 + (self.quick and length <= 20_000))
+        self.deeper: dict[int, Options] = {}  # by place, for nodes whose draws need more than `options`
+        if not self.quick:
+            self._compile()
         self.observed = self.fit_observed(options)
+
+    def _compile(self) -> None:
+        """Each node's program, on all the cores. Fitting would compile them in turn."""
+        block, nodes = lane(self.samples, np.zeros(self.size, int)), self.nodes
+        jobs = ((nodes[i], [nodes[j] for j in sources(nodes, i)]) for i in reversed(range(len(nodes))))
+        list(in_parallel(lambda *job: compile_fit(*job, block, self.length, self.options), jobs, len(nodes)))
 
     def place(self, node: Node) -> int:
         return next(position for position, other in enumerate(self.nodes) if other is node)
@@ -82,11 +98,21 @@ class Bootstrap:
 
         return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
 
-    def _fit(self, nodes: Sequence[Node], block: Sample, wanted: np.ndarray, options: Options) -> list[Estimate]:
+    def _fit(self, places: Sequence[int], block: Sample, wanted: np.ndarray) -> list[Estimate]:
+        nodes, options = [self.nodes[i] for i in places], [self.deeper.get(i, self.options) for i in places]
         return fit_nodes(nodes, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
 
-    def fit_observed(self, options: Options) -> list[Estimate]:
-        return self._each_block(lambda own, wanted: self._fit(self.nodes, lane(self.samples, own), wanted, options))
+    def fit_observed(self, options: Options, seed: int | None = None) -> list[Estimate]:
+        seeds = np.full(self.size, self.seed if seed is None else seed, np.uint32)
+        return self._each_block(
+            lambda own, wanted: fit_nodes(self.nodes, lane(self.samples, own), wanted, seeds, self.length, options)
+        )
+
+    def as_a_draw(self, measure: Measure) -> list[Estimate]:
+        """The fits that the measure reads, as the draws' search finds them in the observed samples."""
+        places = self._needed([measure])
+        fits = self._each_block(lambda own, wanted: self._fit(places, lane(self.samples, own), wanted))
+        return [fits[places.index(self.place(node))] for node in measure.reads]
 
     def observe(self, measure: Measure) -> list[Reading]:
         """NaN for a sample that one of the models cannot be fitted to."""
@@ -115,7 +141,7 @@ class Bootstrap:
         feedback: Feedback,
         draws: str,
         reps: int,
-        enough: int | None = None,
+        rule: EarlyStop | None = None,
         advance: Callable[[int], object] = int,
     ) -> list[Simulated]:
         """One set of draws from the fit of `source`, for every reading of every measure."""
@@ -125,7 +151,7 @@ class Bootstrap:
         for impose in [measure.impose for measure in measures if measure.impose]:
             (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
-        stream = len(DRAWS) * self.place(source) + kind
+        stream = 4 * self.place(source) + kind % 4  # skewed draws, the fifth kind, are never made beside resampled ones
 
         @functools.lru_cache(1)  # one sample's blocks are all alike
         def lanes_of(samples: tuple[int, ...]) -> tuple:
@@ -135,18 +161,16 @@ class Bootstrap:
             if model.resamples:
                 errors = resident_pool(lane(unrestricted, own), source.own(like), draws == "permuted")
             given = model, like, feedback._replace(past=past), errors, source.reads, np.asarray(kind)
-            return *lane((fitted, self.samples.mask), np.array(samples)), given
+            return *lane((fitted, self.samples.mask, self.samples.scale), np.array(samples)), given
 
         def work(job: Job) -> np.ndarray:
-            origin, mask, given = lanes_of(tuple(job.samples.tolist()))
+            origin, mask, scale, given = lanes_of(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
             columns, sound = draw_block(*given, keys)
-            block, sound = Sample(*columns, mask), sound.fetch()
+            block, sound = Sample(*columns, mask, scale), sound.fetch()
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])
-            fits = dict(
-                zip(places, self._fit([self.nodes[i] for i in places], block, job.wanted & sound, self.options))
-            )
+            fits = dict(zip(places, self._fit(places, block, job.wanted & sound)))
             values = np.full((len(owners), self.size), np.nan)
             for i in running:
                 if shortcut := measures[i].shortcut:
@@ -159,4 +183,4 @@ class Bootstrap:
             return values
 
         statistics = np.array([reading.statistic for readings in observed for reading in readings])
-        return replicate(statistics, work, self.size, reps, enough, advance)
+        return replicate(statistics, work, self.size, reps, rule, advance)

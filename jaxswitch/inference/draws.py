@@ -20,7 +20,7 @@ from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.simulate import Feedback, Path, Stepper, chance_for, fused, simulate, walk
 from jaxswitch.parts.switching import Switching
 
-DRAWS = ("resampled", "parametric", "wild", "permuted")
+DRAWS = ("resampled", "parametric", "wild", "permuted", "skewed")
 _EXPLOSIVE = 1e4  # times the observed range
 
 
@@ -84,6 +84,24 @@ def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
 resident_pool = resident(pool_of)
 
 
+def _standardised(values: Array, mask: Array) -> tuple[Array, Array]:
+    """(time, [response], lane) values with mean 0 and variance 1, and their skewness."""
+    shares = (mask[:, None] if values.ndim > 2 else mask) / mask.sum(0)
+    values = values - (shares * values).sum(0)
+    values = values * jax.lax.rsqrt((shares * values**2).sum(0))
+    return values, (shares * values**3).sum(0)
+
+
+def _as_skewed_as(residuals: Array, normals: Array, mask: Array) -> Array:
+    """Shifted log-normal shocks, with the normals' own chance skewness taken out and that of the residuals put in."""
+    normals, by_chance = _standardised(normals, mask)
+    skewness = _standardised(residuals, mask)[1]
+    variation = 2 * jnp.sinh(jnp.arcsinh(skewness / 2) / 3)  # a log-normal's skewness is 3 v + v^3
+    variation = jnp.where(jnp.abs(variation) < 1e-6, 1e-6, variation)
+    sigma = jnp.sign(variation) * jnp.sqrt(jnp.log1p(variation**2))
+    return jnp.expm1(sigma * (normals - by_chance / 6 * (normals**2 - 1)) - sigma**2 / 2) / variation
+
+
 def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
@@ -98,18 +116,19 @@ def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array) 
         # The low digits of a uniform are another uniform, which picks the state.
         return pool.at(periods, jnp.clip(2**20 * uniforms - jnp.floor(2**20 * uniforms), 1e-6, 1 - 1e-6))
 
-    plain = type(family) is Gaussian and not family.responses
+    def normals() -> Array:
+        if family.responses:
+            return Gaussian.noise(family, key, len(mask))
+        return normal_quantile(jnp.minimum(uniforms, 1 - uniforms), uniforms > 0.5)
+
     by_kind = {
         "resampled": lambda: pool.resampled(uniforms),
-        "parametric": lambda: (
-            normal_quantile(jnp.minimum(uniforms, 1 - uniforms), uniforms > 0.5)
-            if plain
-            else family.noise(key, len(mask))
-        ),
+        "parametric": normals if type(family) is Gaussian else lambda: family.noise(key, len(mask)),
         "wild": lambda: (
             of_period(ranks) * jnp.where((uniforms[:, None] if family.responses else uniforms) < 0.5, -1, 1)
         ),
         "permuted": lambda: of_period(taken(ranks, taken(ascending(uniforms - mask), ranks))),
+        "skewed": lambda: _as_skewed_as(of_period(ranks), normals(), mask),
     }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 

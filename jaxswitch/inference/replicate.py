@@ -1,11 +1,12 @@
 """The one simulation runner: draws for any statistics of any samples, in blocks spread over the cores."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxswitch.inference.sequential import EarlyStop, looks, pvalues
 from jaxswitch.numerics.batching import blocks, in_parallel
 
 TIE = 1e-6
@@ -25,6 +26,7 @@ class Simulated(NamedTuple):
 
     statistic: np.ndarray
     draws: np.ndarray  # (sample, draw)
+    rule: EarlyStop | None = None
 
     @property
     def made(self) -> np.ndarray:
@@ -44,17 +46,8 @@ class Simulated(NamedTuple):
 
     @property
     def pvalue(self) -> np.ndarray:
-        """Both forms are exact under the null; that of a test stopped early is Besag and Clifford's."""
-        whole = ~self.stopped_early
-        pvalue = (self.exceeding.sum(1) + whole) / np.maximum(self.made + whole, 1)
+        pvalue = pvalues(self.rule, self.draws.shape[1], self.made, self.exceeding.sum(1))
         return np.where(np.isnan(self.statistic) | (self.made == 0), np.nan, pvalue)
-
-    def until(self, enough: int | None) -> "Simulated":
-        """Without the draws that follow the `enough`-th to exceed."""
-        if enough is None:
-            return self
-        before = self.exceeding.cumsum(1) - self.exceeding
-        return Simulated(self.statistic, np.where(before < enough, self.draws, np.nan))
 
 
 def replicate(
@@ -62,34 +55,28 @@ def replicate(
     work: Callable[[Job], np.ndarray],
     size: int,
     reps: int,
-    enough: int | None = None,
+    rule: EarlyStop | None = None,
     advance: Callable[[int], object] = int,
 ) -> list[Simulated]:
     """`statistics` is (statistic, sample), and `work` gives (statistic, lane) for a job of `size` lanes.
 
-    A sample gets no more draws once each of its statistics has been exceeded `enough` times.
+    A statistic gets no more draws once the `rule` has settled it.
     """
-    draws, hits = np.full((*statistics.shape, reps), np.nan), np.zeros(statistics.shape, int)
-
-    def jobs() -> Iterator[tuple[Job]]:
-        first = 0
-        while first < reps:
-            running = ~np.isnan(statistics) & (hits < (enough or np.inf))
-            if not len(samples := np.flatnonzero(running.any(0))):
-                return
-            count = reps - first if enough is None else min(reps - first, max(size // len(samples), 1))
-            for pairs, wanted in blocks(count * len(samples), size, first + count == reps):
-                yield (Job(samples[pairs // count], first + pairs % count, wanted, running.any(1)),)
-            first += count
-
-    left = reps * statistics.shape[1]
-    with contextlib.closing(in_parallel(lambda job: (job, work(job)), jobs(), 1 if enough else 2)) as finished:
-        for job, values in finished:
-            samples, values = job.samples[job.wanted], values[:, job.wanted]
-            draws[:, samples, job.draws[job.wanted]] = values
-            if enough:
-                np.add.at(hits.T, samples, (values >= statistics[:, samples] - TIE).T)
-            advance(len(samples))
-            left -= len(samples)
+    draws, running = np.full((*statistics.shape, reps), np.nan), ~np.isnan(statistics)
+    made, left = 0, reps * statistics.shape[1]
+    for stop, fewest, most in [look[:3] for look in looks(rule, reps)] if rule else [(reps, 0, reps)]:
+        samples, count = np.flatnonzero(running.any(0)), stop - made
+        jobs = (
+            (Job(samples[pairs // count], made + pairs % count, wanted, running.any(1)),)
+            for pairs, wanted in blocks(count * len(samples), size)
+        )
+        with contextlib.closing(in_parallel(lambda job: (job, work(job)), jobs)) as finished:
+            for job, values in finished:
+                own = job.samples[job.wanted]
+                draws[:, own, job.draws[job.wanted]] = np.where(running[:, own], values[:, job.wanted], np.nan)
+                advance(len(own))
+                left -= len(own)
+        exceeding, made = (draws[..., :stop] >= statistics[..., None] - TIE).sum(2), stop
+        running = running & (fewest <= exceeding) & (exceeding <= most)
     advance(left)
-    return [Simulated(*pair).until(enough) for pair in zip(statistics, draws)]
+    return [Simulated(*pair, rule) for pair in zip(statistics, draws)]

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,13 +21,19 @@ def _tuple_counts(size: int, points: int) -> Array:
 
 
 def best_cuts(
-    score: Callable[[Array], Array], size: int, slack: Array, longest: int, budget: Array, chunk: int
+    score: Callable[[Array], Array],
+    size: int,
+    slack: Array,
+    longest: int,
+    budget: Array,
+    chunk: int,
+    alike: Any = False,
 ) -> tuple[Array, Array]:
     """Maximise over 0 <= u[0] <= ... <= u[size - 1] <= slack, for each sample. `slack` is at most `longest`.
 
     `score` maps (size, chunk, sample) integers to (chunk, sample) values. Every tuple is tried when
     there are at most `budget`. Otherwise the best of an even grid is refined one entry at a time.
-    Returns the tuple, and whether every tuple was tried.
+    Samples that are all `alike` take a share of the grid each. Returns the tuple, and whether every tuple was tried.
     """
     counts = _tuple_counts(size, longest)
     points = jnp.minimum(slack + 1, jnp.maximum((counts[-1][:, None] <= budget).sum(0) - 1, 2))
@@ -34,15 +41,16 @@ def best_cuts(
     exhaustive = points > slack
     # Each level of refinement looks four times closer, at every entry, twice over.
     levels = jnp.where(exhaustive, 0, jnp.ceil(jnp.log(jnp.maximum(spacing, 2)) / np.log(4))).astype(int)
-    on_grid = counts[-1][points].astype(int)
+    on_grid, sharers = counts[-1][points].astype(int), 1 + alike * (len(slack) - 1)
 
     def grid(rank: Array) -> tuple[Array, Array]:
+        rank = rank[:, None] if alike is False else rank[:, None] * sharers + alike * jnp.arange(len(slack))
         entries, rest = [], rank.astype(float)
         for table in counts[::-1][:-1]:
             entries.append(jnp.searchsorted(table, rest, side="right") - 1)
             rest = rest - table[entries[-1]]
         index = jnp.stack([rest, *entries[::-1]])
-        return jnp.round(index[..., None] * spacing).astype(int), rank[:, None] < on_grid
+        return jnp.round(index * spacing).astype(int), rank < on_grid
 
     def nearby(rank: Array, centre: Array) -> tuple[Array, Array]:
         window = rank[0] // _WINDOW
@@ -53,7 +61,7 @@ def best_cuts(
         ordered = (jnp.diff(tuples, axis=0) >= 0).all(0)
         return jnp.clip(tuples, 0, slack), ordered & (level >= 0)
 
-    grid_chunks = -(-on_grid.max() // chunk)
+    grid_chunks = -(-on_grid.max() // (chunk * sharers))
     span = min(chunk, _WINDOW)
 
     def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -77,7 +77,7 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
     flat.__name__ = getattr(function, "__name__", "compiled")
     nested = jax.jit(flat, static_argnums=(1, 2))
 
-    compiling = threading.Lock()
+    compiling: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
 
     def executable(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> Any:
         shapes = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
@@ -92,7 +92,7 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
             return lowered.compile()
 
         if (program := _recall((flat, signature))) is None:
-            with compiling:
+            with compiling[signature]:
                 program = _recall((flat, signature)) or cached(
                     f"{function.__module__}.{flat.__name__}{signature}", build
                 )

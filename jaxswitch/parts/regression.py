@@ -72,8 +72,11 @@ class Regression(Part):
         """One window a period. Lags wrap around only into the leading rows, which are masked."""
         if not self.memory:
             return Window(sample.y[:, None], sample.x[:, None])
-        lags = range(self.memory + 1)
-        return Window(*(jnp.stack([jnp.roll(a, lag, axis=0) for lag in lags], axis=1) for a in sample[:2]))
+        lags, own = range(self.memory + 1), sample.unweighted()
+        y, x = (jnp.stack([jnp.roll(a, lag, axis=0) for lag in lags], axis=1) for a in own[:2])
+        if sample.scale is None:
+            return Window(y, x)
+        return Window(y / sample.scale[:, None], x / sample.scale[:, None, None])  # lags take the current row's weight
 
     def location(self, window: Window, unrolled: bool = False) -> Array:
         """The mean of y_t in each state: (state, ...). `unrolled` is for a gradient, whose sums then need no loop."""

@@ -13,13 +13,34 @@ class Sample(NamedTuple):
     """Row t holds y_t, its regressors, and the z that drives the move into t.
 
     Rows with `mask` 0 add nothing to the likelihood. They pad the end of a sample, supply the
-    lagged errors at its start, or have no y.
+    lagged errors at its start, have no y, or are set aside. Where rows are weighted, y and x have been
+    divided by `scale`, the factor on each row's error.
     """
 
     y: Array  # (time, ...), or (time, response, ...)
     x: Array  # (time, regressor, ...)
     z: Array  # (time, covariate, ...)
     mask: Array  # (time, ...)
+    scale: Array | None = None  # (time, ...)
+
+    def times(self, factor: Array) -> "Sample":
+        """With each row's y and x multiplied by a (time, ...) factor."""
+        y, x = (a * (factor[:, None] if a.ndim > factor.ndim else factor) for a in (self.y, self.x))
+        return self._replace(y=y, x=x)
+
+    def weighted(self, scale: Array | None) -> "Sample":
+        return self if scale is None else self.times(1 / scale)._replace(scale=scale)
+
+    def unweighted(self) -> "Sample":
+        """In the data's own units."""
+        return self if self.scale is None else self.times(self.scale)._replace(scale=None)
+
+    @property
+    def log_jacobian(self) -> Array | float:
+        """What takes each row's log density from the divided y to the data's own."""
+        if self.scale is None:
+            return 0.0
+        return -self.mask * jnp.log(self.scale) * (self.y.shape[1] if self.y.ndim > self.mask.ndim else 1)
 
 
 class Reads(NamedTuple):

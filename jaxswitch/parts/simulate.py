@@ -140,7 +140,7 @@ class Stepper(NamedTuple):
         return regime * self.model.k**self.model.depth + memory.history // self.model.k
 
     def draw(self, memory: Memory, row: Sample, uniform: Array, noise: Array, is_first: Any = False) -> Step:
-        """`noise` is a standardised error, or else a random key."""
+        """`noise` is a standardised error, or else a random key. `row` is in the data's units, whatever its scale."""
         model, prospect, axes = self.model, self.prospect(memory, row), len(self.model.batch)
         odds, law, location = entry(prospect.moves, memory.left), prospect.law, prospect.location
         if (first := model.regimes.first_log_weights()) is not None:
@@ -152,6 +152,8 @@ class Stepper(NamedTuple):
             draws = law.shifted(location, noise)
         else:
             draws = each_lane(type(law).draw, axes, law, noise, location)
+        if row.scale is not None:
+            draws = location + row.scale * (draws - location)
         regime = jnp.broadcast_to(model.regimes.pick(odds, uniform), memory.left.shape)
         return Step(prospect, odds, law, location, draws, regime, entry(draws, regime))
 
@@ -198,7 +200,9 @@ def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
     left = jnp.broadcast_to(rule.pick(rule.opening(opening.z), uniforms[0]), batch)
     blank = Window(jnp.zeros((lags, *model.mean.responses, *batch)), jnp.zeros((lags, len(opening.x), *batch)))
     first = Memory(left, left // rule.ages * model.k**model.depth, past, blank)
-    return lax.scan(step, first, (like, uniforms[1:], noise, jnp.arange(length) == 0))[1]
+    rows = like.unweighted()._replace(scale=like.scale)
+    path = lax.scan(step, first, (rows, uniforms[1:], noise, jnp.arange(length) == 0))[1]
+    return path._replace(sample=path.sample.weighted(like.scale))
 
 
 def simulate(

@@ -217,7 +217,7 @@ class Switching(eqx.Module):
     def loglik_terms(self, sample: Sample) -> Array:
         """log f(y_t | past) for each row. Their Jacobian holds the scores."""
         require_float64()
-        return self._forward(sample, self.log_densities(sample))[1] * sample.mask
+        return self._forward(sample, self.log_densities(sample))[1] * sample.mask + sample.log_jacobian
 
     def loglik(self, sample: Sample) -> Array:
         return self.loglik_terms(sample).sum(0)
@@ -231,7 +231,8 @@ class Switching(eqx.Module):
         predicted = jax.vmap(lambda law, moves: chain.predict(law, moves, LOGARITHMS))(earlier, transitions)
         filtered = predicted + chain.by_state(densities) - terms[:, None]
         predicted, filtered = (chain.by_history(jnp.exp(law)) for law in (predicted, filtered))
-        return terms * sample.mask, Probabilities(predicted, filtered, pull_back(jnp.ones_like(terms))[0])
+        smoothed = pull_back(jnp.ones_like(terms))[0]
+        return terms * sample.mask + sample.log_jacobian, Probabilities(predicted, filtered, smoothed)
 
     def probabilities(self, sample: Sample) -> Probabilities:
         return self.filter(sample)[1].by_regime(self.k)

@@ -11,7 +11,7 @@ from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.decoding import transitions_at
 from jaxswitch.forecasting.correlogram import correlogram
 from jaxswitch.frames.later import later_index
-from jaxswitch.frames.table import as_frame
+from jaxswitch.frames.table import FrameTable
 from jaxswitch.plots.axes import axes_of, legend_above, literal, times_of, with_rug
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _shade_recessions(ax: Axes, recessions: Any) -> None:
     """Grey bands where a dated 0/1 series is 1. Each value holds until the next."""
-    frame = as_frame(recessions)
+    frame = FrameTable(recessions).frame
     if frame.shape[1] != 1 or not frame.iloc[:, 0].dropna().isin([0, 1]).all():
         raise InputError("recessions must be one series of 0 and 1, with its dates.")
     time, limits = times_of(frame.index.append(later_index(frame.index, 1))), ax.get_xlim()

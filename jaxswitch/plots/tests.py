@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from jaxswitch.display.text import NAMES
 from jaxswitch.errors import InputError
 from jaxswitch.plots.axes import axes_of, legend_above
-from jaxswitch.report.comparison import level_of
 
 if TYPE_CHECKING:
-    from jaxswitch.comparison import Comparison
+    from jaxswitch.comparison.result import Comparison
     from jaxswitch.hypotheses.intervals import ThresholdSet
     from jaxswitch.hypotheses.results import TestResult
 
@@ -58,10 +57,10 @@ def plot_profile(found: "ThresholdSet", ax: Axes | None) -> Axes:
 
 
 def plot_lattice(result: "Comparison", ax: Axes | None) -> Axes:
-    ax, places = axes_of(ax, (9, 5.5)), _PLACES if len(result.fits) > 3 else _PLACES_WITHOUT_Z
+    ax, places = axes_of(ax, (9, 5.5)), _PLACES if "threshold" in result.fits else _PLACES_WITHOUT_Z
     boxes, size = {}, min(11.0, 1.35 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi)
-    for kind, fit in result.fits.items():
-        chosen = kind in result.candidates
+    for kind in places:
+        fit, chosen = result.fits[kind], kind in result.candidates
         box = {
             "boxstyle": "round,pad=0.4",
             "facecolor": "#d6e8f7" if chosen else "white",
@@ -69,21 +68,19 @@ def plot_lattice(result: "Comparison", ax: Axes | None) -> Axes:
         }
         text = f"{NAMES[kind]}\nlog-likelihood {fit.loglike:.1f}"
         boxes[kind] = ax.text(*places[kind], text, ha="center", va="center", bbox=box, size=size, zorder=3)
-    for (null, alternative, draws), test in result.results.items():
-        color, dashes = ("C3", "--") if test.pvalue <= level_of(result, draws) else ("0.2", "-")
+    for (null, alternative), pvalue in result.tests.groupby(["null", "alternative"]).pvalue.min().items():
+        color, dashes = ("C3", "--") if pvalue <= result.level else ("0.2", "-")
         ends = {"patchA": boxes[alternative].get_bbox_patch(), "patchB": boxes[null].get_bbox_patch()}
         arrow: dict[str, Any] = {"arrowstyle": "-|>", "color": color, "linestyle": dashes, **ends}
         ax.annotate("", places[null], places[alternative], arrowprops=arrow, zorder=4)
         along = _ALONG.get((null, alternative), 0.5)
         place = np.add(np.multiply(places[alternative], 1 - along), np.multiply(places[null], along))
         behind = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
-        ax.text(
-            *place, f"p = {test.pvalue:.3f}", color=color, ha="center", va="center", bbox=behind, size=size, zorder=5
-        )
+        ax.text(*place, f"p = {pvalue:.3f}", color=color, ha="center", va="center", bbox=behind, size=size, zorder=5)
     ax.plot([], [], "C3--", label="smaller model rejected")
     ax.plot([], [], color="0.2", label="not rejected")
     ax.set(xlim=(-2.3, 2.3), ylim=(-0.3, max(y for _, y in places.values()) + 0.3))
-    title = f"Verdict: {result.verdict}" + ", as a check overrules" * (result.verdict != result.tested.verdict)
+    title = f"Verdict: {result.verdict}\nVariance: {result.variance}"
     ax.legend(loc="lower right", frameon=False, title=title, fontsize=size, title_fontsize=size)
     ax.set_axis_off()
     return ax

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from jaxswitch.backtests.accuracy import Backtest
 from jaxswitch.bayes.splines import SplinePosterior
-from jaxswitch.comparison import Comparison
+from jaxswitch.comparison.result import Comparison
 from jaxswitch.display.text import NAMES, Summarised, paragraph
 from jaxswitch.errors import InputError
 from jaxswitch.hypotheses.results import Choice, TestResult, Tests

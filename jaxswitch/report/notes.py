@@ -89,7 +89,10 @@ def notes(fit: "Fit") -> list[str]:
     sides = _sides(estimate)
     found += [note for (field, side), note in _ON_BOUND.items() if np.any(sides.get(field) == side)]
     if gaps := len(fit.problem.index) - fit.nobs:
-        found.append(f"{gaps} of the periods have no response. They add nothing to the likelihood, but time moves on.")
+        why = "have no response" if fit.problem.design.table.weighting is None else "are set aside, or missing"
+        found.append(f"{gaps} of the periods {why}. They add nothing to the likelihood, but time moves on.")
+    if (scale := fit.problem.arrays.scale) is not None and (scale != 1).any():
+        found.append("The rows are weighted. Variances, forecasts and simulations are for a row of weight 1.")
     if estimate.highest > estimate.loglik + 0.01:
         found.append(
             f"A degenerate optimum (log-likelihood {estimate.highest:.2f}) was set aside: it had a regime with too "

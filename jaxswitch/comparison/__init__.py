@@ -1,0 +1,1 @@
+"""Which kind of switching does a sample support?"""

@@ -1,0 +1,190 @@
+"""What is allowed for before any test: missing lags, extreme rows and changing volatility.
+
+They are judged from the errors of the model with the lowest BIC, since a linear model's errors would show
+switching as all three.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxswitch.comparison.lags import MoreLags, missing_lags
+from jaxswitch.comparison.lattice import Models
+from jaxswitch.errors import InputError
+from jaxswitch.estimation.settings import Estimate, Tier
+from jaxswitch.frames.design import ONE_SAMPLE
+from jaxswitch.frames.table import Table
+from jaxswitch.frames.weights import Weighting
+from jaxswitch.hypotheses.ratios import effort_for
+from jaxswitch.hypotheses.tester import Simulation
+from jaxswitch.inference.bootstrap import Bootstrap
+from jaxswitch.inference.extremes import beyond_normal, few
+from jaxswitch.inference.volatility import Description, Errors, describe_variance, errors_of, tail_factors
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.problem import Problem, options_of, shared_design
+
+_CONTENDS = 10.0  # weights from the linear model favour it, so one this far behind in BIC is still looked at
+
+
+class Diagnosis(NamedTuple):
+    """Of one model's errors. Rows are those of the problem's block."""
+
+    model: str
+    nparams: int
+    errors: Errors
+    extreme: np.ndarray
+    used: np.ndarray  # neither extreme, nor with an extreme row as a lag
+    descriptions: list[Description]
+
+    @property
+    def bic(self) -> float:
+        return self.descriptions[0].bic(self.used.sum()) + self.nparams * np.log(self.used.sum())
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The factor on each row's error that leaves normal ones of one variance. A typical row has about 1."""
+        best, errors = self.descriptions[0], self.errors
+        level = best.variances[self.used][-1] if best.kind == "break" else np.median(best.variances[self.used])
+        variances = best.variances / level
+        if best.fat_tails:
+            variances = variances * tail_factors(errors.typical / best.variances, best.parameters.df, errors.responses)
+        return np.where(self.used, np.sqrt(variances), 1)
+
+
+class Study:
+    """Some models on the user's rows, from which their errors are diagnosed."""
+
+    def __init__(self, models: Models, table: Table, simulation: Simulation) -> None:
+        self.models, self.table, self.simulation = models, table, simulation
+        self.plain = Problem([*models.values()], shared_design([*models.values()], table))
+        self.first, self.used = int(self.plain.arrays.first[0]), self.plain.sample.mask > 0
+
+    def table_with(self, extreme: np.ndarray, scale: np.ndarray | None) -> Table:
+        """With these rows set aside and these scales, beside the user's own."""
+        given, rows = self.table.weighting or Weighting(), slice(self.first, self.first + self.plain.length)
+        by_row = Weighting(given.by_row).of_rows(self.table, ONE_SAMPLE, ())
+        by_date = Weighting(None, given.by_date).of_rows(self.table, ONE_SAMPLE, ())
+        by_row[rows, 0] /= 1 if scale is None else scale[: self.plain.length] ** 2
+        by_date[self.first + extreme] = 0
+        return self.table.with_weighting(Weighting(by_row, by_date))
+
+    def problem(self, extreme: np.ndarray, scale: np.ndarray | None, more: Models | None = None) -> Problem:
+        models = [*(more or {}).values(), *self.models.values()]
+        return Problem(models, shared_design(models, self.table_with(extreme, scale)))
+
+    def _settable(self, extreme: np.ndarray) -> np.ndarray:
+        """The rows, unless the models cannot do without them, as when a dummy marks only them."""
+        with contextlib.suppress(InputError):
+            if len(extreme):
+                self.problem(extreme, None)
+            return extreme
+        return extreme[:0]
+
+    def _without(self, extreme: np.ndarray) -> np.ndarray:
+        return self.used & ~np.isin(np.arange(len(self.used)), np.add.outer(extreme, list(self.plain.lags)))
+
+    def estimates(self, problem: Problem, positions: list[int]) -> list[Estimate]:
+        """By the draws' light search, and from one seed, so that no adjustment depends on the user's."""
+        nodes, simulation = [problem.nodes[i] for i in positions], self.simulation
+        options = options_of(problem.models, effort_for(problem, simulation), simulation.starts)
+        bootstrap = Bootstrap(nodes, problem.block, problem.length, options, 0, 0)
+        return [lane(bootstrap.observed[bootstrap.place(node)], 0) for node in nodes]
+
+    def _diagnosis(self, name: str, nparams: int, errors: Errors, extreme: np.ndarray) -> Diagnosis:
+        covariates = self.plain.nodes[list(self.models).index("threshold" if "threshold" in self.models else "none")]
+        used, z = self._without(extreme), covariates.own(self.plain.sample).z
+        return Diagnosis(name, nparams, errors, extreme, used, describe_variance(errors, used, z))
+
+    def diagnose(self, name: str, problem: Problem, estimate: Estimate, extreme: np.ndarray) -> Diagnosis:
+        node, given = problem.nodes[list(self.models).index(name)], self.plain.sample.scale
+        sample = node.own(problem.sample)
+        errors = errors_of(estimate.model, sample, sample.scale / (1 if given is None else given))
+        return self._diagnosis(name, node.like.free, errors, extreme)
+
+    def with_own_extremes(self, found: Diagnosis) -> Diagnosis:
+        """Rows are extreme only against the variance of their own time."""
+        errors, variances = found.errors, found.descriptions[0].variances
+        far = beyond_normal(errors.typical / variances, found.used, errors.responses)
+        judged = found.used | np.isin(np.arange(len(far)), found.extreme)
+        extreme = self._settable(few(far & judged, self.used.sum()))
+        return found if np.array_equal(extreme, found.extreme) else self._diagnosis(*found[:3], extreme)
+
+    def linear(self) -> tuple[Diagnosis, Estimate]:
+        suspects = self._settable(self.plain.extremes.rows)
+        (estimate,) = self.estimates(problem := self.problem(suspects, None), [0])
+        # A burst of volatility makes suspects of ordinary rows, so the variance is first described with them.
+        found = self.diagnose("none", problem, estimate, suspects[:0])
+        far = beyond_normal(found.errors.typical / found.descriptions[0].variances, found.used, found.errors.responses)
+        confirmed = [
+            row for row in suspects if far[row] or any(far[row - lag] for lag in (1, 2) if row - lag in suspects)
+        ]
+        found = self._diagnosis(*found[:3], self._settable(np.array(confirmed))) if confirmed else found
+        return self.with_own_extremes(found), estimate
+
+    def best(self, linear: Diagnosis) -> Diagnosis:
+        """The diagnosis of the model whose BIC is the lowest, once each has its own variance."""
+        problem, names = self.problem(linear.extreme, linear.scale), [name for name in self.models if name != "smooth"]
+        estimates = self.estimates(problem, list(range(len(names))))
+        bics = _bics(problem, range(len(names)), estimates)
+        if bics[(position := 1 + int(np.argmin(bics[1:])))] > bics[0] + _CONTENDS:
+            return linear
+        found = self.diagnose(names[position], problem, estimates[position], linear.extreme)
+        return self.with_own_extremes(found) if found.bic < linear.bic else linear
+
+    def needs_its_lags(self, linear: Diagnosis, shorter: Models) -> bool:
+        """Whether they beat every switching model that lacks them."""
+        rivals = {name: shorter[name] for name in ("markov", "threshold", "break") if name in shorter}
+        problem = self.problem(linear.extreme, linear.scale, rivals)
+        positions = list(range(len(problem.models) - ("smooth" in self.models)))
+        return bool(np.argmin(_bics(problem, positions, self.estimates(problem, positions))) >= len(rivals))
+
+
+def _bics(problem: Problem, positions: Iterable[int], estimates: list[Estimate]) -> list[float]:
+    return [
+        problem.nodes[i].like.free * np.log(problem.nobs) - 2 * float(own.loglik)
+        if own.tier > Tier.COLLAPSED
+        else np.inf
+        for i, own in zip(positions, estimates)
+    ]
+
+
+class Adjusted(NamedTuple):
+    models: Models
+    problem: Problem
+    added: MoreLags
+    wanted: MoreLags  # by the linear model, where nothing may be added
+    linear: Diagnosis
+    best: Diagnosis
+    set_aside: np.ndarray  # rows of the block
+    weighted: bool
+
+
+def _with_gaps_set_aside(study: Study) -> Table:
+    """A lag of the response must be able to step over a missing one."""
+    y = study.plain.design.values([column.expression for column in study.plain.design.responses])
+    gaps = np.flatnonzero(np.isnan(y[study.first : study.first + study.plain.length]).any((1, 2)))
+    return study.table_with(gaps, None) if len(gaps) else study.table
+
+
+def adjusted(models: Models, table: Table, simulation: Simulation, adjust: bool) -> Adjusted:
+    """Without `adjust` the same is diagnosed, but the formula and the rows stay as they are."""
+    study = Study(models, table, simulation)
+    linear, estimate = study.linear()
+    given = study.plain.sample.scale
+    scale = np.where(linear.used, linear.scale * (1 if given is None else given), np.nan)
+    lags = missing_lags(study.problem(linear.extreme, None), estimate.model, scale, models["markov"].k)
+    if adjust and lags.gain:
+        with contextlib.suppress(InputError):  # too few rows for the longer models
+            longer = Study(lags.added_to(models), _with_gaps_set_aside(study), simulation)
+            if longer.needs_its_lags(own := longer.linear()[0], models):
+                study, linear = longer, own
+    added, wanted = MoreLags() if study.models is models else lags, MoreLags() if adjust else lags
+    best = study.best(linear)
+    # Where the variance may switch, weights would remove the very thing that is asked about.
+    constant = best.descriptions[0].kind == "constant" and not best.descriptions[0].fat_tails
+    weighted = adjust and not constant and models["markov"].variance == "common"
+    set_aside = best.extreme if adjust else best.extreme[:0]
+    problem = study.problem(set_aside, best.scale if weighted else None)
+    return Adjusted(study.models, problem, added, wanted, linear, best, set_aside, weighted)

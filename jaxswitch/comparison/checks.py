@@ -1,0 +1,74 @@
+"""What else could explain the data, beside the verdict? A check never changes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxswitch.comparison.adjusting import Adjusted
+from jaxswitch.display.text import listed
+from jaxswitch.frames.dates import period_labels
+from jaxswitch.inference.autoregression import near_unit_root
+from jaxswitch.results import Fit
+
+_AS_WELL, _FAR_BETTER = 2.0, 10.0  # BIC points: the ends of Kass and Raftery's scale
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    flagged: bool
+    finding: str
+
+
+def _rival(name: str, words: str, lead: float) -> Check:
+    """For a rival whose BIC is lower than the verdict's by `lead`."""
+    if abs(lead) <= _AS_WELL:
+        return Check(name, True, f"{words} fits about as well (BIC within {_AS_WELL:g}).")
+    how = "worse" if lead < 0 else "far better" if lead > _FAR_BETTER else "better"
+    return Check(name, lead > 0, f"{words} fits {how} (BIC {'lower' if lead > 0 else 'higher'} by {abs(lead):,.0f}).")
+
+
+def break_dates(fit: Fit) -> str:
+    index = fit.problem.index
+    return listed(period_labels(index, [index.get_indexer_for([date])[0] for date in fit.breaks]))
+
+
+def _linear_rivals(found: Adjusted) -> list[tuple[str, str, float]]:
+    """For each feature that the models were not given: its name, its words, and what it takes off the linear BIC."""
+    rivals, rows = [], found.linear.used.sum()
+    if found.wanted.gain:
+        terms = listed([term.name for term in found.wanted.terms]) or f"error_ar={found.wanted.error_ar}"
+        rivals.append(("lags", f"A linear model with {terms}", found.wanted.gain))
+    if not found.weighted:
+        best = {each.name: each.bic(rows) for each in reversed(found.linear.descriptions)}
+        features = {"arch": ("clustering", "GARCH errors"), "tails": ("fat tails", "fat-tailed (Student t) errors")}
+        features["variance break"] = "break", "a break in its variance"
+        rivals += [
+            (name, f"A linear model with {words}", best["constant"] - best[kind])
+            for name, (kind, words) in features.items()
+            if best.get(kind, np.inf) < best["constant"]
+        ]
+    return rivals
+
+
+def _unit_root(linear: Fit) -> Check:
+    tests = [(*near_unit_root(y.to_numpy()), name) for name, y in linear.responses.items()]
+    statistic, stands, name = max(tests, key=lambda test: (test[1], test[0]))
+    finding = f"A unit root in {name} is {'not ' if stands else ''}rejected (Dickey-Fuller {statistic:.2f})"
+    advice = f": slow drift can pass for regimes, so try diff({name})." if stands else "."
+    return Check("unit root", stands, finding + advice)
+
+
+def run_checks(fits: Mapping[str, Fit], candidates: tuple[str, ...], found: Adjusted) -> list[Check]:
+    """Each rival is set against the best of the `candidates`, or else against the linear model."""
+    linear, checks = fits["none"], []
+    bic = min((fits[kind].bic for kind in candidates), default=linear.bic)
+    if "break" in fits:
+        words = "A lasting break" if fits["break"].model.k == 2 else "A model of lasting breaks"
+        checks.append(_rival("break", f"{words} after {break_dates(fits['break'])}", bic - fits["break"].bic))
+    if "smooth" in fits and not fits["smooth"].estimate.sharp.any():
+        words = f"A smooth transition in {fits['smooth'].threshold_variable}"
+        checks.append(_rival("smooth", words, bic - fits["smooth"].bic))
+    checks += [_rival(name, words, bic - linear.bic + gain) for name, words, gain in _linear_rivals(found)]
+    return [*checks, _unit_root(linear)]

@@ -1,0 +1,77 @@
+"""Adjust, fit every kind of switching, test, and decide."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from jaxswitch.comparison.adjusting import adjusted
+from jaxswitch.comparison.checks import run_checks
+from jaxswitch.comparison.lattice import lattice, with_rivals
+from jaxswitch.comparison.result import Comparison
+from jaxswitch.errors import InputError, fraction
+from jaxswitch.frames.weights import Dates, Weights
+from jaxswitch.hypotheses.nested import default_draws
+from jaxswitch.hypotheses.ratios import RatioTester
+from jaxswitch.hypotheses.results import TestResult
+from jaxswitch.hypotheses.tester import Simulation, fixed_series_note
+from jaxswitch.inference.sequential import EarlyStop
+from jaxswitch.inference.verdict import Arrow, decide
+from jaxswitch.numerics.vectors import lane
+from jaxswitch.results import Fit
+
+
+def compare(
+    formula: str,
+    data: Any,
+    *,
+    z: str | Sequence[str] | None = None,
+    k: int = 2,
+    switching: str | Sequence[str] = "all",
+    variance: Literal["common", "switching"] = "common",
+    error_ar: int = 0,
+    link: Literal["logit", "probit"] = "logit",
+    trim: float = 0.15,
+    adjust: bool = True,
+    exclude: Dates = None,
+    weights: Weights = None,
+    level: float = 0.05,
+    reps: int = 999,
+    seed: int = 0,
+    starts: int | None = None,
+    early_stop: bool = True,
+    dates: str | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Say whether and how the coefficients of one sample switch, and what its variance does.
+
+    With `adjust`, missing lags, extreme rows and changing volatility are first allowed for, in every model
+    alike. With `early_stop`, a test stops drawing once its outcome is all but certain; its p-value is still exact.
+    """
+    level = fraction("level", level)
+    simulation = Simulation(reps, seed, None, starts, dates, progress, exclude=exclude, weights=weights)
+    simulation.require_level(level)
+    models = lattice(formula, z, k, link, trim, switching=switching, variance=variance, error_ar=error_ar)
+    kinds, given = list(models), simulation.problem([*models.values()], data)
+    if given.design.table.is_batch:
+        raise InputError("compare takes one sample; for a batch use lr_test or embedding_test.")
+    fixed_series_note(given)  # refuses terms that cannot be drawn, before any fitting
+    with contextlib.suppress(InputError):  # the sample may be too short for a rival
+        models = dict(zip(more := with_rivals(models, trim), simulation.problem([*more.values()], data).models))
+    found = adjusted(models, given.design.table, simulation, adjust)
+
+    problem, names = found.problem, list(found.models)
+    results: dict[Arrow, TestResult] = {}
+    tester = RatioTester(problem, simulation)
+    fits = {name: Fit(problem, i, lane(tester.observed(i), 0), seed=seed) for i, name in enumerate(names)}
+
+    def run(arrow: Arrow, own_level: float) -> float:
+        rule, draws = EarlyStop(own_level, level) if early_stop else None, max(reps, math.ceil(1 / own_level) - 1)
+        results[arrow] = test = tester.test(names.index(arrow[0]), names.index(arrow[1]), arrow[2], rule, draws)
+        return test.pvalue
+
+    threshold_draws = default_draws(models["none"], models.get("threshold", models["none"]))
+    decision = decide(kinds, run, level, threshold_draws, min(kinds, key=lambda kind: fits[kind].bic))
+    notes = list(dict.fromkeys(note for test in results.values() for note in test.notes))
+    checks = run_checks(fits, decision.candidates, found)
+    return Comparison(*decision, fits, results, checks, found, level, reps, notes, seed)

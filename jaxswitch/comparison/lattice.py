@@ -1,0 +1,32 @@
+"""The models of a comparison."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from jaxswitch.mechanisms import Independent, Markov, Smooth, Threshold
+from jaxswitch.model import Model
+
+Models = dict[str, Model]
+
+
+def lattice(
+    formula: str, z: str | Sequence[str] | None, k: int = 2, link: Any = "logit", trim: float = 0.15, **choices: Any
+) -> Models:
+    """Every kind of switching, each after those that it contains."""
+    mechanisms: list[Any] = [Independent(k), Markov(k)]
+    if z is not None:
+        mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
+    models = [Model(formula, mechanism, **choices) for mechanism in mechanisms]
+    return {model.kind: model for model in [models[0].without_switching(), *models]}
+
+
+def with_rivals(models: Models, trim: float) -> Models:
+    """With a lasting break and a smooth transition, which are ranked beside the lattice but not tested."""
+    markov, threshold = models["markov"], getattr(models.get("threshold"), "mechanism", None)
+    rivals: dict[str, Any] = {}
+    if threshold is None or [term.name for term in threshold.covariates] != ["time"]:
+        rivals["break"] = Threshold(markov.k, "time", trim=trim if threshold else min(trim, 0.5 / markov.k))
+    if threshold is not None and not markov.error_ar:
+        rivals["smooth"] = Smooth(markov.k, threshold.z, trim=trim)
+    return models | {name: dataclasses.replace(markov, mechanism=mechanism) for name, mechanism in rivals.items()}

@@ -1,0 +1,76 @@
+"""A comparison as tables."""
+
+from jaxswitch.comparison.checks import break_dates
+from jaxswitch.comparison.result import Comparison
+from jaxswitch.comparison.wording import VARIANCES
+from jaxswitch.display.text import NAMES, Text, lines, listed, paragraph, sections, table
+from jaxswitch.estimation.settings import Tier
+from jaxswitch.frames.dates import period_labels
+from jaxswitch.report.notes import doubts
+from jaxswitch.results import Fit
+
+
+def _remark(name: str, fit: Fit) -> str:
+    if fit.estimate.tier == Tier.EQUAL_REGIMES:
+        return "equal regimes"
+    if name == "break":
+        return f"after {break_dates(fit)}"
+    if name in ("threshold", "smooth"):
+        place = f"{fit.threshold_variable} at {listed([f'{cut:.4g}' for cut in fit.natural.thresholds])}"
+        return "the threshold model" if name == "smooth" and fit.estimate.sharp.any() else place
+    if name.endswith("(z)") and fit.estimate.sharp.any():
+        return "sharp limit" if fit.estimate.sharp.all() else "sharp limit from one regime"
+    return ""
+
+
+def _models(result: Comparison) -> str:
+    rows = (
+        [NAMES[name], f"{fit.loglike:.3f}", str(fit.nparams), f"{fit.aic:.2f}", f"{fit.bic:.2f}", _remark(name, fit)]
+        for name, fit in result.fits.items()
+    )
+    return table(rows, ["model", "log-likelihood", "parameters", "AIC", "BIC", ""])
+
+
+def _tests(result: Comparison) -> str:
+    rows = (
+        [
+            *(NAMES[test.null], NAMES[test.alternative], test.draws, f"{test.statistic:.3f}", f"{test.pvalue:.3f}"),
+            *(str(test.reps), str(test.failed), "rejected" if test.pvalue <= result.level else ""),
+        ]
+        for test in result.tests.to_records()
+    )
+    heads = ["null", "alternative", "errors", "LR", "p-value", "draws", "failed", f"at {result.level:g}"]
+    notes = [
+        "The p-values are simulated. Those of no switching allow for its being tested several times.",
+        *result.notes,
+        *(
+            f"{NAMES[kind]}: {doubt}"
+            for kind in result.candidates
+            for doubt in doubts(result.fits[kind].model, result.fits[kind].estimate)
+        ),
+    ]
+    return lines([table(rows, heads, 3), *(paragraph(note, "* ") for note in notes)])
+
+
+def _variances(result: Comparison) -> str:
+    rows = ([VARIANCES[name], f"{gap:.1f}"] for name, gap in result.variances.items())
+    return table(rows, [f"variance of the errors ({NAMES[result.adjusted.best.model]})", "BIC above the best"])
+
+
+def comparison_summary(result: Comparison) -> Text:
+    model, problem = result.fits["markov"].model, result.adjusted.problem
+    covariates = result.fits["threshold"].model.mechanism.covariates if "threshold" in result.fits else ()  # ty: ignore
+    details = [f"z = {', '.join(term.name for term in covariates)}"] if covariates else []
+    details += [f"AR({model.error_ar}) errors"] if model.error_ar else []
+    details += [f"{model.k} regimes" + (" with their own variances" if model.variance == "switching" else "")]
+    done = [paragraph(sentence, "  - ") for sentence in result.adjustments]
+    parts = [
+        f"{', '.join([model.title, *details])}\n"
+        f"{problem.nobs} observations, {' to '.join(period_labels(problem.index, [0, -1]))}",
+        lines(["Adjustments, the same in every model", *done]) if done else "",
+        _models(result),
+        _tests(result),
+        _variances(result),
+        lines([f"Verdict: {result.verdict}", f"Variance: {result.variance}", paragraph(result.explanation)]),
+    ]
+    return sections(parts)
