@@ -98,19 +98,17 @@ def show(found):
 
     found["right"] = found.verdict == found.truth.where(~found.truth.str.startswith("linear"), "none")
     planted, lattice = found[found.design != "lattice"], found[found.design == "lattice"]
-    rows = [
-        [*cell, *(percent(own.right[own.truth == truth]) for truth in TRUTHS)]
-        + [percent(own.variance == VARIANCES[cell[1]]) if cell[1] in VARIANCES else ""]
-        for cell, own in planted.groupby(["design", "errors"], sort=False)
-    ]
+    rows = []
+    for cell, own in planted.groupby(["design", "errors"], sort=False):
+        named = percent(own.variance == VARIANCES[cell[1]]) if cell[1] in VARIANCES else ""
+        rows.append([*cell, *(percent(own.right[own.truth == truth]) for truth in TRUTHS), named])
     print(tabulate(rows, ["design", "errors", "linear", "threshold", "Markov", "variance named"], "github"), "\n")
     other = planted[(planted.errors != "normal") & (planted.truth != "none")]
     print(f"Switching, with other than normal errors: {other.right.sum()} of {len(other)} named.\n")
-    rows = [
-        [truth, *(percent(own.verdict == verdict) for verdict in VERDICTS)]
-        + [" / ".join(percent(own.right[own.errors == driver]) for driver in DRIVERS)]
-        for truth, own in lattice.groupby("truth", sort=False)
-    ]
+    rows = []
+    for truth, own in lattice.groupby("truth", sort=False):
+        by_z = " / ".join(percent(own.right[own.errors == driver]) for driver in DRIVERS)
+        rows.append([truth, *(percent(own.verdict == verdict) for verdict in VERDICTS), by_z])
     print(tabulate(rows, ["truth", *VERDICTS, "right, by kind of z"], "github"))
     print(f"{found.failed.sum()} draws failed, in {len(found)} samples.")
 

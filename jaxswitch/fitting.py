@@ -11,8 +11,8 @@ import numpy as np
 from jaxswitch.errors import FitWarning
 from jaxswitch.estimation.decoding import decode
 from jaxswitch.estimation.derivatives import derivatives
-from jaxswitch.estimation.lattice import fit_node
-from jaxswitch.estimation.settings import Estimate
+from jaxswitch.estimation.lattice import fit_from, fit_node
+from jaxswitch.estimation.settings import Estimate, Options, Tier
 from jaxswitch.frames.design import Design
 from jaxswitch.model import Model
 from jaxswitch.numerics.vectors import lane
@@ -25,13 +25,33 @@ from jaxswitch.problem import (
 from jaxswitch.report.notes import doubts
 from jaxswitch.results import Fit
 
+_FAR_HIGHER = 10.0  # log-likelihood points
+
+
+def _is_invented(problem: Problem, estimate: Estimate) -> bool:
+    """Whether the likelihood wants a regime for a few extreme rows, and was refused it.
+
+    The optima that remain then split the ordinary rows only to make room for those.
+    """
+    like = problem.nodes[0].like
+    refused = like.regimes.hidden and not like.held and estimate.highest > estimate.loglik + _FAR_HIGHER
+    return bool(refused and estimate.tier > Tier.EQUAL_REGIMES and len(problem.deciding.rows))
+
+
+def _with_equal_regimes(problem: Problem, searched: Estimate, options: Options) -> Estimate:
+    node, rest = problem.nodes[0], (np.zeros(1, np.uint32), problem.length, options)
+    linear = fit_node(node.linear, problem.block, np.ones(1, bool), *rest)
+    # A search that is not wanted returns the linear fit that it would fall back on.
+    equal = lane(fit_from(node, [(node.linear, linear)], problem.block, np.zeros(1, bool), *rest), 0)
+    return equal._replace(starts=searched.starts, highest=searched.highest)
+
 
 def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
     """Of a problem's one model. `search` is the starts, method and steps."""
     options, seeds = options_of(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
     estimate = lane(fit_node(problem.nodes[0], problem.block, np.ones(1, bool), seeds, problem.length, options), 0)
     refuse_failed(problem.models[0], estimate)
-    return estimate
+    return _with_equal_regimes(problem, estimate, options) if _is_invented(problem, estimate) else estimate
 
 
 def _load_for_summary(problem: Problem) -> None:
@@ -51,6 +71,6 @@ def fit_one(model: Model, design: Design, seed: int, *search: Any, summarised: b
     if summarised:
         _load_for_summary(problem)
     estimate = estimate_of(problem, seed, *search)
-    for doubt in doubts(model, estimate):
+    for doubt in problem.deciding_note + doubts(model, estimate):
         warnings.warn(doubt, FitWarning, stacklevel=3)
     return Fit(problem, 0, estimate, seed=seed)

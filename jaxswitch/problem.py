@@ -1,6 +1,8 @@
 """Models and data, checked against each other and put in the form that the estimator takes."""
 
+import json
 import re
+import shlex
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,9 +12,11 @@ import pandas as pd
 
 from jaxswitch.assembly import node_of, shared_trim
 from jaxswitch.display.parameters import index_of
+from jaxswitch.display.text import some_of
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
+from jaxswitch.frames.dates import period_labels
 from jaxswitch.frames.design import Arrays, Design, design_of
 from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.recursion import Recursion, recursion_of
@@ -20,7 +24,7 @@ from jaxswitch.frames.table import FrameTable, Table
 from jaxswitch.frames.terms import Category
 from jaxswitch.frames.variation import Checks
 from jaxswitch.inference.covariance import Covariance
-from jaxswitch.inference.extremes import Extremes, extreme_rows
+from jaxswitch.inference.extremes import Extremes, deciding_rows
 from jaxswitch.mechanisms import Threshold
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import padded_length
@@ -172,11 +176,34 @@ class Problem:
         """Those at which a row reads the data, with any lagged errors."""
         return {lag + further for lag in self.design.lags for further in range(self.skip + 1)}
 
-    @cached_property
-    def extremes(self) -> Extremes:
-        """Of the one sample, as rows of `sample`."""
+    @property
+    def regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, set[int]]:
+        """Of the one sample: (time, response) y, x, the rows in use, and the lags."""
         y, x, _, mask, _ = self.sample
-        return extreme_rows(np.reshape(y, (len(y), -1)), np.asarray(x), np.asarray(mask) > 0, self.lags)
+        return np.reshape(y, (len(y), -1)), np.asarray(x), np.asarray(mask) > 0, self.lags
+
+    @cached_property
+    def deciding(self) -> Extremes:
+        """The few rows of `sample` that decide any normal model's fit, or through their lags a Student-t one's."""
+        families = {model.family_name for model in self.models}
+        exposed = "Gaussian" in families or ("Student-t" in families and self.lags != {0})
+        if self.design.table.is_batch or not exposed:
+            return Extremes(np.zeros(0, int), 0.0)
+        return deciding_rows(*self.regression)
+
+    @property
+    def deciding_note(self) -> list[str]:
+        if not len(rows := self.deciding.rows):
+            return []
+        labels, dated = period_labels(self.index, rows - self.skip), self.index.dtype.kind == "M"
+        call = [label if dated or self.index.dtype.kind not in "iu" else int(label) for label in labels]
+        several, rows_named = len(rows) > 1, some_of(labels if dated else [f"row {label}" for label in labels], 8)
+        return [
+            f"The {'values' if several else 'value'} at {rows_named} {'are' if several else 'is'} extreme, with "
+            f"{self.deciding.share:.0%} of a linear model's squared errors, and may decide this result. To set "
+            f"{'them' if several else 'it'} aside, also as lags, pass exclude={json.dumps(call)}, or in a command "
+            f"--exclude {shlex.quote(','.join(labels))}."
+        ]
 
     @cached_property
     def recursion(self) -> Recursion:

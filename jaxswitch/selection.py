@@ -19,8 +19,8 @@ from jaxswitch.fitting import estimate_of
 from jaxswitch.frames.dates import label
 from jaxswitch.frames.formula import Formula, parse_terms
 from jaxswitch.frames.table import FrameTable
-from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.frames.terms import Lag, Term
+from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.mechanisms import MOST_REGIMES
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, checked_seed, options_of, shared_design
@@ -56,6 +56,7 @@ class Ranking(Summarised):
             for _, row in self.table.iterrows()
         )
         notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
+        notes += self.best.problem.deciding_note
         notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
         parts = [
             f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "

@@ -15,7 +15,7 @@ Level = Annotated[float, Option(help="The intervals' probability.")]
 Paths = Annotated[int, Option(help="Simulated paths, where there is no closed form.")]
 
 
-@shared.taking(f"model {shared.MODEL} starts {shared.RUN}")
+@shared.taking(f"model {shared.MODEL} starts {shared.ROWS} {shared.RUN}")
 def forecast(
     options: shared.Options,
     file: Annotated[str, Argument(help="A data file, a bundled dataset, or a .json file from fit --save.")],
@@ -36,10 +36,14 @@ def forecast(
         raise InputError("Give a data file and a formula, or a saved .json fit alone.")
     rows, ahead = (name and shared.read(name, options | {"sheet": None}) for name in (later, future))
     if formula is None:
+        if any(shared.rows_of(options).values()):
+            raise InputError("A saved fit keeps its own rows: give --exclude and --weights when fitting.")
         fit = js.load(file)
     else:
         stated = shared.model_of(options["model"], options)
-        fit = stated.fit(shared.data_of(file, options), **shared.chosen(options, "seed starts"))
+        fit = stated.fit(
+            shared.data_of(file, options), **shared.chosen(options, "seed starts"), **shared.rows_of(options)
+        )
     choices = shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
     result = (fit if rows is None else fit.extend(rows)).forecast(horizon, ahead, **choices)
 
@@ -50,7 +54,7 @@ def forecast(
     shared.show(options, result, content, level=level)
 
 
-@shared.taking(f"{shared.MODEL} starts {shared.RUN}")
+@shared.taking(f"{shared.MODEL} starts {shared.ROWS} {shared.RUN}")
 def backtest(
     options: shared.Options,
     file: shared.File,
@@ -70,7 +74,9 @@ def backtest(
     """Compare the models' past forecasts with those of the linear model."""
     models, data = shared.models_of(model, options), shared.data_of(file, options)
     models = [models[0].without_switching(), *(each for each in models if each.k > 1)]
-    choices = shared.chosen(options, "origins window method x_lags levels level paths seed starts")
+    choices = shared.chosen(options, "origins window method x_lags levels level paths seed starts") | shared.rows_of(
+        options
+    )
     steps = int(horizon) if horizon.isdecimal() else shared.counts("horizon", horizon) or 1
     start = int(first) if first and first.isdecimal() and data.index.dtype.kind != "M" else first
     result = js.backtest(models, data, horizon=steps, first=start, known=known or (), **choices)

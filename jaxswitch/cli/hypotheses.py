@@ -12,11 +12,11 @@ from jaxswitch.errors import InputError, one_of
 
 # Each test, and the options that only some tests take.
 _TESTS = {
-    "lr": "null",
+    "lr": "null early_stop",
     "wald": "null cov restriction",
     "lm": "null cov",
     "cox": "null level",
-    "embedding": "null level",
+    "embedding": "null level early_stop",
     "hansen": "over form robust",
     "chan": "null_k",
     "f": "",
@@ -56,7 +56,7 @@ def _samples(file: str, options: shared.Options) -> tuple[Any, list[str]]:
     return [shared.data_of(str(path), options) for path in paths], [path.name for path in paths]
 
 
-@shared.taking(f"{shared.MODEL} reps starts {shared.RUN}")
+@shared.taking(f"{shared.MODEL} reps starts {shared.ROWS} {shared.RUN}")
 def test(
     arguments: shared.Options,
     file: Annotated[str, Argument(help="A data file, a bundled dataset, or a folder with a file for each sample.")],
@@ -89,7 +89,10 @@ def test(
     cause: Annotated[list[str] | None, Option(help="For granger: the series whose lags are tested.")] = None,
     effect: Annotated[str | None, Option(help="For granger: one of several responses.")] = None,
     regime: Annotated[int | None, Option(help="For granger: test in this regime only.")] = None,
-    draws: Annotated[str | None, Option(help="resampled, permuted, wild or parametric.  [default: by test]")] = None,
+    draws: Annotated[
+        str | None, Option(help="resampled, permuted, wild, skewed or parametric.  [default: by test]")
+    ] = None,
+    early_stop: Annotated[bool | None, Option(help="For lr and embedding: stop once the outcome is clear.")] = None,
 ) -> None:
     """Run one test, with a simulated p-value."""
     test, z, switching = one_of("--test", test, tuple(_TESTS)), arguments["z"], arguments["switching"]
@@ -141,6 +144,7 @@ def test(
     keywords = {name: value for name, value in given.items() if name in takes and name not in ("null", "restriction")}
     keywords |= {"level": level[0]} if level and len(level) == 1 else {}
     keywords |= {} if test == "davies" else shared.chosen(arguments, "reps draws starts seed")
+    keywords |= shared.rows_of(arguments)
     data, names = _samples(file, arguments)
     result = getattr(js, f"{test}_test" + "s" * (test == "specification"))(*models, data, **keywords)
     frames = [getattr(result, "tests", getattr(result, "linearity", result)).to_frame()] if names else []

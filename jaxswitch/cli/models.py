@@ -12,7 +12,7 @@ from jaxswitch.errors import FitWarning, one_of
 _INTERVALS = ("delta", "profile", "bootstrap")
 
 
-@shared.taking(f"model {shared.MODEL} starts {shared.RUN}")
+@shared.taking(f"model {shared.MODEL} starts {shared.ROWS} {shared.RUN}")
 def fit(
     options: shared.Options,
     file: shared.File,
@@ -28,10 +28,12 @@ def fit(
     kind: Any = interval and one_of("--interval", interval, _INTERVALS)
     from jaxswitch.fitting import fit_one  # only now, so that a mistyped name is told before JAX loads
     from jaxswitch.frames.table import FrameTable
+    from jaxswitch.frames.weights import weighted
 
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
         search = options["seed"], options["starts"], method
-        result = fit_one(stated, stated.design_for(FrameTable(data)), *search, summarised=True)
+        table = weighted(FrameTable(data), **shared.rows_of(options))
+        result = fit_one(stated, stated.design_for(table), *search, summarised=True)
     intervals = [result.conf_int(method=kind, cov=cov, seed=options["seed"])] if kind else []
     if save is not None:
         result.save(save)
@@ -51,22 +53,28 @@ def fit(
     shared.show(options, result, content, *(each.to_string(na_rep="-") for each in intervals), cov=cov)
 
 
-@shared.taking(f"z k switching variance error_ar link trim reps starts {shared.RUN}")
+@shared.taking(f"z k switching variance error_ar link trim reps starts {shared.ROWS} {shared.RUN}")
 def compare(
     options: shared.Options,
     file: shared.File,
     formula: shared.Formula,
     level: Annotated[float, Option(help="The level of each test.")] = 0.05,
-    early_stop: Annotated[bool, Option(help="Stop drawing once a test cannot reject.")] = True,
+    adjust: Annotated[bool, Option(help="First allow for missing lags, extreme rows and changing volatility.")] = True,
+    early_stop: Annotated[bool, Option(help="Stop drawing once a test's outcome is all but certain.")] = True,
 ) -> None:
-    """Fit every kind of switching, test between them, and give a verdict."""
-    choices = shared.chosen(options, "z k variance error_ar link trim level reps early_stop starts seed")
+    """Say whether and how the coefficients switch, and what the variance does."""
+    choices = shared.chosen(options, "z k variance error_ar link trim level reps adjust early_stop starts seed")
     data = shared.data_of(file, options)
-    result = js.compare(formula, data, switching=options["switching"] or "all", **choices)
+    result = js.compare(formula, data, switching=options["switching"] or "all", **choices, **shared.rows_of(options))
 
     def content() -> dict[str, Any]:
         models = result.models.to_dict("index")
-        return shared.fields_of(result, "verdict candidates explanation level notes") | dict(
+        return shared.fields_of(
+            result, "verdict candidates variance rivals explanation adjustments level notes"
+        ) | dict(
+            formula=result.fits["none"].model.title,
+            set_aside=list(result.set_aside),
+            variances=result.variances.to_dict(),
             nobs=result.fits["none"].nobs,
             models={kind: models[kind] | {"params": fit.params.to_dict()} for kind, fit in result.fits.items()},
             tests=result.tests.to_dict("records"),

@@ -38,6 +38,8 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "initial": (str, None, 'For markov: stationary, uniform, estimated, or such as "1,0".'),
     "family": (str, "gaussian", "gaussian, t or poisson."),
     "fixed": (list[str], None, 'A parameter to hold, such as "p[0->2] = 0". Repeatable.'),
+    "exclude": (list[str], None, 'Dates to set aside, also as lags, such as "2020Q2,2020Q3" or "2020-03..2020-12".'),
+    "weights": (str, None, "A column of weights, which divide the rows' error variances."),
     "reps": (int, 999, "Bootstrap draws from each null."),
     "starts": (int, None, "A fixed number of starts.  [default: more while they disagree]"),
     "seed": (int, 0, "Fixes every result."),
@@ -48,6 +50,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "json": (bool, False, "Print JSON instead of tables."),
 }
 MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed"
+ROWS = "exclude weights"
 RUN = "seed sheet decimal dates report json"
 
 _MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
@@ -81,6 +84,12 @@ def taking(names: str) -> Callable[[Callable], Callable]:
 
 def chosen(options: Options, names: str) -> Options:
     return {name: options[name] for name in names.split()}
+
+
+def rows_of(options: Options) -> Options:
+    """The keywords that set rows aside and weight them."""
+    dates = [date.strip() for text in options["exclude"] or [] for date in text.split(",")]
+    return {"exclude": dates or None, "weights": options["weights"]}
 
 
 def read(file: str, options: Options) -> Any:

@@ -9,7 +9,7 @@ from jaxswitch.cli import options as shared
 from jaxswitch.errors import InputError
 
 
-@shared.taking(f"z switching variance link trim transition family starts {shared.RUN}")
+@shared.taking(f"z switching variance link trim transition family starts {shared.ROWS} {shared.RUN}")
 def choose(
     options: shared.Options,
     file: shared.File,
@@ -33,7 +33,7 @@ def choose(
     if "" in by_name and len(by_name) > 1:
         raise InputError('With several --lags, each names its variable, as in "y=0-4".')
     models = shared.models_of(model, options | {"k": 2, "error_ar": 0})
-    ranges |= shared.chosen(options, "criterion seed starts")
+    ranges |= shared.chosen(options, "criterion seed starts") | shared.rows_of(options)
     data = shared.data_of(file, options)
     result = js.choose(models, data, lags=by_name.get("", by_name or None), **ranges)
     more = {"nobs": result.best.nobs, "ranking": shared.records(result.table)}

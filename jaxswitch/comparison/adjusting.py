@@ -17,10 +17,8 @@ from jaxswitch.estimation.settings import Estimate, Tier
 from jaxswitch.frames.design import ONE_SAMPLE
 from jaxswitch.frames.table import Table
 from jaxswitch.frames.weights import Weighting
-from jaxswitch.hypotheses.ratios import effort_for
-from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.inference.bootstrap import Bootstrap
-from jaxswitch.inference.extremes import beyond_normal, few
+from jaxswitch.inference.extremes import beyond_normal, extreme_rows, few
 from jaxswitch.inference.volatility import Description, Errors, describe_variance, errors_of, tail_factors
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import Problem, options_of, shared_design
@@ -53,11 +51,11 @@ class Diagnosis(NamedTuple):
         return np.where(self.used, np.sqrt(variances), 1)
 
 
-class Study:
+class Pilot:
     """Some models on the user's rows, from which their errors are diagnosed."""
 
-    def __init__(self, models: Models, table: Table, simulation: Simulation) -> None:
-        self.models, self.table, self.simulation = models, table, simulation
+    def __init__(self, models: Models, table: Table) -> None:
+        self.models, self.table = models, table
         self.plain = Problem([*models.values()], shared_design([*models.values()], table))
         self.first, self.used = int(self.plain.arrays.first[0]), self.plain.sample.mask > 0
 
@@ -87,8 +85,7 @@ class Study:
 
     def estimates(self, problem: Problem, positions: list[int]) -> list[Estimate]:
         """By the draws' light search, and from one seed, so that no adjustment depends on the user's."""
-        nodes, simulation = [problem.nodes[i] for i in positions], self.simulation
-        options = options_of(problem.models, effort_for(problem, simulation), simulation.starts)
+        nodes, options = [problem.nodes[i] for i in positions], options_of(problem.models, "light")
         bootstrap = Bootstrap(nodes, problem.block, problem.length, options, 0, 0)
         return [lane(bootstrap.observed[bootstrap.place(node)], 0) for node in nodes]
 
@@ -112,16 +109,9 @@ class Study:
         return found if np.array_equal(extreme, found.extreme) else self._diagnosis(*found[:3], extreme)
 
     def linear(self) -> tuple[Diagnosis, Estimate]:
-        suspects = self._settable(self.plain.extremes.rows)
+        suspects = self._settable(extreme_rows(*self.plain.regression).rows)
         (estimate,) = self.estimates(problem := self.problem(suspects, None), [0])
-        # A burst of volatility makes suspects of ordinary rows, so the variance is first described with them.
-        found = self.diagnose("none", problem, estimate, suspects[:0])
-        far = beyond_normal(found.errors.typical / found.descriptions[0].variances, found.used, found.errors.responses)
-        confirmed = [
-            row for row in suspects if far[row] or any(far[row - lag] for lag in (1, 2) if row - lag in suspects)
-        ]
-        found = self._diagnosis(*found[:3], self._settable(np.array(confirmed))) if confirmed else found
-        return self.with_own_extremes(found), estimate
+        return self.with_own_extremes(self.diagnose("none", problem, estimate, suspects)), estimate
 
     def best(self, linear: Diagnosis) -> Diagnosis:
         """The diagnosis of the model whose BIC is the lowest, once each has its own variance."""
@@ -161,30 +151,30 @@ class Adjusted(NamedTuple):
     weighted: bool
 
 
-def _with_gaps_set_aside(study: Study) -> Table:
+def _with_gaps_set_aside(pilot: Pilot) -> Table:
     """A lag of the response must be able to step over a missing one."""
-    y = study.plain.design.values([column.expression for column in study.plain.design.responses])
-    gaps = np.flatnonzero(np.isnan(y[study.first : study.first + study.plain.length]).any((1, 2)))
-    return study.table_with(gaps, None) if len(gaps) else study.table
+    y = pilot.plain.design.values([column.expression for column in pilot.plain.design.responses])
+    gaps = np.flatnonzero(np.isnan(y[pilot.first : pilot.first + pilot.plain.length]).any((1, 2)))
+    return pilot.table_with(gaps, None) if len(gaps) else pilot.table
 
 
-def adjusted(models: Models, table: Table, simulation: Simulation, adjust: bool) -> Adjusted:
+def adjusted(models: Models, table: Table, adjust: bool) -> Adjusted:
     """Without `adjust` the same is diagnosed, but the formula and the rows stay as they are."""
-    study = Study(models, table, simulation)
-    linear, estimate = study.linear()
-    given = study.plain.sample.scale
+    pilot = Pilot(models, table)
+    linear, estimate = pilot.linear()
+    given = pilot.plain.sample.scale
     scale = np.where(linear.used, linear.scale * (1 if given is None else given), np.nan)
-    lags = missing_lags(study.problem(linear.extreme, None), estimate.model, scale, models["markov"].k)
+    lags = missing_lags(pilot.problem(linear.extreme, None), estimate.model, scale, models["markov"].k)
     if adjust and lags.gain:
         with contextlib.suppress(InputError):  # too few rows for the longer models
-            longer = Study(lags.added_to(models), _with_gaps_set_aside(study), simulation)
+            longer = Pilot(lags.added_to(models), _with_gaps_set_aside(pilot))
             if longer.needs_its_lags(own := longer.linear()[0], models):
-                study, linear = longer, own
-    added, wanted = MoreLags() if study.models is models else lags, MoreLags() if adjust else lags
-    best = study.best(linear)
+                pilot, linear = longer, own
+    added, wanted = MoreLags() if pilot.models is models else lags, MoreLags() if adjust else lags
+    best = pilot.best(linear)
     # Where the variance may switch, weights would remove the very thing that is asked about.
     constant = best.descriptions[0].kind == "constant" and not best.descriptions[0].fat_tails
     weighted = adjust and not constant and models["markov"].variance == "common"
     set_aside = best.extreme if adjust else best.extreme[:0]
-    problem = study.problem(set_aside, best.scale if weighted else None)
-    return Adjusted(study.models, problem, added, wanted, linear, best, set_aside, weighted)
+    problem = pilot.problem(set_aside, best.scale if weighted else None)
+    return Adjusted(pilot.models, problem, added, wanted, linear, best, set_aside, weighted)

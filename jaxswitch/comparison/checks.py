@@ -9,9 +9,10 @@ from jaxswitch.comparison.adjusting import Adjusted
 from jaxswitch.display.text import listed
 from jaxswitch.frames.dates import period_labels
 from jaxswitch.inference.autoregression import near_unit_root
+from jaxswitch.inference.verdict import AS_WELL
 from jaxswitch.results import Fit
 
-_AS_WELL, _FAR_BETTER = 2.0, 10.0  # BIC points: the ends of Kass and Raftery's scale
+_FAR_BETTER = 10.0  # BIC points, which Kass and Raftery call very strong evidence
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Check:
 
 def _rival(name: str, words: str, lead: float) -> Check:
     """For a rival whose BIC is lower than the verdict's by `lead`."""
-    if abs(lead) <= _AS_WELL:
-        return Check(name, True, f"{words} fits about as well (BIC within {_AS_WELL:g}).")
+    if abs(lead) <= AS_WELL:
+        return Check(name, True, f"{words} fits about as well (BIC within {AS_WELL:g}).")
     how = "worse" if lead < 0 else "far better" if lead > _FAR_BETTER else "better"
     return Check(name, lead > 0, f"{words} fits {how} (BIC {'lower' if lead > 0 else 'higher'} by {abs(lead):,.0f}).")
 

@@ -58,11 +58,11 @@ def compare(
     fixed_series_note(given)  # refuses terms that cannot be drawn, before any fitting
     with contextlib.suppress(InputError):  # the sample may be too short for a rival
         models = dict(zip(more := with_rivals(models, trim), simulation.problem([*more.values()], data).models))
-    found = adjusted(models, given.design.table, simulation, adjust)
+    found = adjusted(models, given.design.table, adjust)
 
     problem, names = found.problem, list(found.models)
     results: dict[Arrow, TestResult] = {}
-    tester = RatioTester(problem, simulation)
+    tester = RatioTester(problem, simulation, "light")
     fits = {name: Fit(problem, i, lane(tester.observed(i), 0), seed=seed) for i, name in enumerate(names)}
 
     def run(arrow: Arrow, own_level: float) -> float:
@@ -71,7 +71,7 @@ def compare(
         return test.pvalue
 
     threshold_draws = default_draws(models["none"], models.get("threshold", models["none"]))
-    decision = decide(kinds, run, level, threshold_draws, min(kinds, key=lambda kind: fits[kind].bic))
+    decision = decide({kind: fits[kind].bic for kind in kinds}, run, level, threshold_draws)
     notes = list(dict.fromkeys(note for test in results.values() for note in test.notes))
     checks = run_checks(fits, decision.candidates, found)
     return Comparison(*decision, fits, results, checks, found, level, reps, notes, seed)

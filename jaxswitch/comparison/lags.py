@@ -51,7 +51,7 @@ def _lag_of(term: Term, lag: int) -> Term:
 
 
 def missing_lags(problem: Problem, linear: Switching, scale: np.ndarray, k: int) -> MoreLags:
-    """The best by BIC for the problem's first model, the linear one, whose rows have this `scale` or NaN if set aside."""
+    """The best by BIC for the `linear` fit of the problem's first model. `scale` is NaN in rows that are set aside."""
     design, model, first = problem.design, problem.models[0], int(problem.arrays.first[0])
     aside = design.table.weighting.of_rows(design.table, ONE_SAMPLE, ()) == 0
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from jaxswitch.comparison.result import Comparison
-from jaxswitch.display.text import NAMES, listed, some_of
+from jaxswitch.display.text import listed, some_of
 from jaxswitch.frames.dates import period_labels
-from jaxswitch.inference.verdict import Arrow
+from jaxswitch.inference.verdict import AS_WELL, Arrow
 from jaxswitch.inference.volatility import Description
 from jaxswitch.results import Fit
 
@@ -102,13 +102,20 @@ def _meaning(kind: str, fit: Fit) -> str:
 
 
 def _others(result: Comparison) -> list[str]:
-    """Why each smaller model that beat the linear one, or was tested itself, is not the verdict."""
-    rejected = [
-        f"{_MECHANISMS[kind]} ({_figures(result, arrows[0])})"
+    """Why the other plain kinds of switching are not the verdict."""
+    rejected = {
+        kind: f"{_MECHANISMS[kind]} ({_figures(result, arrows[0])})"
         for kind in _MECHANISMS
         if (arrows := _arrows(result, kind)) and result.pvalues[arrows[0]] <= result.level
+    }
+    said = [f"Larger models reject {listed([*rejected.values()])}."] if rejected else []
+    best = min((result.fits[kind].bic for kind in result.candidates), default=np.inf)
+    worse = [
+        f"{gap:,.{int(gap < 10)}f} for {_MECHANISMS[kind]}"
+        for kind in ("threshold", "markov")
+        if kind in result.fits and kind not in rejected and (gap := result.fits[kind].bic - best) > AS_WELL
     ]
-    return [f"Larger models reject {listed(rejected)}."] if rejected else []
+    return said + ([f"The BIC is higher by {listed(worse)}."] if worse else [])
 
 
 def _coefficients(result: Comparison) -> list[str]:
@@ -125,7 +132,7 @@ def _coefficients(result: Comparison) -> list[str]:
         strongest = _arrows(result, "none")[0]
         standing = listed([_MECHANISMS[kind] for kind in result.candidates])
         why = (
-            f"cannot tell {standing} apart: each beats it, and no test rejects them"
+            f"cannot tell {standing} apart: each beats it, no test rejects them, and their BICs are close"
             if standing
             else "supports no one kind"
         )
@@ -164,8 +171,9 @@ def _variance_in_words(result: Comparison, best: Description) -> str:
     if best.kind == "regimes":
         inside = np.arange(len(best.upper)) < found.problem.length
         spells = _spells(result, (best.upper == (at.ratio > 1)) & inside & (np.cumsum(found.best.used) > 0))
-        text = f"The variance has two regimes, one with {max(at.ratio, 1 / at.ratio) ** 0.5:.1f} times the standard deviation"
-        return f"{text} of the other" + (f", whose longest spells are {listed(spells)}" if spells else "")
+        times = max(at.ratio, 1 / at.ratio) ** 0.5
+        text = f"The variance has a calm regime, and one with {times:.1f} times its standard deviation"
+        return text + (f", whose longest spells are {listed(spells)}" if spells else "")
     change = f"{'rises' if at.shift > 1 else 'falls'} by {abs(at.shift**0.5 - 1):.0%}"
     if best.kind == "break":
         return f"The standard deviation of the errors {change} after {_dates(result, [best.upper.argmax() - 1])[0]}"
@@ -180,7 +188,7 @@ def _variance(result: Comparison) -> list[str]:
     best = found.best.descriptions[0]
     text = _variance_in_words(result, best)
     text += f"; the errors have fat tails (Student t, {best.parameters.df:.1f} degrees of freedom)" * best.fat_tails
-    close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= 2]]
+    close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= AS_WELL]]
     said = [text + (f". This sample cannot tell that from: {'; '.join(close)}." if close else ".")]
     if len(found.best.extreme) and not len(found.set_aside):
         dates = some_of(_dates(result, found.best.extreme), 6)

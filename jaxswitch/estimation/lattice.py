@@ -105,7 +105,7 @@ def _search(
             like, sample, wanted, seed, settings_for(like, length, options._replace(starts=starts)), *inside
         )
 
-    single = options.effort == "single"
+    single = options.single
     if not (single or options.starts) or isinstance(like.regimes, Cuts) or options.starts == 1:
         return half(seed, options.starts)
     shares = (None, None) if options.starts is None else (options.starts - options.starts // 2, options.starts // 2)
@@ -152,7 +152,7 @@ def compile_fit(node: Node, inside: Sequence[Node], sample: Sample, length: int,
 def fit_nodes(
     nodes: Sequence[Node], sample: Sample, wanted: Array, seed: Array, length: int, options: Options | list[Options]
 ) -> list[Estimate]:
-    """Fit each node, with the options of all or its own. A node starts from the largest earlier ones that it contains."""
+    """Fit each node to a block of samples, with the options of all or its own."""
     estimates: list[Estimate] = []
     for position, node in enumerate(nodes):
         inside = [(nodes[i], estimates[i]) for i in sources(nodes, position)]

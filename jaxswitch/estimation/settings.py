@@ -15,10 +15,10 @@ from jaxswitch.parts.switching import Switching
 from jaxswitch.parts.transition import Transition
 
 # One fit that a person will read, one of thousands, or one of the many inside each bootstrap draw of a batch.
-# One sample's draws get a "light" search, or where that misses the sample's own optimum "batch" or "deep".
-Effort = Literal["single", "batch", "test", "light", "deep"]
+# The LR test of one sample fits it as "tested", and its draws as "light", or if that misses, "batch" or "deep".
+Effort = Literal["single", "batch", "test", "tested", "light", "deep"]
 
-_TOLERANCES = {"single": 1e-8, "batch": 1e-7, "test": 1e-6, "light": 1e-3, "deep": 1e-4}
+_TOLERANCES = {"single": 1e-8, "tested": 1e-8, "batch": 1e-7, "test": 1e-6, "light": 1e-3, "deep": 1e-4}
 EM_STEPS = {"auto": 4, "em": 2**30, "bfgs": 1}
 
 
@@ -67,10 +67,14 @@ class Options(NamedTuple):
     variance_ratio: float = 1e-3
     steps: int | None = None
 
+    @property
+    def single(self) -> bool:
+        return self.effort in ("single", "tested")
+
 
 def _starts(model: Switching, length: int, options: Options) -> Starts:
     with_z, others = model.regimes.uses_z, model.k - 1
-    single = options.effort == "single"
+    single = options.single
     if options.starts is not None or model.k == 1:
         return Starts(options.starts or 1, 0, options.starts or 1)
     if not isinstance(options.method, str):
@@ -85,6 +89,10 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         first, agree, most = (
             (128, 300, 1024) if with_z or others > 1 else (32, 200 if model.family.switches else 64, 512)
         )
+        if (
+            options.effort == "tested" and with_z
+        ):  # a handful agree on a sharp limit, which has been searched for anyway
+            agree = 12
         cost = max(length * model.chain.count / model.k / 600, 1) * max(model.k / 5, 1) ** 2
         fewest = 24 if length < 2_000 else 8 if length < 20_000 else 2
         first, agree, most = (max(int(count / cost), fewest) for count in (first, agree, most))
@@ -110,7 +118,7 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
 def settings_for(model: Switching, length: int, options: Options) -> Settings:
     """Given a number of starts, a batch is searched just as a single sample is."""
     effort, method = options.effort if options.starts is None else "single", options.method
-    single = effort == "single"
+    single = effort in ("single", "tested")
     tolerance = _TOLERANCES[effort] * max(1.0, length / 1000)
     stopping = Stopping(1, 1, 1e-6 * max(1.0, length / 1000))
     if isinstance(method, str):
@@ -126,7 +134,7 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
         trim=float(options.trim),
         variance_ratio=float(options.variance_ratio),
         optimiser_steps=options.steps or 2000,
-        alike=options.effort == "single",
+        alike=options.single,
     )
     # As arrays these are traced, so that changing one compiles nothing.
     return jax.tree.map(np.asarray, settings)._replace(optimiser=None if isinstance(method, str) else Optimiser(method))

@@ -94,7 +94,7 @@ def hansen_test(
             drawn = Simulated(statistics, np.concatenate([simulated(i, bar.update) for i in range(len(statistics))]))
     name = f"Hansen's {over}-{'LM' if form == 'lm' else 'Wald'} test" + ", robust to heteroskedasticity" * bool(robust)
     method = f"fixed regressors and {ERRORS[draws] if draws == 'wild' else 'Gaussian multipliers'}"
-    return result_of(problem, question_of(problem, name), Reading(statistics), drawn, method, [])
+    return result_of(problem, question_of(problem, name), Reading(statistics), drawn, method, problem.deciding_note)
 
 
 def _davies_bound(largest: Any, df: Any, variation: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.nodes import nests, placement
 from jaxswitch.estimation.ordering import names_regimes
-from jaxswitch.estimation.settings import Tier
+from jaxswitch.estimation.settings import Effort, Tier
 from jaxswitch.hypotheses.quantities import Written
 from jaxswitch.hypotheses.restrictions import restriction_test
 from jaxswitch.hypotheses.results import TestResult
@@ -18,7 +18,6 @@ from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference import nested
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
 from jaxswitch.inference.labels import matched
-from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem, checked_covariance, options_of
 
@@ -154,6 +153,12 @@ def default_draws(null: Model, alternative: Model) -> str:
     return "permuted" if more_regimes or endogenous[0] < endogenous[1] else "resampled"
 
 
+def batch_effort(problem: Problem) -> Effort:
+    """A regime that is not there has chance peaks without end once z may steer it, and starts never agree."""
+    null, alternative = problem.models[0], problem.models[-1]
+    return "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
+
+
 def trust_note(problem: Problem) -> list[str]:
     if nests(*problem.nodes):
         return []
@@ -161,19 +166,13 @@ def trust_note(problem: Problem) -> list[str]:
 
 
 def run_nested(
-    problem: Problem,
-    simulation: Simulation,
-    statistics: Sequence[tuple[Measure, Question]],
-    rule: EarlyStop | None = None,
+    problem: Problem, simulation: Simulation, statistics: Sequence[tuple[Measure, Question]]
 ) -> list[TestResult]:
     """Statistics of the arrow between a problem's two models, from one set of draws."""
     measures, questions = zip(*statistics)
-    null, alternative = problem.models
-    # A regime that is not there has chance peaks without end once z may steer it, and starts never agree.
-    effort = "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
-    tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), effort)
+    tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), batch_effort(problem))
     tester.notes += trust_note(problem)
-    return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)), rule)
+    return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
 
 
 def wald_test(

@@ -138,14 +138,19 @@ class Tester:
     """Tests on the samples of a problem. Of its models, those at `positions` are fitted, smallest first."""
 
     def __init__(
-        self, problem: Problem, simulation: Simulation, positions: Sequence[int] | None = None, effort: Effort = "batch"
+        self,
+        problem: Problem,
+        simulation: Simulation,
+        positions: Sequence[int] | None = None,
+        effort: Effort = "batch",
+        thorough: bool = False,
     ) -> None:
         self.problem, self.simulation, self.notes = problem, simulation, []
         self.positions = range(len(problem.nodes)) if positions is None else positions
         options = options_of(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         nodes = [problem.nodes[i] for i in self.positions]
         self.bootstrap = Bootstrap(
-            nodes, problem.block, problem.length, options, simulation.seed, problem.design.table.first
+            nodes, problem.block, problem.length, options, simulation.seed, problem.design.table.first, thorough
         )
         if not problem.design.table.is_batch:
             for i in self.positions:
@@ -223,7 +228,7 @@ class Tester:
     ) -> list[TestResult]:
         """The tests of one null, from one set of draws. There is a question for each reading of each measure."""
         problem, readings = self.problem, [self.bootstrap.observe(measure) for measure in measures]
-        notes, drawn = list(self.notes), [None] * len(questions)
+        notes, drawn = problem.deciding_note + self.notes, [None] * len(questions)
         if not (converged := np.all([self.observed(i).converged for i in self.positions], axis=0)).all():
             notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
         if self.simulation.reps:

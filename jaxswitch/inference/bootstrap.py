@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxswitch.estimation.lattice import compile_fit, fit_nodes, seeds, sources, with_foundations
+from jaxswitch.estimation.lattice import compile_fit, fit_from, fit_nodes, seeds, sources, with_foundations
 from jaxswitch.estimation.least_squares import solves
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
@@ -68,20 +68,30 @@ class Bootstrap:
     """Fits `nodes`, smallest first, to padded samples and to draws from any of those fits."""
 
     def __init__(
-        self, nodes: Sequence[Node], samples: Sample, length: int, options: Options, seed: int, first: int
+        self,
+        nodes: Sequence[Node],
+        samples: Sample,
+        length: int,
+        options: Options,
+        seed: int,
+        first: int,
+        thorough: bool = False,
     ) -> None:
-        """`first` is the first sample's number."""
+        """`first` is the first sample's number. One sample may get a `thorough` search, which no seed changes."""
         self.nodes, self.samples = with_foundations(nodes), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
         self.quick, columns = by_least_squares(self.nodes), samples.x.shape[1] + 1
-        if options.effort == "light":  # small blocks let a test stop early
+        if thorough or options.effort == "light":  # small blocks let a test stop early
             self.size = block_size(length, 1, 16 if length < 5_000 else 4)
         else:  # least squares takes little more time than the call that starts it, so its blocks are twice as large
             self.size = block_size(length, columns, 64) * (1 + (self.quick and length <= 20_000))
         self.deeper: dict[int, Options] = {}  # by place, for nodes whose draws need more than `options`
         if not self.quick:
             self._compile()
-        self.observed = self.fit_observed(options)
+        self._as_draws: dict[tuple, Estimate] = {}
+        self.observed = (
+            self.fit_observed(options._replace(effort="tested"), 0) if thorough else self.fit_observed(options)
+        )
 
     def _compile(self) -> None:
         """Each node's program, on all the cores. Fitting would compile them in turn."""
@@ -108,11 +118,16 @@ class Bootstrap:
             lambda own, wanted: fit_nodes(self.nodes, lane(self.samples, own), wanted, seeds, self.length, options)
         )
 
-    def as_a_draw(self, measure: Measure) -> list[Estimate]:
-        """The fits that the measure reads, as the draws' search finds them in the observed samples."""
-        places = self._needed([measure])
-        fits = self._each_block(lambda own, wanted: self._fit(places, lane(self.samples, own), wanted))
-        return [fits[places.index(self.place(node))] for node in measure.reads]
+    def as_a_draw(self, place: int) -> Estimate:
+        """A block with the one sample's fit in lane 0, as the draws' search would find it."""
+        if (
+            key := (place, *sorted((i, own.effort) for i, own in self.deeper.items() if i <= place))
+        ) not in self._as_draws:
+            inside = [(self.nodes[i], self.as_a_draw(i)) for i in sources(self.nodes, place)]
+            block, wanted = lane(self.samples, np.zeros(self.size, int)), np.arange(self.size) == 0
+            search = np.full(self.size, self.seed, np.uint32), self.length, self.deeper.get(place, self.options)
+            self._as_draws[key] = fit_from(self.nodes[place], inside, block, wanted, *search)
+        return self._as_draws[key]
 
     def observe(self, measure: Measure) -> list[Reading]:
         """NaN for a sample that one of the models cannot be fitted to."""

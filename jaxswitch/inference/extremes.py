@@ -8,6 +8,7 @@ import scipy.special
 
 _EXTREME = 6.0  # robust standard deviations
 _MOST_SHARE = 0.025  # more rows than this are a regime or a fat tail, and not a few accidents
+_NEIGHBOURS = 20  # rows on each side: amid a burst of volatility a large error is not extreme
 _MEDIAN_OF_NORMAL = 0.6745
 
 
@@ -51,19 +52,38 @@ def _robust_slopes(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     return slopes
 
 
-def extreme_rows(y: np.ndarray, x: np.ndarray, used: np.ndarray, lags: Collection[int]) -> Extremes:
-    """Of a linear regression of (time, response) y. A row is not extreme just for having another among its `lags`."""
+def _scaled(y: np.ndarray, x: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same regression, better conditioned."""
     if (constant := np.ptp(x[used], axis=0) == 0).any():  # with an intercept, centring changes only the rounding
         x, y = np.where(constant, 1, x - x[used][0]), y - y[used][0]
-    x = x / np.maximum(np.abs(x[used]).max(0, initial=0), 1e-300)
+    return y, x / np.maximum(np.abs(x[used]).max(0, initial=0), 1e-300)
+
+
+def deciding_rows(y: np.ndarray, x: np.ndarray, used: np.ndarray, lags: Collection[int]) -> Extremes:
+    """The extreme rows, if they hold a third of the squared residuals. One regression clears most samples."""
+    own, regressors = (values[used] for values in _scaled(y, x, used))
+    squares = (own - regressors @ np.linalg.lstsq(regressors, own)[0]) ** 2
+    suspect = ((squares * (squares > 9 * squares.mean(0))).sum(0) > 0.15 * squares.sum(0)).any()
+    if suspect and (found := extreme_rows(y, x, used, lags)).share >= 1 / 3:
+        return found
+    return Extremes(np.zeros(0, int), 0.0)
+
+
+def extreme_rows(y: np.ndarray, x: np.ndarray, used: np.ndarray, lags: Collection[int]) -> Extremes:
+    """Of a linear regression of (time, response) y. A row is not extreme just for having another among its `lags`."""
+    y, x = _scaled(y, x, used)
     slopes = _robust_slopes(y[used], x[used])
-    spread = _spread((y - x @ slopes)[used])
-    squares = np.where(used[:, None], (y - x @ slopes) / spread, 0) ** 2
-    flagged, openings = np.flatnonzero(squares.max(1) > _EXTREME**2), {}
+    residuals = np.where(used[:, None], y - x @ slopes, 0)
+    spread = _spread(residuals[used])
+    squares, openings = (residuals / spread) ** 2, {}
+    flagged = np.flatnonzero(squares.max(1) > _EXTREME**2)
     for row in flagged.tolist():
-        # Behind an extreme row, this one is judged by the regressors of the first in their run.
+        near = slice(max(row - _NEIGHBOURS, 0), row + _NEIGHBOURS + 1)
+        own = np.maximum(spread, 0.8 * np.median(np.abs(residuals[near][used[near]]), axis=0) / _MEDIAN_OF_NORMAL)
+        # Behind an extreme row, this one is judged by the regressors of the first in their run, and more readily.
         opening = min((openings[row - lag] for lag in lags if row - lag in openings), default=row)
-        if (np.abs(y[row] - x[opening] @ slopes) / spread).max() > _EXTREME:
+        if (np.abs(y[row] - x[opening] @ slopes) / own).max() > (_EXTREME if opening == row else 4):
             openings[row] = opening
-    shares = squares[flagged].sum(0) / np.maximum(squares.sum(0), 1e-300)
+    theirs = [row for row in flagged.tolist() if any(row - lag in openings for lag in lags)]
+    shares = squares[theirs].sum(0) / np.maximum(squares.sum(0), 1e-300)
     return Extremes(few(np.isin(np.arange(len(y)), list(openings)), used.sum()), float(shares.max()))

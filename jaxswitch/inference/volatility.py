@@ -19,7 +19,6 @@ from jaxswitch.numerics.climb import Evaluation, Stopping, advance, begin
 from jaxswitch.numerics.linalg import identity, inverse, outer
 from jaxswitch.numerics.loops import add, scan, time_sum
 from jaxswitch.numerics.runtime import compiled
-from jaxswitch.numerics.vectors import jacobian
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -119,13 +118,13 @@ def _natural(point: Array) -> Parameters:
     )
 
 
-def _filter(at: Parameters, rows: tuple[Array, ...], responses: Array) -> tuple[Array, Array, Array]:
-    """For each row and lane: the log density, the predicted variance, and the second state's filtered probability."""
+def _filter(at: Parameters, rows: tuple[Array, ...], responses: Array) -> tuple[Array, tuple[Array, Array]]:
+    """For each row and lane: the log density; the predicted variance and the second state's filtered probability."""
     half = (at.df + responses) / 2
     constant = gammaln(half) - gammaln(at.df / 2) - responses / 2 * jnp.log(np.pi * (at.df - 2))
     second_factor = at.ratio ** (-responses / 2)
 
-    def step(state: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+    def step(state: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple]:
         (garch, second), (squares, predicted, upper, used) = state, row
         squares, predicted = squares[:, None], predicted[:, None]
         variance = at.level * jnp.where(upper, at.shift, 1) * garch
@@ -140,7 +139,7 @@ def _filter(at: Parameters, rows: tuple[Array, ...], responses: Array) -> tuple[
         garch_next = 1 - at.persistence + garch * (at.persistence + at.reaction * (news - 1))
         second_next = filtered * at.stay_second + (1 - filtered) * (1 - at.stay_first)
         term = used * (constant + jnp.log(evidence) - responses / 2 * jnp.log(variance))
-        return (garch_next, second_next), (term, variance * (1 + second * (at.ratio - 1)), filtered)
+        return (garch_next, second_next), (term, (variance * (1 + second * (at.ratio - 1)), filtered))
 
     stationary = (1 - at.stay_first) / (2 - at.stay_first - at.stay_second)
     return scan(step, (jnp.ones_like(stationary), stationary), rows)[1]
@@ -151,13 +150,17 @@ def _fitted(rows: tuple[Array, ...], responses: Array, starts: Array) -> tuple[A
     """Berndt, Hall, Hall and Hausman's steps, and then BFGS."""
 
     def evaluate(point: Array) -> Evaluation:
-        terms, *notes = _filter(_natural(point), rows, responses)
-        scores = jacobian(lambda own: _filter(_natural(own), rows, responses)[0], point)
+        def along(unit: Array) -> tuple:
+            return jax.jvp(
+                lambda at: _filter(_natural(at), rows, responses), (point,), (unit + 0 * point,), has_aux=True
+            )
+
+        terms, scores, notes = jax.vmap(along, out_axes=(None, 1, None))(identity(len(point), 1))
 
         def metric() -> Array:
             return inverse(time_sum(lambda score: outer(score, score), scores) + 0.1 * identity(len(point), 1))
 
-        return Evaluation(*time_sum(lambda row: row, (terms, scores)), metric, tuple(notes))
+        return Evaluation(*time_sum(lambda row: row, (terms, scores)), metric, notes)
 
     blank = jnp.zeros(rows[2].shape)
     lanes = lax.while_loop(

@@ -79,7 +79,7 @@ def notes(fit: "Fit") -> list[str]:
     if fit.estimated is not fit:
         last = label(fit.estimated.problem.index[-1])
         return [f"The parameters and their standard errors are from the rows up to {last}.", *fit.estimated.notes]
-    estimate, found = fit.estimate, doubts(fit.model, fit.estimate)
+    estimate, found = fit.estimate, fit.problem.deciding_note + doubts(fit.model, fit.estimate)
     names = [fit.problem.design.covariates[i].name for i in fit.node.covariates]
     for row, rule in sharp_rules(fit.node, estimate, np.asarray(fit.sample.z)[fit.problem.used]).items():
         after = f"after regime {row} " * (fit.model.kind == "markov(z)")
