@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def criteria(loglike: Any, nparams: int, nobs: Any) -> tuple[Any, Any, Any]:
+def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
     """Akaike's, the Bayesian, and Hannan and Quinn's."""
     return tuple(penalty * nparams - 2 * loglike for penalty in (2, np.log(nobs), 2 * np.log(np.log(nobs))))
 

@@ -8,7 +8,8 @@ from conftest import dataset, reference, switching_data
 
 import jaxswitch as js
 from jaxswitch.estimation.nodes import CONTAINS
-from jaxswitch.inference.replicate import Simulated
+from jaxswitch.inference.replicate import replicate
+from jaxswitch.inference.sequential import EarlyStop
 
 MODELS = {
     "none": js.Model("y ~ x"),
@@ -89,13 +90,27 @@ def test_explosive_draws_count_as_exceeding():
     assert "19 of 19 draws failed" in test.summary()
 
 
-def test_stopping_early_keeps_the_p_value_valid_and_every_decision():
-    draws = np.random.default_rng(0).normal(size=(4000, 200))
-    full = Simulated(draws[:, 0], draws[:, 1:])
-    stopped = full.until(11).pvalue
-    assert ((stopped <= 0.05) == (full.pvalue <= 0.05)).all()
-    for level in (0.05, 0.2, 0.5):
-        assert np.mean(stopped <= level) == pytest.approx(level, abs=0.02)
+@pytest.mark.parametrize("rule", [EarlyStop(0.05, 0.05), EarlyStop(0.02, 0.05), EarlyStop(0.05, 0.1, 99)])
+def test_stopping_early_keeps_the_p_value_exact_and_nearly_every_decision(rule):
+    values = np.random.default_rng(0).normal(size=(10_000, 1000))
+    full, stopped = (
+        replicate(values[None, :, 0], lambda job: values[None, job.samples, job.draws + 1], 2**18, 999, own)[0]
+        for own in (None, rule)
+    )
+    assert np.mean((stopped.pvalue <= 0.05) != (full.pvalue <= 0.05)) < 0.003
+    assert stopped.made.mean() < 200
+    attained = np.unique(stopped.pvalue)
+    assert np.abs(np.searchsorted(np.sort(stopped.pvalue), attained, "right") / 10_000 - attained).max() < 0.015
+    assert np.mean(stopped.pvalue <= 0.05) == pytest.approx(0.05, abs=0.006)
+
+
+def test_a_clear_test_stops_early_and_its_statistic_is_that_of_the_best_fits():
+    data, pair = switching_data("markov", 3), (MODELS["independent"], MODELS["markov"])
+    early, full = js.lr_test(*pair, data), js.lr_test(*pair, data, reps=199, early_stop=False, seed=1)
+    assert (early.reps, early.pvalue, full.reps, full.pvalue) == (99, 0.01, 199, 0.005)
+    assert (
+        early.statistic == full.statistic == pytest.approx(2 * (pair[1].fit(data).loglike - pair[0].fit(data).loglike))
+    )
 
 
 @pytest.mark.parametrize("kind", ["threshold", "independent", "markov"])

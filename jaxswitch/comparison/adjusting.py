@@ -5,7 +5,6 @@ switching as all three.
 """
 
 import contextlib
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,10 @@ from jaxswitch.inference.extremes import beyond_normal, extreme_rows, few
 from jaxswitch.inference.volatility import Description, Errors, describe_variance, errors_of, tail_factors
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import Problem, options_of, shared_design
+from jaxswitch.results import criteria
 
 _CONTENDS = 10.0  # weights from the linear model favour it, so one this far behind in BIC is still looked at
+_CALMEST = 0.01  # of the mean variance, so that a spell of pegged or stale values cannot outweigh the rest
 
 
 class Diagnosis(NamedTuple):
@@ -41,14 +42,31 @@ class Diagnosis(NamedTuple):
         return self.descriptions[0].bic(self.used.sum()) + self.nparams * np.log(self.used.sum())
 
     @property
+    def variances(self) -> np.ndarray:
+        path = self.descriptions[0].variances
+        return np.maximum(path, _CALMEST * path[self.used].mean())
+
+    @property
     def scale(self) -> np.ndarray:
         """The factor on each row's error that leaves normal ones of one variance. A typical row has about 1."""
         best, errors = self.descriptions[0], self.errors
-        level = best.variances[self.used][-1] if best.kind == "break" else np.median(best.variances[self.used])
-        variances = best.variances / level
+        path = self.variances
+        variances = path / (path[self.used][-1] if best.kind == "break" else np.median(path[self.used]))
         if best.fat_tails:
-            variances = variances * tail_factors(errors.typical / best.variances, best.parameters.df, errors.responses)
+            variances = variances * tail_factors(errors.typical / path, float(best.parameters.df), errors.responses)
         return np.where(self.used, np.sqrt(variances), 1)
+
+
+def _estimates(problem: Problem, count: int | None = None) -> list[Estimate]:
+    """Of the first `count` models, or all. The seed is fixed, so that no adjustment depends on the user's."""
+    nodes = problem.nodes[:count]
+    bootstrap = Bootstrap(nodes, problem.block, problem.length, options_of(problem.models, "light"), 0, 0)
+    return [lane(bootstrap.observed[bootstrap.place(node)], 0) for node in nodes]
+
+
+def _bics(problem: Problem, estimates: list[Estimate]) -> np.ndarray:
+    logliks = [own.loglik if own.tier > Tier.COLLAPSED else -np.inf for own in estimates]
+    return criteria(np.array(logliks), np.array([node.like.free for node in problem.nodes]), problem.nobs)[1]
 
 
 class Pilot:
@@ -57,7 +75,7 @@ class Pilot:
     def __init__(self, models: Models, table: Table) -> None:
         self.models, self.table = models, table
         self.plain = Problem([*models.values()], shared_design([*models.values()], table))
-        self.first, self.used = int(self.plain.arrays.first[0]), self.plain.sample.mask > 0
+        self.first, self.used = int(self.plain.arrays.first[0]), np.asarray(self.plain.sample.mask) > 0
 
     def table_with(self, extreme: np.ndarray, scale: np.ndarray | None) -> Table:
         """With these rows set aside and these scales, beside the user's own."""
@@ -83,12 +101,6 @@ class Pilot:
     def _without(self, extreme: np.ndarray) -> np.ndarray:
         return self.used & ~np.isin(np.arange(len(self.used)), np.add.outer(extreme, list(self.plain.lags)))
 
-    def estimates(self, problem: Problem, positions: list[int]) -> list[Estimate]:
-        """By the draws' light search, and from one seed, so that no adjustment depends on the user's."""
-        nodes, options = [problem.nodes[i] for i in positions], options_of(problem.models, "light")
-        bootstrap = Bootstrap(nodes, problem.block, problem.length, options, 0, 0)
-        return [lane(bootstrap.observed[bootstrap.place(node)], 0) for node in nodes]
-
     def _diagnosis(self, name: str, nparams: int, errors: Errors, extreme: np.ndarray) -> Diagnosis:
         covariates = self.plain.nodes[list(self.models).index("threshold" if "threshold" in self.models else "none")]
         used, z = self._without(extreme), covariates.own(self.plain.sample).z
@@ -102,22 +114,21 @@ class Pilot:
 
     def with_own_extremes(self, found: Diagnosis) -> Diagnosis:
         """Rows are extreme only against the variance of their own time."""
-        errors, variances = found.errors, found.descriptions[0].variances
-        far = beyond_normal(errors.typical / variances, found.used, errors.responses)
+        far = beyond_normal(found.errors.typical / found.variances, found.used, found.errors.responses)
         judged = found.used | np.isin(np.arange(len(far)), found.extreme)
         extreme = self._settable(few(far & judged, self.used.sum()))
         return found if np.array_equal(extreme, found.extreme) else self._diagnosis(*found[:3], extreme)
 
     def linear(self) -> tuple[Diagnosis, Estimate]:
         suspects = self._settable(extreme_rows(*self.plain.regression).rows)
-        (estimate,) = self.estimates(problem := self.problem(suspects, None), [0])
+        (estimate,) = _estimates(problem := self.problem(suspects, None), 1)
         return self.with_own_extremes(self.diagnose("none", problem, estimate, suspects)), estimate
 
     def best(self, linear: Diagnosis) -> Diagnosis:
         """The diagnosis of the model whose BIC is the lowest, once each has its own variance."""
-        problem, names = self.problem(linear.extreme, linear.scale), [name for name in self.models if name != "smooth"]
-        estimates = self.estimates(problem, list(range(len(names))))
-        bics = _bics(problem, range(len(names)), estimates)
+        problem, names = self.problem(linear.extreme, linear.scale), list(self.models)
+        estimates = _estimates(problem)
+        bics = _bics(problem, estimates)
         if bics[(position := 1 + int(np.argmin(bics[1:])))] > bics[0] + _CONTENDS:
             return linear
         found = self.diagnose(names[position], problem, estimates[position], linear.extreme)
@@ -127,17 +138,7 @@ class Pilot:
         """Whether they beat every switching model that lacks them."""
         rivals = {name: shorter[name] for name in ("markov", "threshold", "break") if name in shorter}
         problem = self.problem(linear.extreme, linear.scale, rivals)
-        positions = list(range(len(problem.models) - ("smooth" in self.models)))
-        return bool(np.argmin(_bics(problem, positions, self.estimates(problem, positions))) >= len(rivals))
-
-
-def _bics(problem: Problem, positions: Iterable[int], estimates: list[Estimate]) -> list[float]:
-    return [
-        problem.nodes[i].like.free * np.log(problem.nobs) - 2 * float(own.loglik)
-        if own.tier > Tier.COLLAPSED
-        else np.inf
-        for i, own in zip(positions, estimates)
-    ]
+        return bool(np.argmin(_bics(problem, _estimates(problem))) >= len(rivals))
 
 
 class Adjusted(NamedTuple):

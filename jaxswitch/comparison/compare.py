@@ -55,6 +55,8 @@ def compare(
     kinds, given = list(models), simulation.problem([*models.values()], data)
     if given.design.table.is_batch:
         raise InputError("compare takes one sample; for a batch use lr_test or embedding_test.")
+    for name in [name for name, count in given.responses.nunique().items() if count < 3]:
+        raise InputError(f"{name} takes only two values, and compare is for a continuous response.")
     fixed_series_note(given)  # refuses terms that cannot be drawn, before any fitting
     with contextlib.suppress(InputError):  # the sample may be too short for a rival
         models = dict(zip(more := with_rivals(models, trim), simulation.problem([*more.values()], data).models))
@@ -66,8 +68,8 @@ def compare(
     fits = {name: Fit(problem, i, lane(tester.observed(i), 0), seed=seed) for i, name in enumerate(names)}
 
     def run(arrow: Arrow, own_level: float) -> float:
-        rule, draws = EarlyStop(own_level, level) if early_stop else None, max(reps, math.ceil(1 / own_level) - 1)
-        results[arrow] = test = tester.test(names.index(arrow[0]), names.index(arrow[1]), arrow[2], rule, draws)
+        (null, alternative), draws = map(names.index, arrow[:2]), max(reps, math.ceil(1 / own_level) - 1)
+        results[arrow] = test = tester.test(null, alternative, arrow[2], EarlyStop(own_level, level), early_stop, draws)
         return test.pvalue
 
     threshold_draws = default_draws(models["none"], models.get("threshold", models["none"]))

@@ -67,7 +67,7 @@ class Comparison(Summarised):
     def weights(self) -> pd.Series:
         """Each row's weight in every fit and test. It is 0 for a row that is set aside."""
         problem = self.adjusted.problem
-        weights = problem.sample.mask / np.square(problem.sample.scale)
+        weights = np.asarray(problem.sample.mask) / np.asarray(problem.sample.scale) ** 2
         return pd.Series(weights[problem.used], problem.index, name="weight")
 
     @property

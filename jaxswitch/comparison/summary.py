@@ -9,6 +9,15 @@ from jaxswitch.frames.dates import period_labels
 from jaxswitch.report.notes import doubts
 from jaxswitch.results import Fit
 
+_RIVALS = {
+    "break": "a lasting break",
+    "smooth": "a smooth transition",
+    "lags": "more lags",
+    "arch": "GARCH",
+    "tails": "fat tails",
+    "variance break": "a break in the variance",
+}
+
 
 def _remark(name: str, fit: Fit) -> str:
     if fit.estimate.tier == Tier.EQUAL_REGIMES:
@@ -16,7 +25,7 @@ def _remark(name: str, fit: Fit) -> str:
     if name == "break":
         return f"after {break_dates(fit)}"
     if name in ("threshold", "smooth"):
-        place = f"{fit.threshold_variable} at {listed([f'{cut:.4g}' for cut in fit.natural.thresholds])}"
+        place = f"{fit.threshold_variable} at {listed([f'{cut:.4g}' for cut in np.asarray(fit.natural.thresholds)])}"
         return "the threshold model" if name == "smooth" and fit.estimate.sharp.any() else place
     if name.endswith("(z)") and fit.estimate.sharp.any():
         return "sharp limit" if fit.estimate.sharp.all() else "sharp limit from one regime"
@@ -53,7 +62,7 @@ def _tests(result: Comparison) -> str:
 
 
 def _variances(result: Comparison) -> str:
-    rows = ([VARIANCES[name], f"{gap:.1f}"] for name, gap in result.variances.items())
+    rows = ([VARIANCES[str(name)], f"{gap:.1f}"] for name, gap in result.variances.items())
     return table(rows, [f"variance of the errors ({NAMES[result.adjusted.best.model]})", "BIC above the best"])
 
 
@@ -63,6 +72,7 @@ def comparison_summary(result: Comparison) -> Text:
     details = [f"z = {', '.join(term.name for term in covariates)}"] if covariates else []
     details += [f"AR({model.error_ar}) errors"] if model.error_ar else []
     details += [f"{model.k} regimes" + (" with their own variances" if model.variance == "switching" else "")]
+    rivals = f" (rival: {listed([_RIVALS[name] for name in result.rivals])})" if result.rivals else ""
     done = [paragraph(sentence, "  - ") for sentence in result.adjustments]
     parts = [
         f"{', '.join([model.title, *details])}\n"
@@ -71,6 +81,6 @@ def comparison_summary(result: Comparison) -> Text:
         _models(result),
         _tests(result),
         _variances(result),
-        lines([f"Verdict: {result.verdict}", f"Variance: {result.variance}", paragraph(result.explanation)]),
+        lines([f"Verdict: {result.verdict}{rivals}", f"Variance: {result.variance}", paragraph(result.explanation)]),
     ]
     return sections(parts)

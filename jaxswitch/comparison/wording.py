@@ -33,15 +33,20 @@ def _dates(result: Comparison, rows: np.ndarray | list[int]) -> list[str]:
     return labels if problem.index.dtype.kind == "M" else [f"row {label}" for label in labels]
 
 
-def _weighting(result: Comparison) -> str:
+def _last_before_break(result: Comparison) -> str:
+    found = result.adjusted
+    return _dates(result, [max(int(found.best.descriptions[0].upper.argmax()) - 1, found.problem.skip)])[0]
+
+
+def _weighting(result: Comparison) -> list[str]:
     best = result.adjusted.best.descriptions[0]
     causes = {
         "clustering": "volatility clustering",
-        "break": "the break in the variance",
-        "regimes": "the regimes of the variance",
-        "threshold": "the threshold in the variance",
+        "break": f"a break in the variance after {_last_before_break(result)}",
+        "regimes": "regimes in the variance",
+        "threshold": "a threshold in the variance",
     }
-    return listed([cause for cause in (causes.get(best.kind), "fat tails" if best.fat_tails else None) if cause])
+    return [cause for cause in (causes.get(best.kind), "fat tails" if best.fat_tails else None) if cause]
 
 
 def adjustments(result: Comparison) -> list[str]:
@@ -56,19 +61,17 @@ def adjustments(result: Comparison) -> list[str]:
         said.append(f"Set aside as extreme{followers}: {some_of(_dates(result, found.set_aside), 12)}.")
     if found.weighted:
         weights = np.where(found.best.used, found.best.scale**-2, np.nan)
-        text = f"Rows were weighted for {_weighting(result)}"
-        if found.best.descriptions[0].kind == "break":
-            text += f" after {_dates(result, [found.best.descriptions[0].upper.argmax() - 1])[0]}"
-        lightest = _dates(result, [int(np.nanargmin(weights))])[0]
-        said.append(f"{text}. Weights run from {np.nanmin(weights):.2g}, at {lightest}, to {np.nanmax(weights):.2g}.")
+        text = f"Rows were weighted for {listed(_weighting(result))}"
+        lightest = _dates(result, np.flatnonzero(weights == np.nanmin(weights)))
+        where = f", at {lightest[0]}," if len(lightest) == 1 else ""
+        said.append(f"{text}. Weights run from {np.nanmin(weights):.2g}{where} to {np.nanmax(weights):.2g}.")
     return said
 
 
 def _allowing(result: Comparison) -> str:
     found, count = result.adjusted, len(result.adjusted.set_aside)
     features = ["further lags"] if found.added.gain else []
-    features += [_weighting(result)] if found.weighted else []
-    features = ", ".join(features).replace(" and ", ", ").split(", ") if features else []
+    features += _weighting(result) if found.weighted else []
     features += [f"{count} extreme rows" if count > 1 else "an extreme row"] if count else []
     return f"Allowing for {listed(features)}, " if features else ""
 
@@ -89,10 +92,10 @@ def _meaning(kind: str, fit: Fit) -> str:
     z = listed([fit.problem.design.covariates[i].name for i in fit.node.covariates])
     shares = listed([f"{count / fit.nobs:.0%}" for count in fit.estimate.counts])
     if kind == "threshold":
-        cuts = listed([f"{cut:.4g}" for cut in fit.natural.thresholds])
+        cuts = listed([f"{cut:.4g}" for cut in np.asarray(fit.natural.thresholds)])
         return f"at a threshold of {cuts} in {fit.threshold_variable}, which leaves {shares} of the rows in the regimes"
     if kind == "markov":
-        stays = listed([f"{stay:,.1f}" if stay < 10 else f"{stay:,.0f}" for stay in fit.natural.durations])
+        stays = listed([f"{stay:,.1f}" if stay < 10 else f"{stay:,.0f}" for stay in np.asarray(fit.natural.durations)])
         return f"between Markov regimes that hold {shares} of the rows and last {stays} periods on average"
     return {
         "independent": f"between regimes that are drawn afresh each period, and hold {shares} of the rows",
@@ -115,6 +118,8 @@ def _others(result: Comparison) -> list[str]:
         for kind in ("threshold", "markov")
         if kind in result.fits and kind not in rejected and (gap := result.fits[kind].bic - best) > AS_WELL
     ]
+    if lower := [_MECHANISMS[kind] for kind in rejected if result.fits[kind].bic < best < np.inf]:
+        said.append(f"The BIC would still prefer {listed(lower, 'or')}.")
     return said + ([f"The BIC is higher by {listed(worse)}."] if worse else [])
 
 
@@ -176,7 +181,7 @@ def _variance_in_words(result: Comparison, best: Description) -> str:
         return text + (f", whose longest spells are {listed(spells)}" if spells else "")
     change = f"{'rises' if at.shift > 1 else 'falls'} by {abs(at.shift**0.5 - 1):.0%}"
     if best.kind == "break":
-        return f"The standard deviation of the errors {change} after {_dates(result, [best.upper.argmax() - 1])[0]}"
+        return f"The standard deviation of the errors {change} after {_last_before_break(result)}"
     fit = result.fits["threshold"]
     name = fit.problem.design.covariates[fit.node.covariates[best.column]].name
     cut = fit.node.own(fit.problem.sample).z[found.best.used & ~best.upper, best.column].max()
@@ -198,5 +203,9 @@ def _variance(result: Comparison) -> list[str]:
 
 def explanation(result: Comparison) -> str:
     first, *rest = _coefficients(result)
-    flagged = [check.finding for check in result.checks if check.flagged]
+    flagged = [
+        check.finding
+        for check in result.checks
+        if check.flagged and (check.name in result.rivals or result.verdict != "none")
+    ]
     return " ".join([first[0].upper() + first[1:], *rest, *flagged, *_variance(result)])

@@ -67,7 +67,7 @@ def _through_products(inner: Switching, standard: Standardised, ratio: Array, po
     model, pull_back = jax.vjp(bounded, point)
 
     def score(_: None, period: Sample) -> tuple[None, Array]:
-        y, x, z, mask, _ = period
+        y, x, z, mask = period[:4]
         window, shares = Window(y[None], x[None]), inner.regimes.moves(z)[0] * mask
         slopes = jax.grad(lambda at: (shares * at.family.log_density(y, at.mean.location(window))).sum())
         return None, pull_back(slopes(model))[0]

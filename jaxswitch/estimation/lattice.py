@@ -146,7 +146,7 @@ def compile_fit(node: Node, inside: Sequence[Node], sample: Sample, length: int,
     ]
     like = node.batched(lanes)
     given = node.own(sample), flag, np.zeros(lanes, np.uint32), settings_for(like, length, options)
-    fit_block.prepare(like, *given, *_submodels(node, blanks))  # ty: ignore[unresolved-attribute]
+    fit_block.prepare(like, *given, *_submodels(node, blanks))  # ty: ignore[missing-attribute]
 
 
 def fit_nodes(

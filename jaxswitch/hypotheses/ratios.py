@@ -1,6 +1,7 @@
 """Likelihood-ratio tests whose statistic is twice the gap between the best fits, whatever the seed."""
 
 import dataclasses
+import math
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,6 +16,8 @@ from jaxswitch.model import Model
 from jaxswitch.problem import Problem
 
 FEWEST_DRAWS = 99  # for a p-value that is the whole answer, and not one step towards a verdict
+_HARMLESS = 0.5  # of an LR
+_DEEPER: tuple[tuple[Effort, int], ...] = (("batch", 399), ("deep", 199))  # each search, and the draws that it affords
 
 
 def has_two_searches(problem: Problem, simulation: Simulation) -> bool:
@@ -37,42 +40,45 @@ class RatioTester(Tester):
         effort = effort or ("light" if many else batch_effort(problem))
         super().__init__(problem, simulation, effort=effort, thorough=self.two_searches)
 
-    def _shortfall(self, measure: Measure, df: int) -> float:
-        """What the draws' search misses of the sample's LR, after deepening it where the miss could matter."""
+    def _missed(self, measure: Measure) -> tuple[float, list[int]]:
+        """What the draws' search misses of the sample's LR, and the places of the models where it falls short."""
         bootstrap, places = self.bootstrap, [self.bootstrap.place(node) for node in measure.reads]
-        best, bootstrap.deeper = [bootstrap.observed[place] for place in places], {}
-        ratio = float(likelihood_ratio(*best)[0])
-        # An LR below its degrees of freedom is no evidence, and half of one far above them is enough.
-        harmless = np.inf if ratio < df else max(1.0 if measure.reads[1].covariates else 0.3, ratio / 2 - 10 - df)
-        for effort in ("batch", "deep", None):
-            found = [bootstrap.as_a_draw(place) for place in places]
-            missed = [p for p, a, b in zip(places, best, found) if 2 * abs(a.loglik[0] - b.loglik[0]) > harmless]
-            if not missed or effort is None:
-                break
-            bootstrap.deeper |= dict.fromkeys(missed, bootstrap.options._replace(effort=effort))
-        return ratio - float(likelihood_ratio(*found)[0])
+        best, found = [bootstrap.observed[i] for i in places], [bootstrap.as_a_draw(i) for i in places]
+        short = [i for i, a, b in zip(places, best, found) if 2 * abs(a.loglik[0] - b.loglik[0]) > _HARMLESS]
+        return float(likelihood_ratio(*best)[0] - likelihood_ratio(*found)[0]), short
 
     def test(
-        self, null: int, alternative: int, draws: str, rule: EarlyStop | None, reps: int | None = None
+        self, null: int, alternative: int, draws: str, rule: EarlyStop, early_stop: bool, reps: int | None = None
     ) -> TestResult:
-        arrow, quick = Arrow(self.problem, null, alternative), self.bootstrap.quick
-        (measure, question), shortfall = arrow.lr(), 0.0
-        if self.two_searches and self.simulation.reps:
-            shortfall = self._shortfall(measure, arrow.df)
-
-        def compute(lanes: Lanes) -> list[Reading]:
-            (reading,) = measure.compute(lanes)
-            return [reading if lanes.origin is None else reading._replace(statistic=reading.statistic + shortfall)]
-
-        shifted = measure._replace(compute=compute)
-        (result,) = self.run(null, [shifted], [question], draws, None if quick else rule, reps)
-        if shortfall < 2 or shortfall < result.statistic / 4 or not (result.simulated >= result.statistic).any():
-            return result
+        """`rule` has the levels that matter. The draws' search is deepened if its misses could decide at those."""
+        (measure, question), bootstrap = Arrow(self.problem, null, alternative).lr(), self.bootstrap
+        stop, reps = rule if early_stop and not bootstrap.quick else None, reps or self.simulation.reps
+        if not (self.two_searches and reps):
+            return self.run(null, [measure], [question], draws, stop, reps)[0]
+        bootstrap.deeper, shortfall, short = {}, np.inf, []
+        for effort, most_draws in ((bootstrap.options.effort, reps), *_DEEPER):
+            bootstrap.deeper |= dict.fromkeys(short, bootstrap.options._replace(effort=effort))
+            missed, short = self._missed(measure)
+            if missed > shortfall - _HARMLESS:  # new draws would tell no more than the last
+                continue
+            shortfall, count = missed, min(reps, max(most_draws, math.ceil(2 / rule.low))) if early_stop else reps
+            (result,) = self.run(null, [_with_draws_raised(measure, shortfall)], [question], draws, stop, count)
+            unraised = np.mean(result.simulated - shortfall >= result.statistic)
+            if shortfall < _HARMLESS or result.pvalue <= rule.low or unraised > rule.high:
+                return result
         note = (
             f"Few starts find this optimum of {question.alternative}. The draws' search misses {shortfall:.1f} of the "
             "LR, which is added to each draw: give starts for a deeper one."
         )
         return dataclasses.replace(result, notes=(note, *result.notes))
+
+
+def _with_draws_raised(measure: Measure, shortfall: float) -> Measure:
+    def compute(lanes: Lanes) -> list[Reading]:
+        (reading,) = measure.compute(lanes)
+        return [reading if lanes.origin is None else reading._replace(statistic=reading.statistic + shortfall)]
+
+    return measure._replace(compute=compute)
 
 
 def lr_test(
@@ -85,7 +91,8 @@ def lr_test(
     `dates` and `progress`.
     """
     problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
-    rule = EarlyStop(0.05, 0.10, FEWEST_DRAWS) if early_stop else None
     tester = RatioTester(problem, simulation)
     tester.notes += trust_note(problem)
-    return tester.test(0, 1, simulation.kind(default_draws(null, alternative)), rule)
+    return tester.test(
+        0, 1, simulation.kind(default_draws(null, alternative)), EarlyStop(0.05, 0.10, FEWEST_DRAWS), early_stop
+    )

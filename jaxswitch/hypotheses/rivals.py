@@ -118,6 +118,6 @@ def embedding_test(
         raise InputError("No model of the lattice contains both of these: use cox_test.")
     tester, tests = RatioTester(problem, simulation), Tests()
     for null, (side, own) in enumerate(zip(_SIDES, levels)):
-        rule = EarlyStop(own, own, FEWEST_DRAWS) if early_stop else None
-        tests[side] = tester.test(null, 2, simulation.kind(default_draws(problem.models[null], larger)), rule)
+        draws = simulation.kind(default_draws(problem.models[null], larger))
+        tests[side] = tester.test(null, 2, draws, EarlyStop(own, own, FEWEST_DRAWS), early_stop)
     return Choice(tests, levels, larger)

@@ -54,13 +54,15 @@ def best_addition(
 def near_unit_root(y: np.ndarray) -> tuple[float, bool]:
     """The augmented Dickey-Fuller statistic with an intercept, and whether a unit root stands at 5%.
 
-    Rows with a NaN are left out.
+    Its lags are chosen by BIC. Rows with a NaN are left out.
     """
-    change, lags = y - lagged(y, 1), max(min(4, len(y) // 25), 1)
-    table = np.column_stack([change, lagged(y - np.nanmean(y), 1), *(lagged(change, i + 1) for i in range(lags))])
-    if len(table := table[np.isfinite(table).all(1)]) < lags + 8:
+    change, most = y - lagged(y, 1), max(min(4, len(y) // 25), 1)
+    table = np.column_stack([change, lagged(y - np.nanmean(y), 1), *(lagged(change, i + 1) for i in range(most))])
+    if len(table := table[np.isfinite(table).all(1)]) < most + 8:
         return np.nan, False
-    change, level = _unexplained(table[:, :2], np.column_stack([np.ones(len(table)), table[:, 2:]])).T
+    one, options = np.ones((len(table), 1)), [range(count + 1) for count in range(most)]
+    lags = len(best_addition(table[:, :1], np.hstack([one, table[:, 1:2]]), table[:, 2:], options, one[:, 0])[0])
+    change, level = _unexplained(table[:, :2], np.hstack([one, table[:, 2 : 2 + lags]])).T
     correlation = change @ level / max(np.linalg.norm(change) * np.linalg.norm(level), 1e-300)
     statistic = correlation * np.sqrt((len(table) - lags - 2) / max(1 - correlation**2, 1e-12))
     return float(statistic), bool(statistic > _DICKEY_FULLER_5_PERCENT)

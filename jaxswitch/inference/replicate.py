@@ -67,7 +67,7 @@ def replicate(
     for stop, fewest, most in [look[:3] for look in looks(rule, reps)] if rule else [(reps, 0, reps)]:
         samples, count = np.flatnonzero(running.any(0)), stop - made
         jobs = (
-            (Job(samples[pairs // count], made + pairs % count, wanted, running.any(1)),)
+            (Job(samples[pairs // count], made + pairs % count, wanted, np.any(running, axis=1)),)
             for pairs, wanted in blocks(count * len(samples), size)
         )
         with contextlib.closing(in_parallel(lambda job: (job, work(job)), jobs)) as finished:

@@ -19,12 +19,13 @@ from jaxswitch.numerics.climb import Evaluation, Stopping, advance, begin
 from jaxswitch.numerics.linalg import identity, inverse, outer
 from jaxswitch.numerics.loops import add, scan, time_sum
 from jaxswitch.numerics.runtime import compiled
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
 _NORMAL_DF = 1e6
 _LARGEST_NEWS = 25.0  # a squared shock beyond this tells GARCH no more, so that one outlier cannot decide it
-_TRIM = 0.1
+_TRIM = 0.15
 
 
 class Errors(NamedTuple):
@@ -68,7 +69,7 @@ class Description(NamedTuple):
 
     kind: str
     fat_tails: bool
-    added: int  # parameters beyond one variance; the place of a split counts
+    added: int  # parameters beyond one variance; the place of a split, being the best of many, counts as two
     loglik: float
     parameters: Parameters
     variances: np.ndarray  # (time,): predicted from the past
@@ -93,13 +94,13 @@ def _by_state(model: Switching, sample: Sample) -> tuple[Array, Array, Array]:
 
 def errors_of(model: Switching, sample: Sample, scale: np.ndarray) -> Errors:
     """For one sample and a Gaussian model. `scale` is the part of the sample's own that is to be undone."""
-    squares, predicted, filtered = _by_state(model, sample)
+    squares, predicted, filtered = map(np.asarray, _by_state(model, sample))
     squares = squares * scale[:, None] ** 2
     # In a row that is set aside the filter has not seen y, so the nearest state stands in.
     typical = np.where(sample.mask > 0, (filtered * squares).sum(1), np.where(predicted > 1e-3, squares, np.inf).min(1))
     if model.states == 1:  # so that one program serves with and without switching
         squares, predicted = np.tile(squares, 2), np.tile(predicted, 2) / 2
-    log_sigma = float(np.sum(model.family.log_sigma[0]))  # ty: ignore[unresolved-attribute]
+    log_sigma = float(np.sum(model.family.log_sigma[0]))  # ty: ignore[missing-attribute]
     return Errors(squares, predicted, typical, math.prod(model.mean.responses), log_sigma)
 
 
@@ -201,11 +202,11 @@ def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[D
         Description(
             kind,
             "df" in own,
-            len(own) - 1 + (kind in splits),
+            len(own) - 1 + 2 * (kind in splits),
             float(logliks[i]) - used.sum() * errors.log_sigma,
-            Parameters(*(float(values[i]) for values in fitted)),
-            variances[:, i],
-            splits.get(kind, second[:, i] > 0.5),
+            lane(fitted, i),
+            np.asarray(variances)[:, i],
+            splits.get(kind, np.asarray(second)[:, i] > 0.5),
             column,
         )
         for i, (kind, own) in enumerate(_LANES)
