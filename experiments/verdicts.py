@@ -8,6 +8,7 @@ Every sample goes through `compare` itself, at its defaults but for 99 draws. Ea
 import argparse
 import collections
 import itertools
+import math
 import multiprocessing
 import os
 import sys
@@ -79,7 +80,8 @@ def sample(design, truth, law, rng, returns=None):
 def outcomes(job):
     (design, truth, law), options = job
     seed, found = zlib.crc32(repr(job[0]).encode()), []
-    for number in range(options.first, options.first + options.samples // (len(DRIVERS) if design == "lattice" else 1)):
+    count = math.ceil(options.samples / (len(DRIVERS) if design == "lattice" else 1))
+    for number in range(options.first, options.first + count):
         if design == "lattice":
             data = row(draw(samples=1, length=400, seed=[seed, number], slopes=(0, 0), z=law, **LATTICE[truth]), 0)
             formula, z = "y ~ 1", "lag(y, 1)" if law == "lagged" else "z"
@@ -133,7 +135,7 @@ def main():
     }
     cells = [(design, truth, law) for design, own in laws.items() for law in own for truth in TRUTHS]
     cells += itertools.product(["lattice"], LATTICE, DRIVERS)
-    jobs = [(cell, options) for cell in cells if not options.designs or cell[0] in options.designs]
+    jobs = [(cell, options) for design in options.designs or [*laws, "lattice"] for cell in cells if cell[0] == design]
     context = multiprocessing.get_context("spawn")
     cores, available = context.Queue(), getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count()))(0)
     for core in available:

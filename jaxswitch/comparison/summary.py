@@ -1,5 +1,7 @@
 """A comparison as tables."""
 
+import numpy as np
+
 from jaxswitch.comparison.checks import break_dates
 from jaxswitch.comparison.result import Comparison
 from jaxswitch.comparison.wording import VARIANCES
