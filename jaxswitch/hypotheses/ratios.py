@@ -15,7 +15,7 @@ from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.model import Model
 from jaxswitch.problem import Problem
 
-FEWEST_DRAWS = 99  # for a p-value that is the whole answer, and not one step towards a verdict
+_FEWEST_DRAWS = 99  # for a p-value that is the whole answer, and not one step towards a verdict
 _HARMLESS = 0.5  # of an LR
 _DEEPER: tuple[tuple[Effort, int], ...] = (("batch", 399), ("deep", 199))  # each search, and the draws that it affords
 
@@ -34,9 +34,9 @@ class RatioTester(Tester):
     """
 
     def __init__(self, problem: Problem, simulation: Simulation, effort: Effort | None = None) -> None:
-        """`effort` is that of the draws. So few that they cannot stop early get a batch's."""
+        """`effort` is that of the draws. A handful can afford a batch's."""
         self.two_searches = has_two_searches(problem, simulation)
-        many = self.two_searches and simulation.reps > FEWEST_DRAWS
+        many = self.two_searches and simulation.reps >= _FEWEST_DRAWS
         effort = effort or ("light" if many else batch_effort(problem))
         super().__init__(problem, simulation, effort=effort, thorough=self.two_searches)
 
@@ -94,5 +94,5 @@ def lr_test(
     tester = RatioTester(problem, simulation)
     tester.notes += trust_note(problem)
     return tester.test(
-        0, 1, simulation.kind(default_draws(null, alternative)), EarlyStop(0.05, 0.10, FEWEST_DRAWS), early_stop
+        0, 1, simulation.kind(default_draws(null, alternative)), EarlyStop(0.05, 0.10, _FEWEST_DRAWS), early_stop
     )

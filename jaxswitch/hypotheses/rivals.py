@@ -11,7 +11,7 @@ from jaxswitch.errors import InputError, fraction
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.nodes import nests
 from jaxswitch.hypotheses.nested import default_draws
-from jaxswitch.hypotheses.ratios import FEWEST_DRAWS, RatioTester
+from jaxswitch.hypotheses.ratios import RatioTester
 from jaxswitch.hypotheses.results import Choice, TestResult, Tests
 from jaxswitch.hypotheses.tester import Question, Simulating, Simulation, Tester
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
@@ -110,7 +110,10 @@ def embedding_test(
     early_stop: bool = True,
     **options: Unpack[Simulating],
 ) -> Choice:
-    """Test each model against one that contains both, by likelihood ratio. `level` may be a pair, one for each."""
+    """Test each model against one that contains both, by likelihood ratio. `level` may be a pair, one for each.
+
+    With `early_stop`, a test stops drawing once its outcome at its level is all but certain.
+    """
     _rivals(first, second, data, simulation := Simulation(**options))
     levels, larger = _levels(level, simulation), embedding_of(first, second)
     problem = simulation.problem([first, second, larger], data)
@@ -119,5 +122,5 @@ def embedding_test(
     tester, tests = RatioTester(problem, simulation), Tests()
     for null, (side, own) in enumerate(zip(_SIDES, levels)):
         draws = simulation.kind(default_draws(problem.models[null], larger))
-        tests[side] = tester.test(null, 2, draws, EarlyStop(own, own, FEWEST_DRAWS), early_stop)
+        tests[side] = tester.test(null, 2, draws, EarlyStop(own, own, fewest=49), early_stop)
     return Choice(tests, levels, larger)
