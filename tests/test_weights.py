@@ -119,11 +119,11 @@ def test_two_extreme_quarters_are_named_and_no_regime_is_invented(variance):
 def test_ordinary_and_explained_rows_are_not_extreme():
     rng = np.random.default_rng(4)
     y, every = rng.normal(size=(300, 1)), np.ones(300, bool)
-    burst = y * np.where(abs(np.arange(300) - 150) < 30, 5, 1)[:, None]
+    burst = y * (1 + 5 * np.exp(-(((np.arange(300) - 150) / 30) ** 2)))[:, None]
     y[100] = 30
     for response, x, rows in ((y, np.ones((300, 1)), [100]), (burst, np.ones((300, 1)), [])):
         assert extreme_rows(response, x, every, {0}).rows.tolist() == rows
-    assert not len(extreme_rows(y, np.column_stack([every, np.arange(300) == 100]), every, {0}).rows)
+    assert not len(extreme_rows(y, np.column_stack([np.ones(300), np.arange(300) == 100]), every, {0}).rows)
 
 
 @pytest.mark.parametrize(
