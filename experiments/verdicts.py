@@ -21,6 +21,7 @@ from samples import BURN_IN, draw, row, shocks
 from tabulate import tabulate
 
 import jaxswitch as js
+from jaxswitch.estimation import lattice, settings
 
 REPS, LENGTH = 99, 300
 TRUTHS = ("none", "threshold", "markov")
@@ -77,8 +78,19 @@ def sample(design, truth, law, rng, returns=None):
     return ("y ~ lag(y, 1)", data, "lag(y, 1)") if design == "intercepts" else ("y ~ x", data, "z")
 
 
+def with_fewer_starts(model, length, options):
+    """For the sample's own fits with z, which take half the time. The p-values rest on the draws' search."""
+    found = settings.settings_for(model, length, options)
+    if options.effort != "tested" or not model.regimes.uses_z:
+        return found
+    first, agree, most = (np.asarray(max(count // 5, 4)) for count in found.starts[:3])
+    return found._replace(starts=found.starts._replace(first=first, agree=agree, most=most))
+
+
 def outcomes(job):
     (design, truth, law), options = job
+    if options.quick:
+        lattice.settings_for = with_fewer_starts
     seed, found = zlib.crc32(repr(job[0]).encode()), []
     count = math.ceil(options.samples / (len(DRIVERS) if design == "lattice" else 1))
     for number in range(options.first, options.first + count):
@@ -99,7 +111,7 @@ def show(found):
         return f"{100 * np.mean(flags):.0f}"
 
     found["right"] = found.verdict == found.truth.where(~found.truth.str.startswith("linear"), "none")
-    planted, lattice = found[found.design != "lattice"], found[found.design == "lattice"]
+    planted, kinds = found[found.design != "lattice"], found[found.design == "lattice"]
     rows = []
     for cell, own in planted.groupby(["design", "errors"], sort=False):
         named = percent(own.variance == VARIANCES[cell[1]]) if cell[1] in VARIANCES else ""
@@ -108,7 +120,7 @@ def show(found):
     other = planted[(planted.errors != "normal") & (planted.truth != "none")]
     print(f"Switching, with other than normal errors: {other.right.sum()} of {len(other)} named.\n")
     rows = []
-    for truth, own in lattice.groupby("truth", sort=False):
+    for truth, own in kinds.groupby("truth", sort=False):
         by_z = " / ".join(percent(own.right[own.errors == driver]) for driver in DRIVERS)
         rows.append([truth, *(percent(own.verdict == verdict) for verdict in VERDICTS), by_z])
     print(tabulate(rows, ["truth", *VERDICTS, "right, by kind of z"], "github"))
@@ -125,6 +137,9 @@ def main():
     parser.add_argument("designs", nargs="*", help="slopes, intercepts, 'missing lag', planted or lattice")
     parser.add_argument("--samples", type=int, default=100, help="for each cell, or each truth of the lattice")
     parser.add_argument("--first", type=int, default=0, help="the number of the first sample")
+    parser.add_argument(
+        "--quick", action="store_true", help="fit each sample's models with z from a fifth of the starts"
+    )
     parser.add_argument("--returns", help="a file of daily returns, on which mechanisms are planted too")
     options = parser.parse_args()
     laws = {

@@ -1,6 +1,5 @@
 """Adjust, fit every kind of switching, test, and decide."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -58,9 +57,7 @@ def compare(
     for name in [name for name, count in given.responses.nunique().items() if count < 3]:
         raise InputError(f"{name} takes only two values, and compare is for a continuous response.")
     fixed_series_note(given)  # refuses terms that cannot be drawn, before any fitting
-    with contextlib.suppress(InputError):  # the sample may be too short for a rival
-        models = dict(zip(more := with_rivals(models, trim), simulation.problem([*more.values()], data).models))
-    found = adjusted(models, given.design.table, adjust)
+    found = adjusted(with_rivals(models, trim, table := given.design.table), table, adjust)
 
     problem, names = found.problem, list(found.models)
     results: dict[Arrow, TestResult] = {}

@@ -1,9 +1,15 @@
 """The models of a comparison."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from jaxswitch.errors import InputError
+from jaxswitch.frames.design import ONE_SAMPLE
+from jaxswitch.frames.table import Table
 from jaxswitch.mechanisms import Independent, Markov, Smooth, Threshold
 from jaxswitch.model import Model
 
@@ -21,11 +27,18 @@ def lattice(
     return {model.kind: model for model in [models[0].without_switching(), *models]}
 
 
-def with_rivals(models: Models, trim: float) -> Models:
+def _has_time(table: Table) -> bool:
+    """Whether the term time follows the rows, which a column of that name need not."""
+    with contextlib.suppress(InputError):
+        return bool((np.diff(table.column(table.resolve("time"), ONE_SAMPLE), axis=0) > 0).all())
+    return False
+
+
+def with_rivals(models: Models, trim: float, table: Table) -> Models:
     """With a lasting break and a smooth transition, which are ranked beside the lattice but not tested."""
     markov, threshold = models["markov"], getattr(models.get("threshold"), "mechanism", None)
     rivals: dict[str, Any] = {}
-    if threshold is None or [term.name for term in threshold.covariates] != ["time"]:
+    if _has_time(table) and (threshold is None or [term.name for term in threshold.covariates] != ["time"]):
         rivals["break"] = Threshold(markov.k, "time", trim=trim if threshold else min(trim, 0.5 / markov.k))
     if threshold is not None and not markov.error_ar:
         rivals["smooth"] = Smooth(markov.k, threshold.z, trim=trim)
