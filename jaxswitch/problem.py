@@ -179,7 +179,7 @@ class Problem:
     @property
     def regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, set[int]]:
         """Of the one sample: (time, response) y, x, the rows in use, and the lags."""
-        y, x, _, mask, _ = self.sample
+        y, x, _, mask = self.sample[:4]
         return np.reshape(y, (len(y), -1)), np.asarray(x), np.asarray(mask) > 0, self.lags
 
     @cached_property

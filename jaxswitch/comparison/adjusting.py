@@ -136,9 +136,15 @@ class Pilot:
 
     def needs_its_lags(self, linear: Diagnosis, shorter: Models) -> bool:
         """Whether they beat every switching model that lacks them."""
-        rivals = {name: shorter[name] for name in ("markov", "threshold", "break") if name in shorter}
-        problem = self.problem(linear.extreme, linear.scale, rivals)
-        return bool(np.argmin(_bics(problem, _estimates(problem))) >= len(rivals))
+
+        def winner(rivals: Models) -> str | None:
+            problem = self.problem(linear.extreme, linear.scale, rivals)
+            return [*[None] * len(rivals), *self.models][np.argmin(_bics(problem, _estimates(problem)))]
+
+        # The other models take long to compile, and are tried without the lags only if they win with them.
+        plain = {name: shorter[name] for name in ("markov", "threshold", "break") if name in shorter}
+        best = winner(plain)
+        return (best if best in (None, "none", *plain) else winner(shorter)) is not None
 
 
 class Adjusted(NamedTuple):

@@ -69,7 +69,7 @@ def expect(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
         moves = moves * (jnp.arange(len(moves)) > 0)[:, None, None, None]
 
     def contribution(period: tuple) -> tuple[Switching, Tally]:
-        window, (y, x, z, mask, _), states, moves, probabilities, known = period
+        window, (y, x, z, mask, *_), states, moves, probabilities, known = period
         window, probabilities = window or Window(y[None], x[None]), probabilities if varies else odds[0]
         moves = states[None] if moves is None else moves
         weights, visits = states * mask, add(moves, 1)

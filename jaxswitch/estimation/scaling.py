@@ -175,7 +175,7 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
 
     inward, outward = units(backward, origin, spread), units(forward, -origin / spread, 1 / spread)
     weights = sample.scale if mean.memory else None  # only lagged errors need to know them from here on
-    rough = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask, weights)
+    rough = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask).with_scale(weights)
     jacobian = 0.0 if sample.scale is None else time_sum(lambda row: row, sample.log_jacobian)
     if affine:
         return Standardised(rough, rough, 0 * inward.shift, nobs, inward, outward, products, jacobian)

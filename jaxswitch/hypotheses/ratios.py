@@ -13,6 +13,8 @@ from jaxswitch.hypotheses.tester import Simulating, Simulation, Tester
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, by_least_squares, likelihood_ratio
 from jaxswitch.inference.sequential import EarlyStop
 from jaxswitch.model import Model
+from jaxswitch.numerics.multistart import SAME_OPTIMUM
+from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import Problem
 
 _FEWEST_DRAWS = 99  # for a p-value that is the whole answer, and not one step towards a verdict
@@ -39,6 +41,10 @@ class RatioTester(Tester):
         many = self.two_searches and simulation.reps >= _FEWEST_DRAWS
         effort = effort or ("light" if many else batch_effort(problem))
         super().__init__(problem, simulation, effort=effort, thorough=self.two_searches)
+        if self.two_searches and effort != "light":  # then a sample gets what it would in a batch, unless that misses
+            best = self.bootstrap.observed
+            for place, found in enumerate(lane(self.bootstrap.as_a_draw(i), slice(1)) for i in range(len(best))):
+                best[place] = found if abs(found.loglik[0] - best[place].loglik[0]) < SAME_OPTIMUM else best[place]
 
     def _missed(self, measure: Measure) -> tuple[float, list[int]]:
         """What the draws' search misses of the sample's LR, and the places of the models where it falls short."""

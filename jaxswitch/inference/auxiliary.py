@@ -38,7 +38,7 @@ def linearised(like: Switching, linear: Switching | None, sample: Sample) -> tup
         sample = sample._replace(y=sample.y - location[:, 0], x=x)
         switches += (len(like.mean.ar) > 1,) * mean.memory
     plain = blank_model(None, switches)
-    y, x, _, mask, _ = standardise(plain, sample).sample
+    y, x, _, mask = standardise(plain, sample).sample
     return permuted(x, plain.mean.switching_first, 1) * mask[:, None], y * mask, sum(switches)
 
 
@@ -115,7 +115,7 @@ def arranged_f(like: Switching, linear: Switching | None, sample: Sample) -> FTe
 def white_wald(sample: Sample, tested: tuple[int, ...], hc1: bool) -> Array:
     """The sandwich statistic for leaving out the `tested` regressors. Net of the others, it needs no Hessian."""
     standard = standardise(blank_model(None, [i not in tested for i in range(sample.x.shape[1])]), sample)
-    (y, x, _, mask, _), units, places = standard.sample, standard.inward, np.array(tested)
+    (y, x, _, mask), units, places = standard.sample, standard.inward, np.array(tested)
     total = standard.nobs * units.shift[places] / units.y_scale
     squares = time_sum(lambda row: outer(row, row), permuted(x, places, 1) * (y * mask)[:, None])
     return add(total * apply(inverse(squares), total)) * (1 - hc1 * x.shape[1] / standard.nobs)

@@ -182,7 +182,7 @@ class Bootstrap:
             origin, mask, scale, given = lanes_of(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
             columns, sound = draw_block(*given, keys)
-            block, sound = Sample(*columns, mask, scale), sound.fetch()
+            block, sound = Sample(*columns, mask).with_scale(scale), sound.fetch()
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])
             fits = dict(zip(places, self._fit(places, block, job.wanted & sound)))

@@ -1,6 +1,6 @@
 """The arrays that a likelihood reads."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,34 +13,56 @@ class Sample(NamedTuple):
     """Row t holds y_t, its regressors, and the z that drives the move into t.
 
     Rows with `mask` 0 add nothing to the likelihood. They pad the end of a sample, supply the
-    lagged errors at its start, have no y, or are set aside. Where rows are weighted, y and x have been
-    divided by `scale`, the factor on each row's error.
+    lagged errors at its start, have no y, or are set aside.
     """
 
     y: Array  # (time, ...), or (time, response, ...)
     x: Array  # (time, regressor, ...)
     z: Array  # (time, covariate, ...)
     mask: Array  # (time, ...)
-    scale: Array | None = None  # (time, ...)
 
-    def times(self, factor: Array) -> "Sample":
-        """With each row's y and x multiplied by a (time, ...) factor."""
-        y, x = (a * (factor[:, None] if a.ndim > factor.ndim else factor) for a in (self.y, self.x))
-        return self._replace(y=y, x=x)
-
-    def weighted(self, scale: Array | None) -> "Sample":
-        return self if scale is None else self.times(1 / scale)._replace(scale=scale)
-
-    def unweighted(self) -> "Sample":
-        """In the data's own units."""
-        return self if self.scale is None else self.times(self.scale)._replace(scale=None)
+    @property
+    def scale(self) -> Array | None:
+        """See `WeightedSample`."""
+        return None
 
     @property
     def log_jacobian(self) -> Array | float:
+        return 0.0
+
+    def with_scale(self, scale: Array | None) -> "Sample":
+        """With y and x as they are."""
+        return self if scale is None else cast(Sample, WeightedSample(*self, scale))
+
+    def weighted(self, scale: Array | None) -> "Sample":
+        return self if scale is None else _times(self, 1 / scale).with_scale(scale)
+
+    def unweighted(self) -> "Sample":
+        return self
+
+
+class WeightedSample(NamedTuple):
+    """A `Sample` whose y and x have been divided by `scale`, the factor on each row's error."""
+
+    y: Array
+    x: Array
+    z: Array
+    mask: Array
+    scale: Array  # (time, ...)
+
+    @property
+    def log_jacobian(self) -> Array:
         """What takes each row's log density from the divided y to the data's own."""
-        if self.scale is None:
-            return 0.0
         return -self.mask * jnp.log(self.scale) * (self.y.shape[1] if self.y.ndim > self.mask.ndim else 1)
+
+    def unweighted(self) -> Sample:
+        """In the data's own units."""
+        return _times(Sample(*self[:4]), self.scale)
+
+
+def _times(sample: Sample, factor: Array) -> Sample:
+    y, x = (a * (factor[:, None] if a.ndim > factor.ndim else factor) for a in sample[:2])
+    return sample._replace(y=y, x=x)
 
 
 class Reads(NamedTuple):

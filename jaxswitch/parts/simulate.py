@@ -200,9 +200,9 @@ def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
     left = jnp.broadcast_to(rule.pick(rule.opening(opening.z), uniforms[0]), batch)
     blank = Window(jnp.zeros((lags, *model.mean.responses, *batch)), jnp.zeros((lags, len(opening.x), *batch)))
     first = Memory(left, left // rule.ages * model.k**model.depth, past, blank)
-    rows = like.unweighted()._replace(scale=like.scale)
+    rows = like.unweighted().with_scale(like.scale)
     path = lax.scan(step, first, (rows, uniforms[1:], noise, jnp.arange(length) == 0))[1]
-    return path._replace(sample=path.sample.weighted(like.scale))
+    return path._replace(sample=Sample(*path.sample[:4]).weighted(like.scale))
 
 
 def simulate(
