@@ -20,7 +20,12 @@ def test_one_point_60_deviations_out(model):
     y = np.random.default_rng(0).normal(size=2000)
     y[700] = 60
     fit = model.fit({"y": y})
-    assert np.isfinite([fit.loglike, *fit.smoothed.to_numpy().ravel(), *fit.se.filter(like="Intercept")]).all()
+    assert np.isfinite([fit.loglike, *fit.smoothed.to_numpy().ravel()]).all()
+    assert "exclude=[700]" in fit.notes[0]
+    if model is VARIANCES:  # its only other optimum gives half the ordinary rows the outlier's variance
+        assert fit.params["sigma2[0]"] == pytest.approx(fit.params["sigma2[1]"])
+    else:
+        assert np.isfinite(fit.se.filter(like="Intercept")).all()
     assert np.isfinite(fit.derivatives.scores).all()
 
 

@@ -53,7 +53,7 @@ class Node(NamedTuple):
 
     def own(self, columns: Sample | Feedback) -> Any:
         """A sample or feedback with only this model's columns."""
-        return columns._replace(**self.reads.of(columns.x, columns.z, int(isinstance(columns, Sample))))
+        return columns._replace(**self.reads.of(columns.x, columns.z, int(not isinstance(columns, Feedback))))
 
     def with_regimes(self, regimes: Rule) -> "Node":
         held = tuple(entry for entry in self.like.held if not hasattr(self.like.regimes, entry[0]))
