@@ -16,7 +16,7 @@ from jaxswitch.display.text import some_of
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
-from jaxswitch.frames.dates import period_labels
+from jaxswitch.frames.dates import period_labels, rows_in_words
 from jaxswitch.frames.design import Arrays, Design, design_of
 from jaxswitch.frames.formula import INTERCEPT, Formula
 from jaxswitch.frames.recursion import Recursion, recursion_of
@@ -195,9 +195,9 @@ class Problem:
     def deciding_note(self) -> list[str]:
         if not len(rows := self.deciding.rows):
             return []
-        labels, dated = period_labels(self.index, rows - self.skip), self.index.dtype.kind == "M"
-        call = [label if dated or self.index.dtype.kind not in "iu" else int(label) for label in labels]
-        several, rows_named = len(rows) > 1, some_of(labels if dated else [f"row {label}" for label in labels], 8)
+        labels = period_labels(self.index, rows - self.skip)
+        call = [int(label) if self.index.dtype.kind in "iu" else label for label in labels]
+        several, rows_named = len(rows) > 1, some_of(rows_in_words(self.index, rows - self.skip), 8)
         return [
             f"The {'values' if several else 'value'} at {rows_named} {'are' if several else 'is'} extreme, with "
             f"{self.deciding.share:.0%} of a linear model's squared errors, and may decide this result. To set "

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxswitch.comparison.adjusting import Adjusted
 from jaxswitch.display.text import listed
-from jaxswitch.frames.dates import period_labels
+from jaxswitch.frames.dates import rows_in_words
 from jaxswitch.inference.autoregression import near_unit_root
 from jaxswitch.inference.verdict import AS_WELL
 from jaxswitch.results import Fit
@@ -32,7 +32,7 @@ def _rival(name: str, words: str, lead: float) -> Check:
 
 def break_dates(fit: Fit) -> str:
     index = fit.problem.index
-    return listed(period_labels(index, [index.get_indexer_for([date])[0] for date in fit.breaks]))
+    return listed(rows_in_words(index, [index.get_indexer_for([date])[0] for date in fit.breaks]))
 
 
 def _linear_rivals(found: Adjusted) -> list[tuple[str, str, float]]:

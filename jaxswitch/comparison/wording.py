@@ -4,14 +4,14 @@ import numpy as np
 
 from jaxswitch.comparison.result import Comparison
 from jaxswitch.display.text import listed, some_of
-from jaxswitch.frames.dates import period_labels
+from jaxswitch.frames.dates import rows_in_words
 from jaxswitch.inference.verdict import AS_WELL, Arrow
 from jaxswitch.inference.volatility import Description
 from jaxswitch.results import Fit
 
 VARIANCES = {
-    "constant": "constant",
-    "fat tails": "constant, with fat tails",
+    "constant": "one level",
+    "fat tails": "one level with fat tails",
     "clustering": "clustering (GARCH)",
     "break": "a break",
     "regimes": "two Markov regimes",
@@ -29,8 +29,7 @@ _MECHANISMS = {
 def _dates(result: Comparison, rows: np.ndarray | list[int]) -> list[str]:
     """Of rows of the problem's block. Without dates they are row labels."""
     problem = result.adjusted.problem
-    labels = period_labels(problem.index, np.asarray(rows, int) - problem.skip)
-    return labels if problem.index.dtype.kind == "M" else [f"row {label}" for label in labels]
+    return rows_in_words(problem.index, np.asarray(rows, int) - problem.skip)
 
 
 def _last_before_break(result: Comparison) -> str:
@@ -194,7 +193,7 @@ def _variance(result: Comparison) -> list[str]:
     text = _variance_in_words(result, best)
     text += f"; the errors have fat tails (Student t, {best.parameters.df:.1f} degrees of freedom)" * best.fat_tails
     close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= AS_WELL]]
-    said = [text + (f". This sample cannot tell that from: {'; '.join(close)}." if close else ".")]
+    said = [text + (f". The variance is described about as well by {listed(close, 'or')}." if close else ".")]
     if len(found.best.extreme) and not len(found.set_aside):
         dates = some_of(_dates(result, found.best.extreme), 6)
         said.append(f"That leaves out extreme values at {dates}, which are in every fit and test and may decide them.")

@@ -320,6 +320,10 @@ def rows_named(index: pd.Index, date: object, option: str) -> np.ndarray:
     return rows
 
 
+def rows_in_words(index: pd.Index, rows: Iterable[int]) -> list[str]:
+    return [text if isinstance(index, pd.DatetimeIndex) else f"row {text}" for text in period_labels(index, rows)]
+
+
 def period_labels(index: pd.Index, rows: Iterable[int]) -> list[str]:
     """These rows as `rows_named` reads them: 1913, 2020Q2 or 2020-04 where the data are that far apart."""
     dated = isinstance(index, pd.DatetimeIndex) and len(index) > 1 and index.is_unique

@@ -69,7 +69,7 @@ class Description(NamedTuple):
 
     kind: str
     fat_tails: bool
-    added: int  # parameters beyond one variance; the place of a split, being the best of many, counts as two
+    added: int  # parameters beyond one variance; the place of a split, being the best of many, counts as three
     loglik: float
     parameters: Parameters
     variances: np.ndarray  # (time,): predicted from the past
@@ -202,7 +202,7 @@ def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[D
         Description(
             kind,
             "df" in own,
-            len(own) - 1 + 2 * (kind in splits),
+            len(own) - 1 + 3 * (kind in splits),
             float(logliks[i]) - used.sum() * errors.log_sigma,
             lane(fitted, i),
             np.asarray(variances)[:, i],
