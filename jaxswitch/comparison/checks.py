@@ -22,12 +22,13 @@ class Check:
     finding: str
 
 
-def _rival(name: str, words: str, lead: float) -> Check:
-    """For a rival whose BIC is lower than the verdict's by `lead`."""
+def _rival(name: str, words: str, lead: float, if_far: str = "") -> Check:
+    """For a rival whose BIC is lower than the verdict's by `lead`. `if_far` is what follows from a wide lead."""
     if abs(lead) <= AS_WELL:
         return Check(name, True, f"{words} fits about as well (BIC within {AS_WELL:g}).")
     how = "worse" if lead < 0 else "far better" if lead > _FAR_BETTER else "better"
-    return Check(name, lead > 0, f"{words} fits {how} (BIC {'lower' if lead > 0 else 'higher'} by {abs(lead):,.0f}).")
+    gap = f"BIC {'lower' if lead > 0 else 'higher'} by {abs(lead):,.0f}"
+    return Check(name, lead > 0, f"{words} fits {how} ({gap}){if_far if lead > _FAR_BETTER else ''}.")
 
 
 def break_dates(fit: Fit) -> str:
@@ -67,9 +68,11 @@ def run_checks(fits: Mapping[str, Fit], candidates: tuple[str, ...], found: Adju
     bic = min((fits[kind].bic for kind in candidates), default=linear.bic)
     if "break" in fits:
         words = "A lasting break" if fits["break"].model.k == 2 else "A model of lasting breaks"
-        checks.append(_rival("break", f"{words} after {break_dates(fits['break'])}", bic - fits["break"].bic))
+        words, reading = f"{words} after {break_dates(fits['break'])}", ", which points to change that does not recur"
+        checks.append(_rival("break", words, bic - fits["break"].bic, reading))
     if "smooth" in fits and not fits["smooth"].estimate.sharp.any():
         words = f"A smooth transition in {fits['smooth'].threshold_variable}"
         checks.append(_rival("smooth", words, bic - fits["smooth"].bic))
-    checks += [_rival(name, words, bic - linear.bic + gain) for name, words, gain in _linear_rivals(found)]
+    unproven = "" if candidates == ("none",) else ", so the switching may be no more than that"
+    checks += [_rival(name, words, bic - linear.bic + gain, unproven) for name, words, gain in _linear_rivals(found)]
     return [*checks, _unit_root(linear)]

@@ -50,9 +50,11 @@ def _tests(result: Comparison) -> str:
         ]
         for test in result.tests.to_records()
     )
+    stopped = any(test.reps < result.reps and test.pvalue <= result.level for test in result.results.values())
     heads = ["null", "alternative", "errors", "LR", "p-value", "draws", "failed", f"at {result.level:g}"]
     notes = [
-        "The p-values are simulated. Those of no switching allow for its being tested several times.",
+        "The p-values are simulated, and those of no switching allow for its being tested several times."
+        + (" A test that stopped early shows none much under 0.01, however large its LR." if stopped else ""),
         *result.notes,
         *(
             f"{NAMES[kind]}: {doubt}"

@@ -77,8 +77,7 @@ def _allowing(result: Comparison) -> str:
 
 def _figures(result: Comparison, arrow: Arrow) -> str:
     test, pvalue = result.results[arrow], result.pvalues[arrow]
-    beyond_all = not (test.simulated >= test.statistic).any()  # more draws could only have lowered it
-    return f"LR = {test.statistic:.1f}, p {'<=' if beyond_all else '='} {pvalue:.{2 if pvalue >= 0.1 else 3}f}"
+    return f"LR = {test.statistic:.1f}, p = {pvalue:.{2 if pvalue >= 0.1 else 3}f}"
 
 
 def _arrows(result: Comparison, null: str, alternative: str | None = None) -> list[Arrow]:
