@@ -124,15 +124,28 @@ class Pilot:
         (estimate,) = _estimates(problem := self.problem(suspects, None), 1)
         return self.with_own_extremes(self.diagnose("none", problem, estimate, suspects)), estimate
 
+    def _refined(self, name: str, problem: Problem, estimate: Estimate, extreme: np.ndarray) -> Diagnosis:
+        """Under fat tails the linear model's weights discount the very rows where a regime changes, so refit."""
+        found = self.diagnose(name, problem, estimate, extreme)
+        if not found.descriptions[0].fat_tails:
+            return found
+        problem, position = self.problem(extreme, found.scale), list(self.models).index(name)
+        again = self.diagnose(name, problem, _estimates(problem, position + 1)[position], extreme)
+        return min(found, again, key=lambda each: each.bic)
+
     def best(self, linear: Diagnosis) -> Diagnosis:
         """The diagnosis of the model whose BIC is the lowest, once each has its own variance."""
         problem, names = self.problem(linear.extreme, linear.scale), list(self.models)
-        estimates = _estimates(problem)
-        bics = _bics(problem, estimates)
-        if bics[(position := 1 + int(np.argmin(bics[1:])))] > bics[0] + _CONTENDS:
-            return linear
-        found = self.diagnose(names[position], problem, estimates[position], linear.extreme)
-        return self.with_own_extremes(found) if found.bic < linear.bic else linear
+        estimates = dict(zip(names, _estimates(problem)))
+        bics = dict(zip(names, _bics(problem, [*estimates.values()])))
+        contenders = dict.fromkeys([min(names[1:], key=bics.__getitem__), "markov"])
+        found = [
+            self._refined(name, problem, estimates[name], linear.extreme)
+            for name in contenders
+            if bics[name] <= bics["none"] + _CONTENDS
+        ]
+        best = min([linear, *found], key=lambda each: each.bic)
+        return linear if best is linear else self.with_own_extremes(best)
 
     def needs_its_lags(self, linear: Diagnosis, shorter: Models) -> bool:
         """Whether they beat every switching model that lacks them."""
