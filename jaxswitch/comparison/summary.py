@@ -77,10 +77,10 @@ def comparison_summary(result: Comparison) -> Text:
     details += [f"AR({model.error_ar}) errors"] if model.error_ar else []
     details += [f"{model.k} regimes" + (" with their own variances" if model.variance == "switching" else "")]
     rivals = f" (rival: {listed([_RIVALS[name] for name in result.rivals])})" if result.rivals else ""
+    span = " to ".join(period_labels(problem.index, [0, -1]))
     done = [paragraph(sentence, "  - ") for sentence in result.adjustments]
     parts = [
-        f"{', '.join([model.title, *details])}\n"
-        f"{problem.nobs} observations, {' to '.join(period_labels(problem.index, [0, -1]))}",
+        lines([paragraph(", ".join([model.title, *details])), f"{problem.nobs} observations, {span}"]),
         lines(["Adjustments, the same in every model", *done]) if done else "",
         _models(result),
         _tests(result),

@@ -192,7 +192,7 @@ def _variance(result: Comparison) -> list[str]:
     text = _variance_in_words(result, best)
     text += f"; the errors have fat tails (Student t, {best.parameters.df:.1f} degrees of freedom)" * best.fat_tails
     close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= AS_WELL]]
-    said = [text + (f". The variance is described about as well by {listed(close, 'or')}." if close else ".")]
+    said = [text + (f" (described about as well by {listed(close, 'or')})." if close else ".")]
     if len(found.best.extreme) and not len(found.set_aside):
         dates = some_of(_dates(result, found.best.extreme), 6)
         said.append(f"That leaves out extreme values at {dates}, which are in every fit and test and may decide them.")

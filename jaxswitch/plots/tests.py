@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 # Larger models stand higher.
 _PLACES = {
-    "markov(z)": (0, 3), "markov": (1.6, 2), "independent(z)": (-1.6, 2),
-    "independent": (0.75, 1), "threshold": (-0.75, 1), "none": (0, 0),
+    "markov(z)": (0, 3), "markov": (1.9, 1.8), "independent(z)": (-1.9, 1.8),
+    "independent": (0.6, 1.25), "threshold": (-0.6, 1.25), "none": (0, 0),
 }  # fmt: skip
 _PLACES_WITHOUT_Z = {"markov": (-0.5, 2), "independent": (0.8, 1), "none": (-0.5, 0)}
 # Where along each arrow its label is clear of the others.
@@ -79,7 +79,7 @@ def plot_lattice(result: "Comparison", ax: Axes | None) -> Axes:
         ax.text(*place, f"p = {pvalue:.3f}", color=color, ha="center", va="center", bbox=behind, size=size, zorder=5)
     ax.plot([], [], "C3--", label="smaller model rejected")
     ax.plot([], [], color="0.2", label="not rejected")
-    ax.set(xlim=(-2.3, 2.3), ylim=(-0.3, max(y for _, y in places.values()) + 0.3))
+    ax.set(xlim=(-2.45, 2.45), ylim=(-0.3, max(y for _, y in places.values()) + 0.3))
     title = f"Verdict: {result.verdict}\nVariance: {result.variance}"
     ax.legend(loc="lower right", frameon=False, title=title, fontsize=size, title_fontsize=size)
     ax.set_axis_off()
