@@ -153,6 +153,8 @@ def _coefficients(result: Comparison) -> list[str]:
         said.append(f"The gain is modest: the linear model still has the lower BIC, by {fit.bic - linear.bic:.1f}.")
     if kind == "independent" and model.switching_terms <= {"Intercept"}:
         said.append("A constant regression whose errors are such a mixture is the same model.")
+    elif kind == "independent" and min(fit.estimate.counts) < 0.15 * fit.nobs:
+        said.append("So rare a regime is hard to tell from a long tail of the errors.")
     return said
 
 
