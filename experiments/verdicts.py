@@ -2,7 +2,7 @@
 
     uv run python experiments/verdicts.py [design ...] [--samples N] [--returns FILE]
 
-Every sample goes through `compare` itself, at its defaults but for 99 draws. Each core takes its own cells.
+Every sample goes through `compare` itself, with 99 draws. Each core takes its own cells.
 """
 
 import argparse
