@@ -174,7 +174,7 @@ class Problem:
     @property
     def lags(self) -> set[int]:
         """Those at which a row reads the data, with any lagged errors."""
-        return {lag + further for lag in self.design.lags for further in range(self.skip + 1)}
+        return self.design.lags_under(self.skip)
 
     @property
     def regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, set[int]]:

@@ -69,7 +69,7 @@ def _set_aside(design: Design, error_ar: int, targets: np.ndarray) -> np.ndarray
     """For (origin, step) rows, with an axis for the responses: whether the row or its origin's lags are set aside."""
     if (weighting := design.table.weighting) is None:
         return np.zeros((*targets.shape, 1), bool)
-    lags = {lag + further for lag in design.lags for further in range(error_ar + 1)}
+    lags = design.lags_under(error_ar)
     own, with_lags = (weighting.of_rows(design.table, ONE_SAMPLE, each) for each in ((), lags))
     return (at_rows(own, targets) == 0) | (at_rows(with_lags, targets[:, :1]) == 0)
 

@@ -117,6 +117,10 @@ class Design:
         columns = (*self.responses, *self.regressors, *self.covariates)
         return {lag for column in columns for _, lag in reach(column.expression)}
 
+    def lags_under(self, error_ar: int) -> set[int]:
+        """With those that lagged errors bring in."""
+        return {lag + further for lag in self.lags for further in range(error_ar + 1)}
+
     def weights(self, samples: np.ndarray = ONE_SAMPLE) -> np.ndarray | None:
         """(time, sample), over every row of the table."""
         weighting = self.table.weighting

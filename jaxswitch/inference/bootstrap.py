@@ -120,9 +120,8 @@ class Bootstrap:
 
     def as_a_draw(self, place: int) -> Estimate:
         """A block with the one sample's fit in lane 0, as the draws' search would find it."""
-        if (
-            key := (place, *sorted((i, own.effort) for i, own in self.deeper.items() if i <= place))
-        ) not in self._as_draws:
+        key = (place, *sorted((i, own.effort) for i, own in self.deeper.items() if i <= place))
+        if key not in self._as_draws:
             inside = [(self.nodes[i], self.as_a_draw(i)) for i in sources(self.nodes, place)]
             block, wanted = lane(self.samples, np.zeros(self.size, int)), np.arange(self.size) == 0
             search = np.full(self.size, self.seed, np.uint32), self.length, self.deeper.get(place, self.options)
