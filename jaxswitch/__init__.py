@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxswitch.numerics import sources as _sources  # now, before an upgrade can change them
+
 if TYPE_CHECKING:
     from jaxswitch import core, datasets
     from jaxswitch.backtests.accuracy import Backtest

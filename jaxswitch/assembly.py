@@ -17,15 +17,15 @@ from jaxswitch.display.parameters import Entry
 from jaxswitch.display.text import listed
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.nodes import Node
-from jaxswitch.frames.dates import rows_up_to
 from jaxswitch.frames.design import Design
+from jaxswitch.frames.periods import rows_up_to
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.mechanisms import Custom, Independent, Markov, Mechanism, Smooth
 from jaxswitch.mechanisms import Latent as LatentMechanism
 from jaxswitch.model import Model
 from jaxswitch.parts import blank
 from jaxswitch.parts.latent import Latent
-from jaxswitch.parts.own import Blueprint, own_rule
+from jaxswitch.parts.own import Outline, own_rule
 from jaxswitch.parts.part import Rule
 from jaxswitch.parts.switching import Switching
 
@@ -64,12 +64,10 @@ def _thresholds(mechanism: Mechanism, design: Design) -> np.ndarray | None:
 
 
 def _refuse_module(module: Any, needs_parameters: bool) -> None:
-    blueprint = Blueprint.of(module)[0]
-    if not all(isinstance(other, Hashable) for other in blueprint.others):
-        raise InputError(f"{blueprint.title} holds an array that is not of floats: make it a static tuple.")
-    if not needs_parameters <= len(blueprint.names) <= MOST_OWN_PARAMETERS:
+    outline = Outline(module)
+    if not needs_parameters <= len(outline.names) <= MOST_OWN_PARAMETERS:
         raise InputError(
-            f"{blueprint.title} has {len(blueprint.names):,} parameters, and here it needs "
+            f"{outline.title} has {len(outline.names):,} parameters, and here it needs "
             f"{int(needs_parameters)} to {MOST_OWN_PARAMETERS}: they are an Equinox module's floats and arrays."
         )
 

@@ -67,7 +67,7 @@ class Fits:
 
     def standard_errors(self, cov: str = "hessian") -> pd.DataFrame:
         """As for one fit. They are computed when asked for, from the data as they are then."""
-        kind, ratio = checked_covariance(cov), np.asarray(float(self.model.variance_ratio))
+        kind, ratio = checked_covariance(cov), np.asarray(self.model.least_variance_ratio)
 
         def variances(block: Sample, samples: np.ndarray, _: np.ndarray) -> np.ndarray:
             found = derivatives(lane(self.estimate.model, samples), block, ratio)

@@ -29,3 +29,9 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> Any:
     if not isinstance(value, str) or value.lower() not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
     return value.lower()
+
+
+def true_or_false(name: str, value: Any) -> bool:
+    if isinstance(value, str) or value not in (True, False):
+        raise InputError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)

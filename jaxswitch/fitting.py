@@ -22,10 +22,9 @@ from jaxswitch.problem import (
     options_of,
     refuse_failed,
 )
-from jaxswitch.report.notes import doubts
+from jaxswitch.report.bounds import FAR_HIGHER
+from jaxswitch.report.notes import warnings_of
 from jaxswitch.results import Fit
-
-_FAR_HIGHER = 10.0  # log-likelihood points
 
 
 def _is_invented(problem: Problem, estimate: Estimate) -> bool:
@@ -34,7 +33,7 @@ def _is_invented(problem: Problem, estimate: Estimate) -> bool:
     The optima that remain then split the ordinary rows only to make room for those.
     """
     like = problem.nodes[0].like
-    refused = like.regimes.hidden and not like.held and estimate.highest > estimate.loglik + _FAR_HIGHER
+    refused = like.regimes.hidden and not like.held and estimate.highest > estimate.loglik + FAR_HIGHER
     return bool(refused and estimate.tier > Tier.EQUAL_REGIMES and len(problem.deciding.rows))
 
 
@@ -60,7 +59,7 @@ def _load_for_summary(problem: Problem) -> None:
         with contextlib.suppress(Exception):  # the summary will meet any fault again
             program.prepare(*arguments)
 
-    node, ratio = problem.nodes[0], np.asarray(float(problem.models[0].variance_ratio))
+    node, ratio = problem.nodes[0], problem.variance_ratio
     threading.Thread(target=prepare, args=(1, derivatives, node.batched(1), node.own(problem.block), ratio)).start()
     threading.Thread(target=prepare, args=(2, decode, node.like, node.own(problem.sample))).start()
 
@@ -70,7 +69,7 @@ def fit_one(model: Model, design: Design, seed: int, *search: Any, summarised: b
     problem = Problem([model], design)
     if summarised:
         _load_for_summary(problem)
-    estimate = estimate_of(problem, seed, *search)
-    for doubt in problem.deciding_note + doubts(model, estimate):
+    fit = Fit(problem, 0, estimate_of(problem, seed, *search), seed=seed)
+    for doubt in warnings_of(fit):
         warnings.warn(doubt, FitWarning, stacklevel=3)
-    return Fit(problem, 0, estimate, seed=seed)
+    return fit

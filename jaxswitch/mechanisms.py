@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxswitch.errors import InputError, fraction, one_of, whole_number
+from jaxswitch.errors import InputError, fraction, one_of, true_or_false, whole_number
 from jaxswitch.frames.formula import parse_terms
 from jaxswitch.frames.terms import Term
 
@@ -128,6 +128,7 @@ class Latent(Mechanism):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        true_or_false("endogenous", self.endogenous)
         link = one_of("link", self.link, ("logit", "probit"))
         object.__setattr__(self, "link", "probit" if self.endogenous else link)
         if self.endogenous and self.k != 2:

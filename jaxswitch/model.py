@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
 from jaxswitch.frames.design import Design, design_of
 from jaxswitch.frames.direct import direct_model
-from jaxswitch.frames.formula import INTERCEPT, Formula, parse_formula, parse_terms
+from jaxswitch.frames.formula import Formula, parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, batch_table
-from jaxswitch.frames.weights import Dates, Weights, weighted
-from jaxswitch.mechanisms import Mechanism, Smooth
+from jaxswitch.frames.terms import Term
+from jaxswitch.frames.weights import AnyTable, Dates, Weights, weighted
+from jaxswitch.mechanisms import Custom, Markov, Mechanism, Smooth, Threshold
 
 if TYPE_CHECKING:
     from jaxswitch.batches import Fits
     from jaxswitch.results import Fit
 
 MOST_STATES = 1024
+OBSERVED_VARIANCE_RATIO = 1e-10  # rules out only a regime that is fitted exactly
 FAMILIES = {"gaussian": "gaussian", "normal": "gaussian", "t": "t", "student-t": "t", "poisson": "poisson"}
 Method = Any  # "auto", "em", "bfgs", or an optax optimiser
 
@@ -28,7 +30,7 @@ class Model:
 
     `switching` is "all" or lists the terms that switch. `error_ar=p` gives the errors an
     autoregression (Hamilton's form), which switches only if "error_ar" is listed. No variance may
-    fall below `variance_ratio` times the largest.
+    fall below `variance_ratio` times the largest: by default 0.001, or 1e-10 under a threshold.
 
     `formula` may list one formula for each regime. `family` is "gaussian", "t", "poisson" or your own
     Equinox module. `fixed` holds parameters, named as in a fit's `params`, at given values.
@@ -40,7 +42,7 @@ class Model:
     switching: str | Sequence[str] = "all"
     variance: Literal["common", "switching"] = "common"
     error_ar: int = 0
-    variance_ratio: float = 1e-3
+    variance_ratio: float | None = None
     family: Any = "gaussian"
     fixed: Mapping[str, float] | None = None
 
@@ -58,7 +60,8 @@ class Model:
         if not isinstance(self.fixed, Mapping | None):
             raise InputError(f'fixed maps names to values, as in {{"x[0]": 0}}; got {self.fixed!r}.')
         whole_number("error_ar", self.error_ar, 0, 100)
-        fraction("variance_ratio", self.variance_ratio)
+        if self.variance_ratio is not None:
+            fraction("variance_ratio", self.variance_ratio)
         self._refuse_formulas()
         self._refuse_combinations()
         ages = getattr(self.mechanism, "duration", None) or 1
@@ -100,6 +103,15 @@ class Model:
     @property
     def k(self) -> int:
         return 1 if self.mechanism is None else self.mechanism.k
+
+    @property
+    def default_variance_ratio(self) -> float:
+        """A latent or blended regime can close in on a few rows without limit. A threshold's cannot."""
+        return OBSERVED_VARIANCE_RATIO if isinstance(self.mechanism, Threshold | None) else 1e-3
+
+    @property
+    def least_variance_ratio(self) -> float:
+        return float(self.variance_ratio or self.default_variance_ratio)
 
     @property
     def _texts(self) -> Sequence[str]:
@@ -148,7 +160,8 @@ class Model:
             if text in ("all", "none") and text not in names:
                 chosen.update(names if text == "all" else ())
                 continue
-            written = [text] if text in names else [term.name for term in parse_terms(text) or [INTERCEPT]]
+            written = [text] if text in names else [term.name for term in parse_terms(text, constant=True)]
+            written = [name if name in names else name.strip("`") for name in written]
             for name in written:
                 if (found := available.get(name) or available.get(name.casefold())) is None:
                     listing = ", ".join(dict.fromkeys(available.values()))
@@ -171,10 +184,28 @@ class Model:
         known = [known] if isinstance(known, str) else known
         return direct_model(self, whole_number("horizon", horizon, 1, 1000), known.__contains__)
 
+    @property
+    def covariates(self) -> tuple[Term, ...]:
+        return () if self.mechanism is None else self.mechanism.covariates
+
+    @property
+    def reads(self) -> set[tuple[str, int]]:
+        """Each variable, as the formula or z spells it, with its lag."""
+        terms = (*self.terms.responses, *self.terms.regressors, *self.covariates)
+        return set().union(*(term.reads for term in terms))
+
+    @property
+    def has_lags(self) -> bool:
+        return self.error_ar > 0 or any(lag for _, lag in self.reads)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a row depends on those before it."""
+        return self.has_lags or isinstance(self.mechanism, Markov | Custom)
+
     def design_for(self, table: Any) -> Design:
-        return design_of(
-            self.terms, () if self.mechanism is None else self.mechanism.covariates, table, not self.error_ar
-        )
+        table = usable_rows([self], table)
+        return design_of(self.terms, self.covariates, table, not self.error_ar, None, not self.has_memory)
 
     def fit(
         self,
@@ -216,3 +247,13 @@ class Model:
         from jaxswitch.batches import fit_batch
 
         return fit_batch(self, design, seed, progress, starts, method, steps)
+
+
+def usable_rows(models: Sequence[Model], table: AnyTable) -> AnyTable:
+    """The table, once it is known to suit the models, without any holidays that they could not step over."""
+    names = {table.resolve(name) for model in models for name, _ in model.reads}
+    has_memory = any(model.has_memory for model in models)
+    table.check(sorted(names), in_order=has_memory or ("time" in names and table.counts_time))
+    if has_memory and not any(model.has_lags for model in models):  # a chain moves through a period without y
+        names -= {table.resolve(name) for term in models[0].terms.responses for name, _ in term.reads}
+    return table.without_holidays(names) if has_memory else table

@@ -16,25 +16,31 @@ from jaxswitch.display.text import some_of
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options, Tier
-from jaxswitch.frames.dates import period_labels, rows_in_words
 from jaxswitch.frames.design import Arrays, Design, design_of
 from jaxswitch.frames.formula import INTERCEPT, Formula
+from jaxswitch.frames.periods import period_labels, rows_in_words
 from jaxswitch.frames.recursion import Recursion, recursion_of
 from jaxswitch.frames.table import FrameTable, Table
-from jaxswitch.frames.terms import Category
+from jaxswitch.frames.terms import Category, reach
 from jaxswitch.frames.variation import Checks
 from jaxswitch.inference.covariance import Covariance
 from jaxswitch.inference.extremes import Extremes, deciding_rows
 from jaxswitch.mechanisms import Threshold
-from jaxswitch.model import Model
+from jaxswitch.model import Model, usable_rows
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.resident import Resident
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.poisson import Poisson
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback
+from jaxswitch.parts.simulate import Computed, Feedback
 
 MOST_VALUES = 2**25  # rows times states, and rows times squared columns
+
+
+def _shared_variance_ratio(models: Sequence[Model]) -> float:
+    """The loosest that was asked for. A threshold's looser default is never lent to latent regimes."""
+    default = max(model.default_variance_ratio for model in models)
+    return float(min(model.variance_ratio or default for model in models))
 
 
 def options_of(
@@ -47,7 +53,7 @@ def options_of(
         None if starts is None else whole_number("starts", starts, 1, 100_000),
         method if optax_like else one_of("method", method, tuple(EM_STEPS)),
         shared_trim(models),
-        min(model.variance_ratio for model in models),
+        _shared_variance_ratio(models),
         None if steps is None else whole_number("steps", steps, 1, 10_000_000),
     )
 
@@ -134,8 +140,12 @@ class Problem:
 
     def on(self, table: Table) -> "Problem":
         """For more rows of the same data."""
-        design = self.design.on(table.with_weighting(self.design.table.weighting))
+        design = self.design.on(usable_rows(self.models, table.with_weighting(self.design.table.weighting)))
         return Problem(self.models, design, self.skip, self.widen)
+
+    @property
+    def variance_ratio(self) -> np.ndarray:
+        return np.asarray(_shared_variance_ratio(self.models))
 
     @property
     def last_row(self) -> int:
@@ -152,14 +162,23 @@ class Problem:
     def sample(self) -> Sample:
         return lane(self.block, 0)
 
-    @property
-    def used(self) -> slice:
-        """The rows of `sample` that enter the likelihood, or would if they had y."""
-        return slice(self.skip, self.length)
+    @cached_property
+    def used(self) -> slice | np.ndarray:
+        """The rows of `sample` that have a regime: those in the likelihood, and those that lack only y or x."""
+        design, first = self.design, int(self.arrays.first[0])
+        if not (design.independent and design.covariates and self.nobs < self.length):
+            return slice(self.skip, self.length)
+        z = design.values([column.expression for column in design.covariates])[first : first + self.length]
+        return np.flatnonzero(~np.isnan(z).any((1, 2)))
+
+    @cached_property
+    def row_labels(self) -> pd.Index:
+        """Of the rows of `sample`."""
+        return self.frame.index[self.arrays.first[0] :][: self.length]
 
     @cached_property
     def index(self) -> pd.Index:
-        return self.frame.index[self.arrays.first[0] :][self.used]
+        return self.row_labels[self.used]
 
     def by_response(self, values: Any) -> pd.DataFrame:
         values = np.where(self.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
@@ -195,9 +214,9 @@ class Problem:
     def deciding_note(self) -> list[str]:
         if not len(rows := self.deciding.rows):
             return []
-        labels = period_labels(self.index, rows - self.skip)
+        labels = period_labels(self.row_labels, rows)
         call = [int(label) if self.index.dtype.kind in "iu" else label for label in labels]
-        several, rows_named = len(rows) > 1, some_of(rows_in_words(self.index, rows - self.skip), 8)
+        several, rows_named = len(rows) > 1, some_of(rows_in_words(self.row_labels, rows), 8)
         return [
             f"The {'values' if several else 'value'} at {rows_named} {'are' if several else 'is'} extreme, with "
             f"{self.deciding.share:.0%} of a linear model's squared errors, and may decide this result. To set "
@@ -205,14 +224,33 @@ class Problem:
             f"--exclude {shlex.quote(','.join(labels))}."
         ]
 
+    @property
+    def left_out(self) -> list[str]:
+        """Notes that count the rows inside the one sample that add nothing to the likelihood."""
+        design, table, notes = self.design, self.design.table, []
+        if table.is_batch:
+            return notes
+        if table.holidays:
+            notes.append(
+                f"Days with an empty value are left out as holidays, and lags step over them: {table.holidays:,}."
+            )
+        if design.independent and table.weighting is None and self.nobs < table.length:
+            notes.append(f"Rows with a missing value are dropped: {table.length - self.nobs:,} of {table.length:,}.")
+        elif gaps := self.length - self.skip - self.nobs:
+            why = "have no response" if table.weighting is None else "are set aside, or missing"
+            notes.append(f"{gaps} of the periods {why}. They add nothing to the likelihood, but time moves on.")
+        return notes
+
     @cached_property
     def recursion(self) -> Recursion:
         return recursion_of(self.design, self.arrays)
 
-    @property
+    @cached_property
     def feedback(self) -> Feedback:
-        """Its past has a lane for each sample."""
-        return Feedback(*self.recursion[2:])
+        """Its past and its operands have a lane for each sample."""
+        recursion, first, length = self.recursion, self.arrays.first, len(self.block.mask)
+        operands = self.design.rows_of(recursion.operands, first, length) if recursion.operands else None
+        return Feedback(*recursion[2:6], Computed.of(*recursion.computed), operands)
 
     @property
     def level_names(self) -> list[str]:
@@ -231,10 +269,11 @@ class Problem:
     def outside(self) -> list[str]:
         """The varying columns that a simulation holds fixed."""
         columns = [*self.design.regressors, *self.design.covariates]
-        rebuilt = self.feedback.rebuilt
-        return list(
-            dict.fromkeys(c.name for c, own in zip(columns, rebuilt) if not own and c.name not in ("Intercept", "time"))
-        )
+        whole = [
+            column.name for column, own in zip(columns, self.feedback.rebuilt) if not own and reach(column.expression)
+        ]
+        inside = sorted(name for operand in self.recursion.operands for name, _ in reach(operand))
+        return [name for name in dict.fromkeys(whole + inside) if name != "time"]
 
 
 def shared_design(models: Sequence[Model], table: Table) -> Design:
@@ -251,12 +290,13 @@ def shared_design(models: Sequence[Model], table: Table) -> Design:
         raise InputError(
             "A Poisson probability and a density are not on one scale, so these models cannot be compared."
         )
-    read = [(*m.terms.regressors, *(m.mechanism.covariates if m.mechanism else ())) for m in models]
+    read = [(*m.terms.regressors, *m.covariates) for m in models]
     regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.terms.regressors))
-    covariates = list(dict.fromkeys(term for model in models if model.mechanism for term in model.mechanism.covariates))
+    covariates = list(dict.fromkeys(term for model in models for term in model.covariates))
     categories = any(isinstance(term.expression, Category) for term in regressors)
     if categories and not all(INTERCEPT in own or set(own) >= set(regressors) for own in read):
         raise InputError("Models with different formulas and C(...) terms each need an intercept.")
     longest = max(model.error_ar for model in models)
     spare = {t.name: longest - max(m.error_ar for m, own in zip(models, read) if t in own) for own in read for t in own}
-    return design_of(Formula(responses[0], regressors), covariates, table, not longest, spare)
+    table, independent = usable_rows(models, table), not any(model.has_memory for model in models)
+    return design_of(Formula(responses[0], regressors), covariates, table, not longest, spare, independent)

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxswitch.assembly import absent_entries
 from jaxswitch.display import parameters
 from jaxswitch.display.text import Summarised, Text
-from jaxswitch.errors import InputError
+from jaxswitch.errors import InputError, true_or_false
 from jaxswitch.estimation.decoding import Decoded, decode, quantile_residuals, staying
 from jaxswitch.estimation.derivatives import Derivatives, derivatives
 from jaxswitch.estimation.nodes import Node
@@ -34,6 +34,7 @@ from jaxswitch.hypotheses.results import TestResult, Tests
 from jaxswitch.hypotheses.specification import check_fit
 from jaxswitch.hypotheses.tester import Drawing, Simulating, Simulation
 from jaxswitch.inference.covariance import Covariance, uncertainty
+from jaxswitch.inference.identification import alike_regimes
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.gaussian import Gaussian
@@ -42,6 +43,7 @@ from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.simulate import Feedback
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem, checked_covariance
+from jaxswitch.report.bounds import unbounded_thresholds
 from jaxswitch.report.notes import notes
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ def small_sample_factor(node: Node, cov: Covariance, nobs: Any) -> Any:
 def _on_own_rows(options: Any) -> Simulation:
     if {"exclude", "weights"} & set(options):
         raise InputError("A fit's tests and intervals use its own rows: give exclude and weights to Model.fit.")
-    return Simulation(**options)
+    return Simulation.of(options)
 
 
 class Fit(Summarised):
@@ -127,8 +129,7 @@ class Fit(Summarised):
     @property
     def feedback(self) -> Feedback:
         """How `core.simulate` rebuilds the lags of the response in `sample`."""
-        feedback = self.problem.feedback
-        return self.node.own(feedback._replace(past=feedback.past[..., 0]))
+        return self.node.own(self.problem.feedback.lanes(0))
 
     @property
     def natural(self) -> Natural:
@@ -152,7 +153,7 @@ class Fit(Summarised):
     @cached_property
     def derivatives(self) -> Derivatives:
         block = self.node.own(self.estimated.problem.block)
-        return derivatives(lane(self.core, None), block, np.asarray(float(self.model.variance_ratio)))
+        return derivatives(lane(self.core, None), block, self.problem.variance_ratio)
 
     def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
         """For functions with (1, function, parameter) `slopes` in the coordinates of `derivatives`."""
@@ -179,13 +180,28 @@ class Fit(Summarised):
         return self.standard_errors()
 
     def to_frame(self, cov: str = "hessian", entries: list[parameters.Entry] | None = None) -> pd.DataFrame:
-        """Estimates and standard errors, with z and its p-value where zero is a natural hypothesis."""
+        """Estimates and standard errors, with z where zero is a natural hypothesis.
+
+        Its p-value is missing for the parameters of `alike_regimes`.
+        """
         entries = entries or self.entries
         values, errors = self.values_of(entries), self.standard_errors(cov, entries)
         tested = [entry.field in ("coefficients", "ar", "line", "ageing", "correlation") for entry in entries]
         ratios = (values / errors).where(tested)
-        columns = {"estimate": values, "se": errors, "z": ratios, "pvalue": ratios.abs().div(2**0.5).map(math.erfc)}
-        return pd.DataFrame(columns).rename_axis("parameter")
+        pvalues = ratios.abs().div(2**0.5).map(math.erfc).mask([self._is_of_alike_regime(entry) for entry in entries])
+        return pd.DataFrame({"estimate": values, "se": errors, "z": ratios, "pvalue": pvalues}).rename_axis("parameter")
+
+    @cached_property
+    def alike_regimes(self) -> list[int]:
+        """Those that differ from another no more than a search could make noise do."""
+        return np.flatnonzero(alike_regimes(self.node.like, lane(self.natural, None), self.derivatives)[0]).tolist()
+
+    def _is_of_alike_regime(self, entry: parameters.Entry) -> bool:
+        if entry.field == "coefficients":
+            return self.core.mean.switches[entry.position[1]] and entry.position[0] in self.alike_regimes
+        if entry.field == "ar":
+            return len(self.natural.ar) > 1 and entry.position[0] in self.alike_regimes
+        return bool(self.alike_regimes)
 
     def conf_int(
         self,
@@ -201,7 +217,7 @@ class Fit(Summarised):
 
     def threshold_set(self, level: float = 0.95, *, which: int = 0, robust: bool = True) -> intervals.ThresholdSet:
         """Hansen's (2000) confidence set for threshold number `which`. `robust` allows heteroskedasticity."""
-        return intervals.threshold_set(self.estimated, level, which, robust)
+        return intervals.threshold_set(self.estimated, level, which, true_or_false("robust", robust))
 
     def wald_test(self, restriction: Written, *, cov: str = "sandwich", **options: Unpack[Simulating]) -> TestResult:
         """Test a restriction such as "duration[0] = duration[1]", or that a JAX function of the parameters is zero."""
@@ -319,6 +335,11 @@ class Fit(Summarised):
         """The last date whose value of the term time is not above each of these."""
         time = np.asarray(self.sample.z[self.problem.used] @ self.core.regimes.variable)  # ty: ignore
         return self.problem.index[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]
+
+    @cached_property
+    def unbounded(self) -> Estimate | None:
+        """Where thresholds are estimated, the best with no trimming, which shows whether trim decided them."""
+        return unbounded_thresholds(self.problem, self.position)
 
     @cached_property
     def notes(self) -> list[str]:

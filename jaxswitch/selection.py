@@ -16,8 +16,8 @@ from jaxswitch.display.text import Summarised, Text, describe, lines, paragraph,
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.settings import Tier
 from jaxswitch.fitting import estimate_of
-from jaxswitch.frames.dates import label
 from jaxswitch.frames.formula import Formula, parse_terms
+from jaxswitch.frames.periods import label
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.frames.terms import Lag, Term
 from jaxswitch.frames.weights import Dates, Weights, weighted

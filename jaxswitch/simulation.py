@@ -18,6 +18,10 @@ from jaxswitch.results import Fit
 MOST_PERIODS = 10_000_000
 
 
+def _lacking(fit: Fit, names: set[str]) -> Any:
+    return np.isnan(fit.problem.design.values([Variable(name) for name in names])).any((1, 2))
+
+
 def _outside_series(
     fit: Fit, names: set[str], lead: int, periods: int, given: FrameTable | None
 ) -> dict[str, np.ndarray]:
@@ -25,6 +29,8 @@ def _outside_series(
     table, only, series = fit.problem.design.table, np.zeros(1, int), {}
     for name in sorted(names):
         fitted = table.column(name, only)[:, 0]
+        if fit.problem.design.independent:  # rows that lack an outside series were dropped
+            fitted = np.delete(fitted, lead + np.flatnonzero(_lacking(fit, names)[lead:]))
         if name not in table.names:
             later = lead + np.arange(1.0, periods + 1)
         else:
@@ -42,24 +48,29 @@ def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.Data
     problem, design = fit.problem, fit.problem.design
     fit.model.require("draw(key, location)", "Simulation")
     given = None if data is None else FrameTable(data)
-    default = len(problem.index) if given is None else given.length
-    periods = whole_number("periods", default if periods is None else periods, 1, MOST_PERIODS)
-    first, length, skip = int(problem.arrays.first[0]), problem.skip + periods, problem.skip
+    first, skip = int(problem.arrays.first[0]), problem.skip
     regressors = [design.regressors[i] for i in fit.node.regressors]
     columns = [*regressors, *(design.covariates[i] for i in fit.node.covariates)]
     rebuilt = fit.feedback.rebuilt
     names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in reach(column.expression)}
+    operands = problem.recursion.operands if fit.feedback.computed else ()
+    names |= {name for operand in operands for name, _ in reach(operand)}
+    dropped = _lacking(fit, names)[first : first + problem.length].sum() * design.independent
+    default = problem.length - skip - int(dropped) if given is None else given.length
+    periods = whole_number("periods", default if periods is None else periods, 1, MOST_PERIODS)
+    length = skip + periods
     series = _outside_series(fit, names, first + skip, periods, given)
 
-    y, values = np.zeros((length, *problem.arrays.y.shape[1:])), np.zeros((length, len(columns), 1))
+    expressions = [0.0 if own else column.expression for column, own in zip(columns, rebuilt)] + list(operands)
+    y, values = np.zeros((length, *problem.arrays.y.shape[1:])), np.zeros((length, len(expressions), 1))
     y[:skip] = problem.arrays.y[:skip]
-    for position in np.flatnonzero(~rebuilt):
-        full = np.broadcast_to(evaluate(columns[position].expression, series.__getitem__), first + length)
-        values[:, position, 0] = full[first:]
-    x, z = np.split(values, [len(regressors)], axis=1)
+    for position, expression in enumerate(expressions):
+        values[:, position, 0] = np.broadcast_to(evaluate(expression, series.__getitem__), first + length)[first:]
+    x, z, outside = np.split(values, [len(regressors), len(columns)], axis=1)
     arrays = Arrays(y, x, z, np.zeros(1, int), np.full(1, length), np.ones((length, 1), bool))
     like = lane(padded(arrays, skip, length), 0)
-    path = parametric_path(fit.core, np.asarray(checked_seed(seed), np.uint32), like, fit.feedback)
+    feedback = fit.feedback._replace(operands=np.pad(outside[..., 0], [(0, len(like.y) - length), (0, 0)]))
+    path = parametric_path(fit.core, np.asarray(checked_seed(seed), np.uint32), like, feedback)
 
     kept = slice(skip, length)
     with np.errstate(invalid="ignore"):

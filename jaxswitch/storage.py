@@ -1,8 +1,11 @@
 """A fit as a JSON file. It holds names and numbers only, so opening one runs no code."""
 
+import contextlib
 import dataclasses
+import datetime
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +22,7 @@ from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.formula import parse_formula, parse_terms
 from jaxswitch.frames.table import FrameTable, source_of
-from jaxswitch.frames.terms import reach
+from jaxswitch.frames.terms import LAG_KEYWORDS, reach
 from jaxswitch.frames.weights import Weighting
 from jaxswitch.model import Model
 from jaxswitch.numerics.runtime import compiled
@@ -57,6 +60,15 @@ def _arrays(model: Switching) -> dict[str, Any]:
     return {f"{part.name}.{field.name}": leaf for (part, field), leaf in jax.tree.leaves_with_path(model)}
 
 
+def _zone(text: str) -> Any:
+    """A name that pandas opens, from how any library prints a time zone."""
+    if named := re.fullmatch(r"tzfile\('(?:.*zoneinfo[\\/]+(?:posix/)?)?(.*)'\)", text):
+        return "tzlocal()" if named[1].endswith("localtime") else re.sub(r"\\+", "/", named[1])
+    if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)|pytz\.FixedOffset\((-?\d+)\)", text):
+        return str(datetime.timezone(datetime.timedelta(seconds=int(offset[1] or 0), minutes=int(offset[2] or 0))))
+    return "UTC" if text == "tzutc()" else text
+
+
 def _data(problem: Problem) -> dict[str, Any]:
     """Only the columns that the model reads."""
     design, frame, columns = problem.design, problem.frame, {}
@@ -76,10 +88,10 @@ def _data(problem: Problem) -> dict[str, Any]:
     index = frame.index
     if isinstance(index, pd.DatetimeIndex):
         instants = index if index.tz is None else index.tz_convert(None)
-        rows = {"dates": instants.astype(str).tolist(), "zone": index.tz and str(index.tz)}
+        rows = {"dates": instants.astype(str).tolist(), "zone": index.tz and _zone(str(index.tz)), "unit": index.unit}
     else:
         rows = {"labels": index.tolist() if index.dtype.kind in "iu" else index.map(str).tolist()}
-    return rows | {"dates_option": frame.attrs.get("dates"), "columns": columns}
+    return rows | {"dates_option": frame.attrs.get("dates"), "holidays": design.table.holidays, "columns": columns}
 
 
 def save(fit: Fit, path: str | os.PathLike) -> None:
@@ -115,6 +127,18 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
     write_bytes(path, text)
 
 
+def _respelled(text: Any) -> Any:
+    """A formula or z as it was fitted, where it has signs that are now refused, such as the ^ of x^2."""
+    if not isinstance(text, str):
+        return text and list(map(_respelled, text))
+    is_formula = "~" in re.sub("`[^`]*`", "", text)
+    with contextlib.suppress(InputError):
+        return (parse_formula if is_formula else parse_terms)(text) and text
+    if is_formula:
+        return str(parse_formula(text, lenient=True))
+    return " + ".join(term.code for term in parse_terms(text, lenient=True))
+
+
 def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:
     def restored(fields: dict[str, Any]) -> dict[str, Any]:
         for name in [name for name in own if isinstance(fields.get(name), dict)]:
@@ -126,9 +150,9 @@ def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:
         return fields
 
     if mechanism := stored["mechanism"]:
-        mechanism = restored(dict(mechanism))
+        mechanism = restored(mechanism | {"z": _respelled(mechanism["z"])})
         mechanism = getattr(mechanisms, one_of("kind", mechanism.pop("kind"), _KINDS).title())(**mechanism)
-    return Model(**restored(stored) | {"mechanism": mechanism})
+    return Model(**restored(stored) | {"mechanism": mechanism, "formula": _respelled(stored["formula"])})
 
 
 def _frame(data: dict[str, Any]) -> pd.DataFrame:
@@ -136,8 +160,8 @@ def _frame(data: dict[str, Any]) -> pd.DataFrame:
         pd.DatetimeIndex(np.array(data["dates"], "M8"), name="date") if "dates" in data else pd.Index(data["labels"])
     )
     if isinstance(index, pd.DatetimeIndex):
-        index = index if index.unit == "ns" else index.as_unit("us")
-        index = index.tz_localize("UTC").tz_convert(data["zone"]) if data["zone"] else index
+        index = index.as_unit(data.get("unit", "ns" if index.unit == "ns" else "us"))
+        index = index.tz_localize("UTC").tz_convert(_zone(data["zone"])) if data["zone"] else index
     columns = {
         name: pd.Categorical.from_codes(own["codes"], own["levels"])
         if "levels" in own
@@ -150,13 +174,21 @@ def _frame(data: dict[str, Any]) -> pd.DataFrame:
 
 
 def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
-    models, rows, position = [_model(each, own) for each in content["models"]], content["rows"], content["position"]
+    # Any keyword in lag or diff once gave the number of periods.
+    stated = re.sub(
+        rf", *(?!({'|'.join(LAG_KEYWORDS)})\b)\w+ *= *(?=\d+ *\))",
+        ", ",
+        json.dumps([content["models"], content["rows"]]),
+    )
+    (models, rows), position = json.loads(stated), content["position"]
+    models = [_model(each, own) for each in models]
     frame, covariates = _frame(content["data"]), [term for code in rows["z"] for term in parse_terms(code)]
     weights = {key: np.array(v, float) if isinstance(v, list) else v for key, v in content.get("weights", {}).items()}
 
     def problem_on(frame: pd.DataFrame) -> Problem:
-        table = FrameTable(frame).with_weighting(Weighting(**weights) if weights else None)
-        design = Design(parse_formula(rows["formula"]), covariates, table, rows["gaps"], rows["spare"])
+        table = FrameTable(frame, accepted=len(frame)).with_weighting(Weighting(**weights) if weights else None)
+        table.holidays, independent = content["data"].get("holidays", 0), not any(m.has_memory for m in models)
+        design = Design(parse_formula(rows["formula"]), covariates, table, rows["gaps"], rows["spare"], independent)
         return Problem(models, design, rows["skip"], rows["widen"])
 
     problem = problem_on(frame if rows["estimated_on"] is None else frame.iloc[: rows["estimated_on"]])
@@ -173,6 +205,10 @@ def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
     fit = Fit(
         problem, position, Estimate(core, **search, natural=_natural(core), touching=touching), seed=content["seed"]
     )
+    if any(module is not None for module in own.values()) and not np.isclose(
+        np.sum(fit.decoded.terms), fit.loglike, rtol=1e-6, atol=1e-4
+    ):
+        raise InputError("Your own module does not give the saved log-likelihood: its code or constants have changed.")
     return fit if rows["estimated_on"] is None else Fit(problem_on(frame), position, fit.estimate, fit)
 
 

@@ -11,7 +11,18 @@ from jaxswitch.errors import InputError
 PARTIAL = ".partial"
 
 
-def write_whole(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
+def _rename_if_new(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except (
+        OSError
+    ):  # it exists, or this drive has no hard links, where the name is claimed a moment before it is filled
+        target.touch(exist_ok=False)
+        os.replace(source, target)
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], Any], replace: bool = True) -> None:
+    """Without `replace`, raises FileExistsError even if another process wrote the file a moment before."""
     partial = path.with_name(f"{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -20,7 +31,7 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
             write(file)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        (os.replace if replace else _rename_if_new)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -11,9 +11,9 @@ import jaxswitch
 
 PACKAGE = Path(jaxswitch.__file__).parent
 ARRAYS = ["numerics", "parts", "estimation", "inference", "dynamics", "sampling", "core"]
-FRONT = """errors writing frames datasets mechanisms model display assembly problem hypotheses forecasting report
+FRONT = """writing frames datasets mechanisms model display assembly problem hypotheses forecasting report
 results simulation storage fitting batches comparison selection bayes backtests studies plots publishing cli"""
-LAYERS = [*ARRAYS, *FRONT.split()]
+LAYERS = ["errors", *ARRAYS, *FRONT.split()]
 # Models and results hand their methods to later layers, which load only when called.
 HANDED_TO = {"fitting", "batches", "simulation", "storage", "plots"}
 

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.display.text import Summarised, Text, frame_table, lines, listed, paragraph, sections
-from jaxswitch.frames.dates import label
+from jaxswitch.frames.periods import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

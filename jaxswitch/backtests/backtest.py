@@ -15,12 +15,12 @@ from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.nodes import nests
 from jaxswitch.forecasting.launch import at_rows
 from jaxswitch.forecasting.plan import MOST_STEPS, Plan
-from jaxswitch.frames.dates import label, rows_up_to
 from jaxswitch.frames.design import ONE_SAMPLE, Design
+from jaxswitch.frames.periods import label, rows_up_to
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.hypotheses.tester import Simulation
-from jaxswitch.model import Model
+from jaxswitch.model import Model, usable_rows
 from jaxswitch.problem import Problem, shared_design
 
 MOST_ROWS = 500_000_000  # origins times the rows of the longest window
@@ -117,6 +117,8 @@ def backtest(
     named = {name: each.model if isinstance(each, Bayesian) else each for name, each in stated.items()}
     steps = horizon if isinstance(horizon, Iterable) else range(1, whole_number("horizon", horizon, 1, MOST_STEPS) + 1)
     steps = sorted({whole_number("horizon", step, 1, MOST_STEPS) for step in steps})
+    table.check((), in_order=True)
+    table = usable_rows(list(named.values()), table)
     design = shared_design(list(named.values()), table)
     plan = Plan(max(steps, default=0), method, paths, seed, x_lags, levels).checked(len(design.responses))
     for model in named.values():

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxswitch.frames.dates import label
 from jaxswitch.frames.design import Arrays, Design
+from jaxswitch.frames.periods import label
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.problem import Problem
 

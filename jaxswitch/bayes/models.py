@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
+from jaxswitch.errors import FitWarning, InputError, fraction, one_of, true_or_false, whole_number
 from jaxswitch.frames.formula import INTERCEPT, parse_formula
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.frames.terms import Category, Lag
@@ -46,6 +46,7 @@ class Bayesian(Generic[P]):
         whole_number("draws", self.draws, 20, 200_000 // whole_number("chains", self.chains, 1, 64))
         if self.thin is not None and whole_number("thin", self.thin, 10, 10_000) % 10:
             raise InputError(f"thin must be a multiple of 10, such as {10 * math.ceil(self.thin / 10)}.")
+        true_or_false("likelihood", self.likelihood)
         self.model  # noqa: B018
 
     @property

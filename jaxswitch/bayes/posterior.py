@@ -14,8 +14,8 @@ from jaxswitch.errors import InputError, one_of
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.results import Forecast
-from jaxswitch.frames.dates import label
 from jaxswitch.frames.design import Arrays
+from jaxswitch.frames.periods import label
 from jaxswitch.parts.switching import Switching
 from jaxswitch.problem import Problem, checked_seed
 from jaxswitch.sampling.chains import Chains, Hyperprior

@@ -1,6 +1,7 @@
 """The command line. It parses, calls the Python interface and prints."""
 
 import gc
+import io
 import signal
 import sys
 import warnings
@@ -28,6 +29,8 @@ for command in (fit, choose, compare, test, forecast, backtest, bayes, study):
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"jaxswitch: {message}\n"  # ty: ignore[invalid-assignment]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file or pipe under Windows has a code page, which lacks most signs
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Python would wait for compiled code to return. Files are written whole or not at all, so nothing need be tidied.
     if (handler := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -34,7 +34,7 @@ def forecast(
     """Forecast from the end of the data, by a new fit or a saved one."""
     if file.lower().endswith(".json") == (formula is not None):
         raise InputError("Give a data file and a formula, or a saved .json fit alone.")
-    rows, ahead = (name and shared.read(name, options | {"sheet": None}) for name in (later, future))
+    rows, ahead = (name and shared.read(name, options | {"sheet": None, "table": None}) for name in (later, future))
     if formula is None:
         if any(shared.rows_of(options).values()):
             raise InputError("A saved fit keeps its own rows: give --exclude and --weights when fitting.")

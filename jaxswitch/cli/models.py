@@ -17,7 +17,9 @@ def fit(
     options: shared.Options,
     file: shared.File,
     formula: shared.Formula,
-    variance_ratio: Annotated[float, Option(help="The least ratio of one variance to another.")] = 1e-3,
+    variance_ratio: Annotated[
+        float | None, Option(help="The least ratio of two variances.  [default: 0.001, or 1e-10 for threshold]")
+    ] = None,
     cov: Annotated[str, Option(help="Standard errors: hessian, opg, sandwich, hc1 or hac.")] = "hessian",
     interval: Annotated[str | None, Option(help="Add 95% intervals: delta, profile or bootstrap.")] = None,
     method: Annotated[str, Option(help="auto, em or bfgs.")] = "auto",

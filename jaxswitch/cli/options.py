@@ -44,16 +44,25 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "starts": (int, None, "A fixed number of starts.  [default: more while they disagree]"),
     "seed": (int, 0, "Fixes every result."),
     "sheet": (str, None, "A workbook's sheet, by name or number."),
+    "table": (int, None, "Which of several tables below each other, from 1."),
     "decimal": (str, None, "The decimal mark, where the file leaves it open."),
-    "dates": (str, None, "dmy, mdy, year.period, excel or none, where the file leaves it open."),
+    "dates": (str, None, "dmy, mdy, ymd, year.period, fiscal, excel, none, or the name of the dates' column."),
+    "missing": (list[str], None, "A code for a missing value, such as -999; or none. Repeatable."),
+    "reshape": (bool, True, "Turn dates or months that run across the page to run down it."),
     "report": (str, None, "Also write tables and pictures to this .html file."),
     "json": (bool, False, "Print JSON instead of tables."),
 }
 MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed"
 ROWS = "exclude weights"
-RUN = "seed sheet decimal dates report json"
+RUN = "seed sheet table decimal dates missing reshape report json"
 
 _MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
+
+
+def _refuse_input(option: str, target: Path, options: Options) -> None:
+    for given in filter(None, map(options.get, ("file", "later", "future"))):
+        if target.exists() and (source := Path(given).expanduser()).exists() and source.samefile(target):
+            raise InputError(f"--{option} would replace {given}, which this command reads: choose another name.")
 
 
 def taking(names: str) -> Callable[[Callable], Callable]:
@@ -66,12 +75,13 @@ def taking(names: str) -> Callable[[Callable], Callable]:
         def run(**options: Any) -> None:
             for name, suffixes in (("report", (".html", ".htm")), ("save", (".json",))):
                 if options.get(name) is not None:
-                    writable(options[name], *suffixes)  # now, and not after a long run
+                    _refuse_input(name, writable(options[name], *suffixes), options)  # now, and not after a long run
             command(options, **{parameter.name: options[parameter.name] for parameter in own})
 
         def shared(name: str) -> inspect.Parameter:
             kind, default, text = _SHARED[name]
-            annotation = Annotated[kind, Option(f"--{name.replace('_', '-')}", help=text)]  # ty: ignore
+            flag = f"--{name.replace('_', '-')}" + (f"/--no-{name}" if default is True else "")
+            annotation = Annotated[kind, Option(flag, help=text)]  # ty: ignore
             return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
         parameters = [*own, *map(shared, names.split())]
@@ -94,7 +104,8 @@ def rows_of(options: Options) -> Options:
 
 def read(file: str, options: Options) -> Any:
     bundled = file in js.datasets.SOURCES and not Path(file).exists()
-    return js.read(js.datasets.path(file) if bundled else file, **chosen(options, "sheet decimal dates"))
+    choices: Options = chosen(options, "sheet table decimal dates reshape") | {"missing": options["missing"] or ()}
+    return js.read(js.datasets.path(file) if bundled else file, **choices)
 
 
 def data_of(file: str, options: Options) -> Any:
@@ -148,7 +159,7 @@ def fields_of(source: Any, fields: str) -> dict[str, Any]:
 
 
 def print_json(content: dict[str, Any]) -> None:
-    from jaxswitch.frames.dates import label  # only now, so that --help does not load pandas
+    from jaxswitch.frames.periods import label  # only now, so that --help does not load pandas
 
     print(json.dumps(_finite(content), indent=2, default=label))
 

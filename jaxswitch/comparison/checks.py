@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxswitch.comparison.adjusting import Adjusted
 from jaxswitch.display.text import listed
-from jaxswitch.frames.dates import rows_in_words
+from jaxswitch.frames.periods import rows_in_words
 from jaxswitch.inference.autoregression import near_unit_root
 from jaxswitch.inference.verdict import AS_WELL
 from jaxswitch.results import Fit

@@ -8,7 +8,7 @@ from jaxswitch.comparison.adjusting import adjusted
 from jaxswitch.comparison.checks import run_checks
 from jaxswitch.comparison.lattice import lattice, with_rivals
 from jaxswitch.comparison.result import Comparison
-from jaxswitch.errors import InputError, fraction
+from jaxswitch.errors import InputError, fraction, true_or_false
 from jaxswitch.frames.weights import Dates, Weights
 from jaxswitch.hypotheses.nested import default_draws
 from jaxswitch.hypotheses.ratios import RatioTester
@@ -47,7 +47,8 @@ def compare(
     With `adjust`, missing lags, extreme rows and changing volatility are first allowed for, in every model
     alike. With `early_stop`, a test stops drawing once its outcome is all but certain; its p-value is still exact.
     """
-    level = fraction("level", level)
+    level, adjust = fraction("level", level), true_or_false("adjust", adjust)
+    true_or_false("early_stop", early_stop)
     simulation = Simulation(reps, seed, None, starts, dates, progress, exclude=exclude, weights=weights)
     simulation.require_level(level)
     models = lattice(formula, z, k, link, trim, switching=switching, variance=variance, error_ar=error_ar)

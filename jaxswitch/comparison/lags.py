@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.comparison.lattice import Models
-from jaxswitch.frames.dates import gaps_in_days
 from jaxswitch.frames.design import ONE_SAMPLE, Column
 from jaxswitch.frames.formula import Formula, parse_terms
+from jaxswitch.frames.periods import gaps_in_days
 from jaxswitch.frames.terms import Term, reach
 from jaxswitch.inference.autoregression import best_addition, lagged
 from jaxswitch.model import Model

@@ -7,7 +7,7 @@ from jaxswitch.comparison.result import Comparison
 from jaxswitch.comparison.wording import VARIANCES
 from jaxswitch.display.text import NAMES, Text, lines, listed, paragraph, sections, table
 from jaxswitch.estimation.settings import Tier
-from jaxswitch.frames.dates import period_labels
+from jaxswitch.frames.periods import period_labels
 from jaxswitch.report.notes import doubts
 from jaxswitch.results import Fit
 

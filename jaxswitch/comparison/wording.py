@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxswitch.comparison.result import Comparison
 from jaxswitch.display.text import listed, some_of
-from jaxswitch.frames.dates import rows_in_words
+from jaxswitch.frames.periods import rows_in_words
 from jaxswitch.inference.verdict import AS_WELL, Arrow
 from jaxswitch.inference.volatility import Description
 from jaxswitch.results import Fit

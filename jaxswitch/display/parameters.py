@@ -1,5 +1,6 @@
 """The names of parameters, and where each one's value is found."""
 
+import collections
 import functools
 import itertools
 import math
@@ -57,19 +58,33 @@ def _equations(design: Design) -> list[tuple[str, tuple[int, ...]]]:
 
 
 def coefficients(design: Design, node: Node) -> list[Entry]:
-    mean = node.like.mean
-    return [
-        entry
-        for prefix, place in _equations(design)
-        for i, (column, switches) in enumerate(zip(node.regressors, mean.switches))
-        for entry in _by_regime(
-            prefix + design.regressors[column].name, "coefficients", mean.k if switches else 1, i, *place
-        )
-    ]
+    """A column that is named like another parameter, such as sigma2, stands in backticks."""
+    mean, names = node.like.mean, [design.regressors[column].name for column in node.regressors]
+    others = [entry.name for entry in (*_errors(design, node), *_switching(design, node), *_derived(node))]
+
+    def entries_of(name: str, i: int) -> list[Entry]:
+        count = mean.k if mean.switches[i] else 1
+        return [
+            e
+            for prefix, place in _equations(design)
+            for e in _by_regime(prefix + name, "coefficients", count, i, *place)
+        ]
+
+    plain = [entries_of(name, i) for i, name in enumerate(names)]
+    counts = collections.Counter(entry.name for own in plain for entry in own)
+    taken = {*others, *(name.rpartition("[")[0] for name in others if "[" in name and "->" not in name)}
+
+    def clashes(entry: Entry) -> bool:
+        return counts[entry.name] > 1 or entry.name in taken or entry.name.rpartition("[")[0] in taken
+
+    found = (
+        entries_of(f"`{name}`", i) if any(map(clashes, own)) else own for i, (name, own) in enumerate(zip(names, plain))
+    )
+    return sorted(itertools.chain(*found), key=lambda entry: entry.position[2:])
 
 
-def _density(design: Design, node: Node) -> list[Entry]:
-    mean, family, entries = node.like.mean, node.like.family, coefficients(design, node)
+def _errors(design: Design, node: Node) -> list[Entry]:
+    mean, family, entries = node.like.mean, node.like.family, []
     for lag in range(mean.memory):
         entries += _by_regime(f"error_ar({lag + 1})", "ar", len(mean.ar), lag)
     if isinstance(family, Gaussian):
@@ -81,6 +96,10 @@ def _density(design: Design, node: Node) -> list[Entry]:
         for i, name in enumerate(family.blueprint.names):
             entries += _by_regime(f"family.{name}", "density", len(family.values), i)
     return entries + _by_regime("df", "df", isinstance(family, StudentT))
+
+
+def _density(design: Design, node: Node) -> list[Entry]:
+    return coefficients(design, node) + _errors(design, node)
 
 
 def _move(regimes: Latent, row: int, regime: int) -> str:
@@ -160,14 +179,20 @@ def with_thresholds(design: Design, node: Node) -> list[Entry]:
     return estimated(design, node) + restated
 
 
-def nameable(design: Design, node: Node) -> list[Entry]:
-    """Every parameter that a restriction may name: also the implied probabilities, and the durations."""
-    regimes, entries = node.like.regimes, with_thresholds(design, node)
+def _derived(node: Node) -> list[Entry]:
+    """The thresholds of a line, the implied probabilities, and the durations."""
+    regimes = node.like.regimes
+    entries = [entry for row in range(regimes.rows) for entry in as_threshold(node, row)]
     if isinstance(regimes, Latent) and not regimes.uses_z:
         moves = itertools.product(range(regimes.rows), range(regimes.k))
         entries += [Entry(f"p{_move(regimes, *move)}", "probabilities", move) for move in moves]
         entries += _by_regime("duration", "durations", regimes.k)
-    return list(dict.fromkeys(entries))
+    return entries
+
+
+def nameable(design: Design, node: Node) -> list[Entry]:
+    """Every parameter that a restriction may name."""
+    return list(dict.fromkeys(estimated(design, node) + _derived(node)))
 
 
 def named(name: str, entries: list[Entry], option: str) -> list[Entry]:

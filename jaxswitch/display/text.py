@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import label
+from jaxswitch.frames.periods import label
 from jaxswitch.mechanisms import Custom, Latent, Markov, Mechanism, Smooth
 from jaxswitch.model import Model
 

@@ -92,7 +92,8 @@ def _shocked(law: Family, location: Array, y: Array, size: Array, regime: Array,
 
 def _rows(record: Record, positions: Array) -> Sample:
     """With the paths last."""
-    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], record.sample.unweighted())
+    rows = record.feedback.with_operands(record.sample.unweighted())
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], rows)
 
 
 @compiled

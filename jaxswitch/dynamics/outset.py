@@ -20,7 +20,7 @@ class Outset(NamedTuple):
     states: Array  # the chain's law at the origin
     past: Array  # as in `Feedback`
     window: Window
-    x: Array  # (step, regressor): the outside series
+    x: Array  # (step, regressor): the outside series, and then any operands of the feedback
     z: Array
 
     @property
@@ -72,5 +72,5 @@ def known_steps(weights: Array) -> float:
 
 
 def without_past(feedback: Feedback) -> Feedback:
-    """For programs that take each lane's past from elsewhere."""
-    return feedback._replace(past=np.zeros(0))
+    """For programs that take each lane's past and operands from elsewhere."""
+    return feedback._replace(past=np.zeros(0), operands=None)

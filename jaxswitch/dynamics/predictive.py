@@ -48,11 +48,10 @@ class Predictive:
         regimes = min(steps, known_steps(feedback.z)) if fits else 0
         means_known = 1 if model.mean.memory else known_steps(feedback.x)
         settled = min(regimes, means_known, known_steps(levels * feedback.y[None]))
-        moments = family.has_moments * (
-            regimes if family.affine and model.mean.is_linear else min(regimes, means_known)
-        )
+        affine = family.affine and model.mean.is_linear and feedback.is_linear
+        moments = family.has_moments * (regimes if affine else min(regimes, means_known))
         self._is_normal = type(family) is Gaussian and not model.regimes.hidden
-        law = regimes if self._is_normal else min(moments, settled)
+        law = moments if self._is_normal else min(moments, settled)
         if drawing.residuals is not None:  # a normal law's residuals are rescaled to its own variance
             moments, law = moments * (type(family) is Gaussian and not family.responses), 0
         self.exact = Exact(int(regimes), int(moments), 0 if pooled else int(law))

@@ -53,7 +53,9 @@ class Node(NamedTuple):
 
     def own(self, columns: Sample | Feedback) -> Any:
         """A sample or feedback with only this model's columns."""
-        return columns._replace(**self.reads.of(columns.x, columns.z, int(not isinstance(columns, Feedback))))
+        if isinstance(columns, Feedback):
+            return columns.read_by(self.reads)
+        return columns._replace(**self.reads.of(columns.x, columns.z, 1))
 
     def with_regimes(self, regimes: Rule) -> "Node":
         held = tuple(entry for entry in self.like.held if not hasattr(self.like.regimes, entry[0]))

@@ -1,21 +1,35 @@
 """The estimator as one function of one sample, for use inside `jit` and `vmap`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.nodes import Node
-from jaxswitch.estimation.settings import Effort, Estimate, Options
+from jaxswitch.estimation.settings import EM_STEPS, Effort, Estimate, Options
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import block_size
-from jaxswitch.numerics.runtime import require_float64
+from jaxswitch.numerics.runtime import array_function
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
 
+@jax.custom_jvp
+def _without_derivative(values: Any) -> Any:
+    return values
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise InputError(
+        "core.fit has no derivative: put jax.lax.stop_gradient around its sample to hold the fit constant."
+    )
+
+
+@array_function
 def fit(
     like: Switching,
     sample: Sample,
@@ -33,7 +47,10 @@ def fit(
     The defaults are those of `Model.fit_many`; `effort="single"` gives those of `Model.fit`. Under
     `vmap` the samples go to the batched estimator together, with `like` shared between them.
     """
-    require_float64()
+    like.check(sample)
+    if isinstance(method, str):
+        method = one_of("method", method, tuple(EM_STEPS))
+    effort = one_of("effort", effort, get_args(Effort))
     options = Options(effort, starts, method, trim, variance_ratio, steps)
     columns = tuple(range(sample.z.shape[1])) * like.regimes.uses_z, tuple(range(sample.x.shape[1]))
 
@@ -69,4 +86,4 @@ def fit(
         return found, jax.tree.map(lambda _: True, found)
 
     stack = jax.tree.map(lambda a: jnp.asarray(a)[None], (sample, jnp.asarray(seed).astype(jnp.uint32)))
-    return jax.tree.map(lambda a: a[0], fit_stack(*lax.stop_gradient((like, *stack))))
+    return jax.tree.map(lambda a: a[0], fit_stack(lax.stop_gradient(like), _without_derivative(stack[0]), stack[1]))

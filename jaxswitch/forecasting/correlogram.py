@@ -35,7 +35,7 @@ class Correlogram(Summarised):
         return self.table["pacf"]
 
     def summary(self) -> Text:
-        return sections([f"{self.name}: white noise stays within ±{self.band:.3f}", frame_table(self.table, 4)])
+        return sections([f"{self.name}: white noise stays within +/-{self.band:.3f}", frame_table(self.table, 4)])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         from jaxswitch.plots.forecasts import plot_correlogram
@@ -57,7 +57,9 @@ def correlogram(data: Any, term: str | None = None, *, lags: int | None = None, 
     table = FrameTable(data)
     if term is None and len(table.names) > 1:
         raise InputError(f"Say which series, as in correlogram(data, {table.names[0]!r}).")
-    design = Design(parse_formula(f"{term or f'`{table.names[0]}`'} ~ 1"), (), table, True)
+    formula = parse_formula(f"{term or f'`{table.names[0]}`'} ~ 1")
+    table.check(names := [table.resolve(name) for name, _ in formula.responses[0].reads], in_order=True)
+    design = Design(formula, (), table.without_holidays(names), True)
     arrays = design.arrays()
     if arrays.y.ndim > 2:
         raise InputError(f"A correlogram is of one series; got {term!r}.")

@@ -9,14 +9,14 @@ import pandas as pd
 from jaxswitch.display.text import listed
 from jaxswitch.dynamics.impulses import FAR
 from jaxswitch.dynamics.predictive import Predictive
-from jaxswitch.errors import FitWarning, InputError, one_of
+from jaxswitch.errors import FitWarning, InputError, one_of, true_or_false
 from jaxswitch.forecasting.launch import SCENARIOS, Launch
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.refits import refits
 from jaxswitch.forecasting.results import Forecast
-from jaxswitch.frames.dates import label
 from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.later import labels_of, with_later
+from jaxswitch.frames.periods import label
 from jaxswitch.frames.table import FrameTable
 from jaxswitch.inference.draws import pool_of
 from jaxswitch.numerics.vectors import lane
@@ -58,6 +58,15 @@ def _predictive(
     return law
 
 
+def _with_future(fit: "Fit", data: Any) -> FrameTable:
+    design, reads = fit.problem.design, fit.model.reads
+    lagged = {design.table.resolve(name) for name, lag in reads if lag or fit.model.error_ar}
+    unread = set(design.table.names) - lagged - design.response_variables
+    table = with_later(fit.problem.frame, fit.problem.last_row + 1, data, unread)
+    table.check([table.resolve(name) for name, _ in reads], in_order=False)
+    return table
+
+
 def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
     stop = fit.problem.last_row + 1
     known = table.frame.iloc[stop : stop + plan.steps].notna().sum() == plan.steps
@@ -92,11 +101,12 @@ def forecast(
     """Of a `Fit`; or of a posterior, whose draws are the lanes of `averaged`."""
     problem, notes = fit.problem, []
     plan, stop = plan.checked(len(problem.design.responses)), problem.last_row + 1
+    uncertainty = true_or_false("uncertainty", uncertainty)
     resampled = one_of("shocks", shocks, ("model", "normal", "resampled")) == "resampled"
     if (resampled and not fit.core.resamples) or (shocks.lower() == "normal" and fit.model.family_name != "Gaussian"):
         raise InputError(f'This model has no errors to draw as shocks="{shocks}": use shocks="model".')
     fit.model.require("draw(key, location)", "A forecast")
-    table = problem.design.table if data is None else with_later(problem.frame, stop, data)
+    table = problem.design.table if data is None else _with_future(fit, data)
     index, history, scales = labels_of(table.frame.index, stop, plan.steps), problem.responses, 1.0
     if plan.levels:
         names, scales = problem.level_names, problem.recursion.scales
@@ -109,7 +119,7 @@ def forecast(
         models, said = refits(each, SCENARIOS, plan.seed) if uncertainty else (averaged, [])
         laws.append(_predictive(each, table, own, resampled, models, notes))
         notes += said
-    notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits."] * bool(uncertainty)
+    notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits."] * uncertainty
     method = plan.method if averaged is None else "model-averaged"
     result = Forecast(laws, index, history, scales, method, fits, notes)
     for doubt in _divergence(result, history):

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,12 @@ import pandas as pd
 from jaxswitch.display.progress import counted, progress_bar
 from jaxswitch.display.text import Summarised, Text, frame_table, paragraph, position_of, sections
 from jaxswitch.dynamics.impulses import FAR, Shocks, responses
-from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
+from jaxswitch.errors import FitWarning, InputError, fraction, true_or_false, whole_number
 from jaxswitch.forecasting.launch import Launch
 from jaxswitch.forecasting.plan import MOST_DRAWS
 from jaxswitch.forecasting.refits import refits
+from jaxswitch.forecasting.stability import regime_roots
+from jaxswitch.hypotheses.tester import fixed_series_note
 from jaxswitch.numerics.batching import blocks, in_parallel
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import checked_seed
@@ -50,6 +52,17 @@ class ImpulseResponses(Summarised):
         return plot_impulses(self, ax, response, regime)
 
 
+def _diverge(fit: "Fit", effects: Any, far: np.ndarray, seed: int) -> bool:
+    """They overflow, are `far` out, or are still growing at the last step because the model is explosive."""
+    sizes = np.abs(effects[np.isfinite(effects[:, :, 0]).all((1, 2))])  # a regime that is never visited has none
+    if not (sizes <= far).all():
+        return True
+    growing = ((sizes[:, :, -1] >= sizes.max(2)) & (sizes[:, :, -1] > 1.01 * sizes[:, :, 0])).any()
+    if not growing or ((roots := regime_roots(fit)[0]) <= 1).all():
+        return False
+    return bool((roots > 1).all()) or not fit.stability(seed=seed).stable
+
+
 def impulse_responses(
     fit: "Fit",
     horizon: int,
@@ -63,6 +76,7 @@ def impulse_responses(
     seed: int,
 ) -> ImpulseResponses:
     problem, steps, level = fit.problem, whole_number("horizon", horizon, 0, 1000) + 1, fraction("level", level)
+    orthogonal, levels = true_or_false("orthogonal", orthogonal), true_or_false("levels", levels)
     given, names = np.atleast_1d(sizes), [response.name for response in problem.design.responses]
     if given.dtype.kind not in "fiu" or given.ndim > 1 or not 0 < len(given) <= 100 or not np.isfinite(given).all():
         raise InputError(f"sizes are 1 to 100 numbers of standard deviations, such as [-1, 1]; got {sizes!r}.")
@@ -73,15 +87,16 @@ def impulse_responses(
     shocked, given = names[position], np.array(list(dict.fromkeys(given.tolist())), float)
     names, scales = (problem.level_names, problem.recursion.scales) if levels else (names, 1.0)
     record, seeds = Launch(problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
-    shocks = Shocks(given, np.asarray(position), np.asarray(bool(orthogonal)), np.asarray(float(levels)))
+    shocks = Shocks(given, np.asarray(position), np.asarray(orthogonal), np.asarray(float(levels)))
     effects = responses(lane(fit.core, None), record, shocks, seeds, paths, steps)[0]
     regime, size, step, response = np.indices(effects.shape).reshape(4, -1)
     columns = {"regime": regime, "shock": given[size], "step": step, "response": np.array(names, object)[response]}
     table = pd.DataFrame(columns | {"effect": (effects / scales).ravel()})
     notes, far = [], FAR * np.ptp(np.asarray(fit.sample.unweighted().y), axis=0) * np.abs(given).max() * steps**levels
-    if (np.abs(effects) > far).any():
+    if _diverge(fit, effects, far, seed):
         notes.append("The responses diverge: the fit's stability() says why.")
         warnings.warn(notes[-1], FitWarning, stacklevel=3)
+    notes += fixed_series_note(problem, "paths and draws" if reps else "paths")
     if reps:
         models, said = refits(fit, reps, seed)
 
@@ -93,6 +108,7 @@ def impulse_responses(
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             lower, upper = np.nanquantile(drawn / scales, [0.5 - level / 2, 0.5 + level / 2], axis=0)
         table, lost = table.assign(lower=lower.ravel(), upper=upper.ravel()), np.isnan(drawn).reshape(reps, -1).any(1)
-        notes += [f"The table's {100 * level:g}% bands are from {reps} bootstrap refits.", *said]
+        notes += [f"The table's {100 * level:g}% bands are from {reps} bootstrap refits."]
+        notes += [note for note in said if note not in fixed_series_note(problem)]
         notes += [f"{lost.sum()} of them overflow or never visit a regime, and are left out there."] * bool(lost.any())
     return ImpulseResponses(table, shocked, level, notes)

@@ -77,6 +77,8 @@ def _outside_lags(fit: "Fit", variable: str) -> np.ndarray:
 def multipliers_of(fit: "Fit", variable: str, horizon: int, cov: str, level: float) -> pd.DataFrame:
     fit, horizon = fit.estimated, whole_number("horizon", horizon, 0, 1000)
     outside, own, k = _outside_lags(fit, variable), own_lags(fit), fit.model.k
+    if not fit.feedback.is_linear:
+        raise InputError("A regressor is not a sum of the response's lags, so the multipliers are not constants.")
     if own.weights.any() and not fit.core.family.affine:
         raise InputError("With lags of the response, only a Gaussian or Student-t model has constant multipliers.")
     names, scales = [response.name for response in fit.problem.design.responses], 1.0

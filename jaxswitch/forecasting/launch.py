@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from jaxswitch.dynamics.impulses import Record
-from jaxswitch.dynamics.outset import Outset, outset_of, without_past
+from jaxswitch.dynamics.outset import Outset, outset_of
 from jaxswitch.dynamics.predictive import Drawing, Predictive
 from jaxswitch.errors import InputError
 from jaxswitch.forecasting.plan import Plan
-from jaxswitch.frames.design import ONE_SAMPLE
+from jaxswitch.frames.design import ONE_SAMPLE, Column
 from jaxswitch.frames.table import Table, source_of
 from jaxswitch.frames.terms import evaluate, reach
 from jaxswitch.inference.draws import Pool
@@ -64,7 +64,10 @@ class Launch:
             if needed or any(rebuilt and not lags for rebuilt, lags in zip(feedback.rebuilt, own)):
                 self.feedback = feedback
         outside = [column for column, rebuilt in zip(self.columns, self.feedback.rebuilt) if not rebuilt]
-        self.reads = sorted(set().union(*(reach(column.expression) for column in outside)))
+        computed = self.feedback.computed
+        used = set().union(*(each.operands for each in (*computed.x, *computed.z) if each)) if computed else ()
+        self.operands = [own if i in used else 0.0 for i, own in enumerate(problem.recursion.operands if used else ())]
+        self.reads = sorted(set().union(*map(reach, [*(column.expression for column in outside), *self.operands])))
         self.lead = max([1, *(lag for _, lag in self.reads)])
 
     def series(self, table: Table, origins: np.ndarray, known: Container[str]) -> Series:
@@ -113,20 +116,21 @@ class Launch:
         if not (depth := len(self.feedback.y)):
             return np.zeros((*self.feedback.y.shape, len(origins)))
         past = np.moveaxis(at_rows(self._levels, origins - np.arange(depth)[:, None]), 1, -1)
-        used = np.any(np.concatenate([self.feedback.y[None], *self.feedback[2:]]), axis=0)
+        used = np.any(np.concatenate([self.feedback.y[None], self.feedback.x, self.feedback.z]), axis=0)
         return np.where(np.logical_or.accumulate(used[::-1])[::-1, ..., None], past, 0)
 
     def _outset(
         self, models: Switching, block: Sample, rows: np.ndarray, origins: np.ndarray, series: Series
     ) -> Outset:
-        values = np.zeros((self.steps, len(self.columns), len(origins)))
-        for position in np.flatnonzero(~self.feedback.rebuilt):
-            found = evaluate((column := self.columns[position]).expression, series.__getitem__)
+        columns = [*self.columns, *(Column("An outside part of a term", own, "") for own in self.operands)]
+        values = np.zeros((self.steps, len(columns), len(origins)))
+        for position in np.flatnonzero(np.append(~self.feedback.rebuilt, [True] * len(self.operands))):
+            found = evaluate((column := columns[position]).expression, series.__getitem__)
             values[:, position] = found[self.lead :, np.arange(len(origins)) % found.shape[1]] if found.ndim else found
             if np.isinf(values).any():
                 raise InputError(f"{column.name} is undefined or infinite in a period to be forecast.")
-        x, z = np.split(values, [len(self.node.regressors)], axis=1)
-        return outset_of(models, block, rows, self._past(origins), x, z)
+        x, z, operands = np.split(values, [len(self.node.regressors), len(self.columns)], axis=1)
+        return outset_of(models, block, rows, self._past(origins), np.concatenate([x, operands], axis=1), z)
 
     def law(
         self,
@@ -150,7 +154,9 @@ class Launch:
 
     def record(self) -> Record:
         """The sample, for paths that start inside it."""
-        problem, feedback = self.problem, self.node.own(self.problem.feedback)
+        problem, feedback = self.problem, self.node.own(self.problem.feedback.lanes(0))
         series = np.nan_to_num(at_rows(self._levels, problem.arrays.first[0] + np.arange(len(problem.block.y))))
-        series = np.concatenate([feedback.past[::-1, ..., 0], series])
-        return Record(self.node.own(problem.sample), series, without_past(feedback), np.asarray(problem.length))
+        series = np.concatenate([feedback.past[::-1], series])
+        return Record(
+            self.node.own(problem.sample), series, feedback._replace(past=np.zeros(0)), np.asarray(problem.length)
+        )

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxswitch.errors import InputError, one_of, whole_number
+from jaxswitch.errors import InputError, one_of, true_or_false, whole_number
 from jaxswitch.problem import checked_seed
 
 METHODS = ("iterated", "direct", "two-step")
@@ -25,4 +25,4 @@ class Plan(NamedTuple):
         if self.levels and method == "direct":
             raise InputError("A direct forecast has no paths to add up to levels: model the level itself.")
         x_lags = whole_number("x_lags", self.x_lags, 1, 100)
-        return Plan(steps, method, paths, checked_seed(self.seed), x_lags, bool(self.levels))
+        return Plan(steps, method, paths, checked_seed(self.seed), x_lags, true_or_false("levels", self.levels))

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxswitch.display.parameters import index_of
 from jaxswitch.display.text import Summarised, Text, frame_table, lines, paragraph, sections
 from jaxswitch.errors import InputError, fraction
-from jaxswitch.frames.dates import label
+from jaxswitch.frames.periods import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

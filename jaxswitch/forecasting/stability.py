@@ -11,18 +11,21 @@ from jaxswitch.dynamics.impulses import FAR, escapes
 from jaxswitch.errors import whole_number
 from jaxswitch.forecasting.lags import companions, largest_roots, own_lags
 from jaxswitch.forecasting.launch import Launch
+from jaxswitch.hypotheses.tester import fixed_series_note
 from jaxswitch.problem import checked_seed
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
 
 _LARGEST_OPERATOR = 1500
+_ROUNDING = 1e-7  # an exact unit root is found only to this
+_DICKEY_FULLER_5_PERCENT = 14.1  # of T (1 - root), with an intercept
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Stability(Summarised):
     stable: bool
-    roots: pd.Series  # each regime's largest, were it to last; NaN where lags act through a link
+    roots: pd.Series  # each regime's largest, were it to last; NaN where y is not linear in its lags
     variance_growth: float  # a period, in the long run; NaN unless the regime's odds are constant
     diverged: float  # the share of simulated paths
     explanation: str
@@ -42,15 +45,22 @@ def _variance_growth(fit: "Fit", matrices: np.ndarray) -> float:
     return float(np.abs(np.linalg.eigvals(operator)).max())
 
 
-def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
-    periods, paths = whole_number("periods", periods, 1, 100_000), whole_number("paths", paths, 2, 10_000) // 2 * 2
-    fit.model.require("draw(key, location)", "A stability check")
+def regime_roots(fit: "Fit") -> tuple[np.ndarray, float]:
+    """Each regime's largest root, and the growth of the variance."""
     k, ar = fit.model.k, np.asarray(fit.natural.ar)
     systems = [own_lags(fit).matrices(np.asarray(fit.natural.coefficients)), np.resize(ar, (k, ar.shape[1], 1, 1))]
     roots = np.max([largest_roots(matrices) for matrices in systems], axis=0)
-    growth = float(np.max([_variance_growth(fit, matrices) for matrices in systems]))
-    if not fit.core.family.affine and roots.any():
-        roots, growth = np.full(k, np.nan), np.nan
+    if roots.any() and not (fit.core.family.affine and fit.feedback.is_linear):
+        return np.full(k, np.nan), np.nan
+    growth = np.max([_variance_growth(fit, matrices) for matrices in systems])
+    roots, growth = (np.where(np.abs(each - 1) < _ROUNDING, 1.0, each) for each in (roots, growth))
+    return roots, float(growth)
+
+
+def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
+    periods, paths = whole_number("periods", periods, 1, 100_000), whole_number("paths", paths, 2, 10_000) // 2 * 2
+    fit.model.require("draw(key, location)", "A stability check")
+    k, (roots, growth) = fit.model.k, regime_roots(fit)
     seen = np.asarray(fit.sample.unweighted().y)[fit.sample.mask > 0]
     ends = np.array([seen.min(0), seen.max(0)])
     record, seeds = Launch(fit.problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
@@ -65,19 +75,30 @@ def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
             f"{side}: the first after {found.period[gone].min()}, half by {np.median(found.period[gone]):.0f}."
         ]
         if np.isnan(roots).any():
-            said.append("Lags of the response raise its mean through the link, so large values feed on themselves.")
+            said.append(
+                "The response is not linear in its lags: large values feed on themselves, or leave a term undefined."
+            )
         elif k > 1 and visits.any():
             main = int(visits.argmax())
             why = "is explosive" if roots[main] >= 1 else "is stable by itself, so moving between regimes is the cause"
             said.append(
                 f"On the way they spent {visits[main] / visits.sum():.0%} of the time in regime {main}, which {why}."
             )
-    if growth >= 1:
+    if growth > 1:
         said.append(f"The variance of forecasts grows without limit, by a factor of {growth:.4g} a period.")
     stable = not (gone.any() or growth >= 1 or (roots >= 1).all())
-    if explosive and stable:
+    if (roots == 1).all():
+        said.append(
+            f"There is a unit root{' in every regime' * (k > 1)}: shocks never die out, and paths wander without limit."
+        )
+    elif explosive and stable:
         said.append(f"Regime {explosive} has a root of 1 or more, but paths leave it soon enough.")
     elif explosive:
         said.append(f"The largest root is 1 or more{f' in regime {explosive}' * (k > 1)}.")
+    if stable and (fit.estimated.nobs * (1 - roots) < _DICKEY_FULLER_5_PERCENT).all():
+        said.append(
+            f"{'Every regime' if k > 1 else 'The model'} has a root too near 1 for this sample to rule out a unit root."
+        )
+    said += fixed_series_note(fit.problem, "paths")
     by_regime = pd.Series(roots, pd.RangeIndex(k, name="regime"), name="largest root")
     return Stability(stable, by_regime, growth, float(gone.mean()), " ".join(said))

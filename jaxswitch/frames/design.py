@@ -1,7 +1,7 @@
 """A formula's terms as checked arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,11 +43,20 @@ class Design:
     """A formula and covariates, tied to the columns of a table."""
 
     def __init__(
-        self, formula: Formula, covariates: Sequence, table: Table, gaps: bool, spare: Mapping[str, int] | None = None
+        self,
+        formula: Formula,
+        covariates: Sequence,
+        table: Table,
+        gaps: bool,
+        spare: Mapping[str, int] | None = None,
+        independent: bool = False,
     ) -> None:
-        """With `gaps`, y may be missing. `spare` counts, by term, the leading rows that no model reads."""
+        """With `gaps`, y may be missing, and where the rows are `independent`, anything may.
+
+        `spare` counts, by term, the leading rows that no model reads.
+        """
         self.formula, self.covariate_terms = formula, covariates
-        self.table, self.gaps, self.spare = table, gaps, spare or {}
+        self.table, self.gaps, self.spare, self.independent = table, gaps, spare or {}, independent
         self.responses = self._columns(formula.responses, spanned=True)
         self.regressors = self._columns(formula.regressors, spanned=INTERCEPT in formula.regressors)
         self.covariates = self._columns(covariates, spanned=True)
@@ -59,12 +68,13 @@ class Design:
 
     @property
     def response_variables(self) -> set[str]:
-        """The table's columns that the responses are made of."""
-        return {name for response in self.responses for name, _ in reach(response.expression)}
+        """The table's columns that the responses are made of, but for those whose current value explains them."""
+        given = {name for c in (*self.regressors, *self.covariates) for name, lag in reach(c.expression) if not lag}
+        return {name for response in self.responses for name, _ in reach(response.expression)} - given
 
     def on(self, table: Table) -> "Design":
         """The same columns, in a table with more rows."""
-        other = Design(self.formula, self.covariate_terms, table, self.gaps, self.spare)
+        other = Design(self.formula, self.covariate_terms, table, self.gaps, self.spare, self.independent)
         for column in [c for c in (*other.regressors, *other.covariates) if c not in self.regressors + self.covariates]:
             raise InputError(f"The new rows have a level of {column.term} that the model was not fitted to.")
         return other
@@ -98,7 +108,7 @@ class Design:
                 why = why if column in self.responses else f"and {column.name} is needed there"
                 return InputError(
                     f"Column {name!r} is missing at {place}, inside the sample, {why}: "
-                    "fill the gap or fit one side of it."
+                    "fill the gap, or set that row aside with exclude."
                 )
             if not abs(value) < LARGEST:
                 return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")
@@ -106,6 +116,8 @@ class Design:
 
     def refuse_incomplete(self, first: int) -> None:
         """From row `first` on, a response without all that explains it."""
+        if self.independent:
+            return
         columns = [*self.responses, *self.regressors, *self.covariates]
         missing = np.isnan(self.values([column.expression for column in columns])[first:, :, 0])
         for row, position in np.argwhere(missing & ~missing[:, : len(self.responses)].all(1, keepdims=True))[:1]:
@@ -127,7 +139,7 @@ class Design:
         return None if weighting is None else weighting.of_rows(self.table, samples, self.lags)
 
     def arrays(self, samples: np.ndarray = ONE_SAMPLE) -> Arrays:
-        """Incomplete rows are dropped from both ends of a sample. Inside it, only a row without y is allowed."""
+        """Incomplete rows are dropped from both ends of a sample. Inside it they are masked, or refused."""
         columns, count = [*self.responses, *self.regressors, *self.covariates], len(self.responses)
         split = count + len(self.regressors)
         values = self.values([column.expression for column in columns], samples)
@@ -147,8 +159,9 @@ class Design:
         weights = self.weights(samples)
         if weights is not None:
             values = np.where((weights == 0)[:, None] & ~np.isfinite(values), 0, values)
-        if self.gaps and (gaps := missing[:, :count].all(1) & inside).any():
+        if self.gaps and (gaps := (~complete if self.independent else missing[:, :count].all(1)) & inside).any():
             values[:, :split] = np.where(gaps[:, None], 0, values[:, :split])
+            values = np.where(missing & gaps[:, None], 0, values) if self.independent else values
             weights = np.where(gaps, 0, 1 if weights is None else weights)
         if weights is not None:
             for row, sample in np.argwhere(np.isnan(weights) & inside)[:1]:
@@ -190,6 +203,12 @@ class Design:
             outcome = "there is nothing left to explain" if fault.column <= len(self.responses) else "leave it out"
             raise InputError(f"{name} {what}{self.table.mention(samples[sample])}: {outcome}.")
 
+    def rows_of(self, expressions: Sequence[Expression], first: np.ndarray, length: int) -> np.ndarray:
+        """(time, expression, sample): so many rows from each sample's `first`, with zeros where there is no value."""
+        values, rows = self.values(expressions, np.arange(len(first))), first + np.arange(length)[:, None, None]
+        values = np.take_along_axis(values, np.minimum(rows, len(values) - 1), 0)
+        return np.where(np.isfinite(values), values, 0)
+
     def earlier(self, series: Sequence[Expression], scales: np.ndarray, first: np.ndarray, depth: int) -> np.ndarray:
         """(lag, [series], sample): scaled values before each sample's `first` row, newest first, or else zeros."""
         history, before = self.values(series, np.arange(len(first))), first - 1 - np.arange(depth)[:, None, None]
@@ -197,8 +216,6 @@ class Design:
         return past if len(series) > 1 else past[:, 0]
 
 
-def design_of(
-    formula: Formula, covariates: Sequence, table: Table, gaps: bool, spare: Mapping[str, int] | None = None
-) -> Design:
+def design_of(formula: Formula, covariates: Sequence, table: Table, *options: Any) -> Design:
     """Of the kind that the table needs."""
-    return (table.design_type or Design)(formula, covariates, table, gaps, spare)
+    return (table.design_type or Design)(formula, covariates, table, *options)

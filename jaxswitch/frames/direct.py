@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from jaxswitch.frames.formula import Formula, parse_terms
-from jaxswitch.frames.terms import Category, Term, reach
+from jaxswitch.frames.terms import Category, Term
 
 if TYPE_CHECKING:
     from jaxswitch.model import Model
 
 
 def _reads(term: Term) -> set[tuple[str, int]]:
-    return set() if isinstance(term.expression, Category) else reach(term.expression)
+    return set() if isinstance(term.expression, Category) else term.reads
 
 
 def _lagged(term: Term, shifts: dict[str, int]) -> Term:

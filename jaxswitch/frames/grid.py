@@ -11,6 +11,7 @@ from jaxswitch.errors import InputError
 
 Row = tuple[str, ...]
 _ROWS = pa.list_(pa.large_string())
+_DIGITS, _LEADS = (np.isin(np.arange(256), list(signs)) for signs in (b"0123456789", b"0123456789-+.,$"))
 
 
 class Grid:
@@ -52,6 +53,14 @@ class Grid:
         """Null where the cell is empty, or the row too short."""
         places = np.minimum(self.edges[rows] + position, len(self.cells) - 1)
         return self.cells.take(pa.array(places, mask=(self.widths[rows] <= position) | (self.sizes[places] == 0)))
+
+    def has_number(self, rows: np.ndarray, position: int) -> np.ndarray:
+        """Which of these rows have a cell there that starts like a number and ends in a digit."""
+        places = np.minimum(self.edges[rows] + position, len(self.cells) - 1)
+        _, offsets, text = self.cells.buffers()
+        offsets, text = np.frombuffer(offsets, np.int64)[self.cells.offset :], np.frombuffer(text, np.uint8)
+        first, last = text.take(offsets[places], mode="clip"), text[offsets[places + 1] - 1]
+        return (self.widths[rows] > position) & (self.sizes[places] > 0) & _LEADS[first] & _DIGITS[last]
 
     def copies(self, row: int) -> np.ndarray:
         """Which later rows are the same as this one."""

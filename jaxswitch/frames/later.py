@@ -1,13 +1,13 @@
 """Rows that follow a sample, and their dates."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import gaps_in_days, label
+from jaxswitch.frames.periods import gaps_in_days, label, period_of, usual_gap
 from jaxswitch.frames.table import FrameTable, loosely
 
 _RECENT = 400
@@ -64,20 +64,40 @@ def _same(old: pd.DataFrame, new: pd.DataFrame) -> bool:
     )
 
 
-def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int) -> pd.DataFrame:
+def _dated_like(sample: pd.DatetimeIndex, later: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Later dates as the sample would have them: the same instants, or the same days or periods of the calendar."""
+    recent = sample[-_RECENT:]
+    if usual_gap(recent) < 0.9:
+        return later.tz_convert(sample.tz) if sample.tz and later.tz else later.tz_localize(None).tz_localize(sample.tz)
+    local, given = sample.tz_localize(None), later.tz_localize(None)
+    if (period := period_of(recent)) == "period" or (period is None and usual_gap(recent) > 1.1):
+        return given.tz_localize(sample.tz)
+    unit = {"week": "W", "month": "M", "quarter": "Q", "half-year": "Q", "year": "Y"}.get(period or "", "D")
+    if unit == "W":  # a week is the one whose day is nearest
+        given = given + pd.to_timedelta((local[-1].day_of_week - given.day_of_week + 3) % 7 - 3, "D")
+    others = given.to_period("D" if unit == "W" else unit)
+    known = local.append(later_index(local, len(later)))
+    places = pd.Series(known, pd.DatetimeIndex(known).to_period(others.freq))
+    places = places[~places.index.duplicated()].reindex(others)
+    matched = pd.DatetimeIndex(np.where(places.isna(), later.tz_localize(None), places), name=later.name)
+    return (matched if matched.is_unique else later.tz_localize(None)).tz_localize(sample.tz)
+
+
+def _labelled(frame: pd.DataFrame, later: pd.DataFrame, kept: int, unread: Collection[str]) -> pd.DataFrame:
     """The rows of `later` that follow the first `kept` of `frame`, which it may repeat."""
     dated = isinstance(frame.index, pd.DatetimeIndex) and isinstance(later.index, pd.DatetimeIndex)
     # Numbers from 0 are no labels, since every new frame has them.
     numbered = {frame.index.dtype.kind, later.index.dtype.kind} <= {"i", "u"} and len(later) and later.index[0] != 0
     if dated or (numbered and later.index.is_monotonic_increasing):
-        later = (
-            later.tz_localize(None).tz_localize(frame.index.tz) if dated and later.index.tz != frame.index.tz else later
-        )
+        later = later.set_axis(_dated_like(frame.index, later.index)) if dated else later
         old = later.iloc[: later.index.searchsorted(frame.index[kept - 1], "right")]
-        if len(old) and not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
-            last = label(frame.index[kept - 1])
-            raise InputError(f"The new rows differ from the sample up to {last}: give only later ones, or refit.")
         later, last = later.iloc[len(old) :], frame.index[:kept]
+        old = old[old.index.isin(frame.index) | old.notna().all(axis=1)]  # the sample may have lost its holidays
+        old = old.drop(columns=[name for name in old if str(name) in unread])
+        if len(old) and not (old.index.isin(frame.index).all() and _same(frame.loc[old.index], old)):
+            raise InputError(
+                f"The new rows differ from the sample up to {label(last[-1])}: give only later ones, or refit."
+            )
         if not dated and not later.index.equals(later_index(last, len(later))):
             raise InputError(f"The new rows' numbers do not follow on from {last[-1]}: leave none out.")
         return later
@@ -95,12 +115,13 @@ def _renamed(frame: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
     return later[shared]
 
 
-def with_later(frame: pd.DataFrame, kept: int, data: Any) -> FrameTable:
+def with_later(frame: pd.DataFrame, kept: int, data: Any, unread: Collection[str] = ()) -> FrameTable:
     """`frame`, with `data` after its first `kept` rows.
 
-    Rows without dates follow in order. New values replace any that the frame has there.
+    Rows without dates follow in order. New values replace any that the frame has there. Earlier rows must repeat
+    the frame's, but for columns whose earlier values are `unread`.
     """
-    undated = frame.attrs.get("dates")
+    undated, choices = "none" if frame.attrs.get("dates") == "none" else None, dict(frame.attrs)
     if not _continues(frame.index):
         frame = frame.reset_index(drop=True)
         data = data.reset_index(drop=True) if isinstance(data, pd.DataFrame) and data.index.dtype.kind in "iu" else data
@@ -108,7 +129,11 @@ def with_later(frame: pd.DataFrame, kept: int, data: Any) -> FrameTable:
         data = pd.DataFrame([data.to_dict()], [data.name or 0])
     elif isinstance(data, Mapping):
         data = {name: [values] if np.ndim(values) == 0 else values for name, values in data.items()}
-    later = FrameTable(data, undated).frame
-    later = _labelled(frame, later if later.columns.equals(frame.columns) else _renamed(frame, later), kept)
+    later = (given := FrameTable(data, undated)).frame
+    given.check((), in_order=not (isinstance(later.index, pd.DatetimeIndex) and later.index.is_unique))
+    later = _labelled(frame, later if later.columns.equals(frame.columns) else _renamed(frame, later), kept, unread)
     frame = pd.concat([frame.iloc[:kept], later.combine_first(frame.iloc[kept:]) if len(frame) > kept else later])
-    return FrameTable(frame, undated if isinstance(frame.index, pd.DatetimeIndex) else "none")
+    frame.attrs = choices | given.frame.attrs
+    table = FrameTable(frame, undated if isinstance(frame.index, pd.DatetimeIndex) else "none", kept)
+    table.check((), in_order=True)
+    return table

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +23,37 @@ _NUMBER = {
     for mark, other in _OTHER_MARK.items()
 }
 _TYPOGRAPHY = str.maketrans("−–－．，’\u00a0\u202f\u2009", "---.,'   ")
+_NINES = re.compile(r"9+\.?9+")
 _EITHER_WAY = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number under either decimal mark."""
     return cell not in MISSING and any(_number(cell, mark) is not None for mark in ".,")
+
+
+def number_in(cell: str, decimal: str | None) -> float | None:
+    return next((value for mark in (decimal or ".", ".") if (value := _number(cell, mark)) is not None), None)
+
+
+def without(values: Any, codes: Sequence[float]) -> Any:
+    """With NaN for these codes, which a file may have kept in single precision."""
+    return np.where(np.isclose(np.asarray(values)[:, None], codes, rtol=1e-7, atol=0).any(1), np.nan, values)
+
+
+def missing_code(values: np.ndarray) -> float | None:
+    """A number such as -999 or 1e20 that lies so far from the rest that it must stand for a missing value."""
+
+    def is_code(value: float) -> bool:
+        return 1e20 <= abs(value) * 1.000001 < 1e39 or bool(_NINES.fullmatch(f"{abs(value):.7g}"))
+
+    ends = [end.reduce(values, axis=None, initial=np.nan) for end in (np.fmin, np.fmax)]
+    if not any(map(is_code, ends)):
+        return None
+    distinct = np.unique(values[np.isfinite(values)]).tolist()
+    low, high = (next((each for each in own if not is_code(each)), np.nan) for own in (distinct, distinct[::-1]))
+    # Prices and counts do end in nines, so a positive code must lie much further out.
+    return next((end for end in ends if is_code(end) and max(2 * (low - end), (end - high) / 3) > high - low), None)
 
 
 def first_mistyped(cells: Sequence[object]) -> int | None:

@@ -1,19 +1,21 @@
 """Named columns of numbers, from one frame or from a batch of samples."""
 
+import contextlib
 import copy
 import difflib
 import numbers
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import in_time_order, is_out_of_order, label
-from jaxswitch.frames.numbers import first_mistyped
+from jaxswitch.frames.dates import ordering_of, panel_in
+from jaxswitch.frames.numbers import first_mistyped, missing_code
+from jaxswitch.frames.periods import holidays, label, spacing_fault
 
 
 def loosely(name: str) -> str:
@@ -23,6 +25,22 @@ def loosely(name: str) -> str:
 def source_of(name: str) -> str:
     """The column behind a variable, which for a dummy is its category."""
     return dummy[1] if (dummy := re.fullmatch(r"C\((.*?)\)\[.*\]", name)) else name
+
+
+def unmasked(values: Any) -> np.ndarray:
+    """With NaN where NumPy masks a value."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], np.ma.MaskedArray):
+        values = np.ma.asarray(values)
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "fiub":
+        return np.ma.filled(values.astype(float), np.nan)
+    return np.asarray(values)
+
+
+def _code_found(name: str, code: float, place: str) -> InputError:
+    return InputError(
+        f"Column {name!r} holds {code:.7g}{place}, which looks like a code for a missing value: replace it by NaN, "
+        f'or read the file with missing={code:.7g} (--missing {code:.7g}); missing="none" keeps it as a number.'
+    )
 
 
 def _is_array(data: Any) -> bool:
@@ -40,11 +58,11 @@ def as_frame(data: Any) -> pd.DataFrame:
         shapes = {name: np.shape(values) for name, values in data.items()}
         if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
             raise InputError(f"The columns must be flat and of one length (a batch goes to fit_many); got {shapes}.")
-        data = pd.DataFrame({name: v if isinstance(v, pd.Series) else np.asarray(v) for name, v in data.items()})
+        data = pd.DataFrame({name: v if isinstance(v, pd.Series) else unmasked(v) for name, v in data.items()})
     elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
         return as_frame(data.to_pandas())
     elif not isinstance(data, pd.DataFrame) and _is_array(data):
-        data = np.asarray(data)
+        data = data if isinstance(data, np.ma.MaskedArray) and data.dtype.names else unmasked(data)
         names = None if data.dtype.names else ["y", *(f"x{i}" for i in range(1, data[:1].size))]
         data = pd.DataFrame(data, columns=names)
     if not isinstance(data, pd.DataFrame):
@@ -62,11 +80,15 @@ class Table:
     first = 0  # the first sample's number, which its bootstrap draws depend on
     design_type: Any = None  # a kind of Design that its columns need
     weighting: Any = None  # of `frames.weights`
+    reordered = False  # whether the rows were given out of time order
+    holidays = 0  # how many empty trading days were left out
 
-    @property
-    def reordered(self) -> bool:
-        """Whether the rows were given out of time order."""
-        return False
+    def check(self, names: Collection[str], in_order: bool) -> None:
+        """Refuse a panel, codes for missing values in these columns, and if the rows must be `in_order`, any doubt."""
+
+    def without_holidays(self, names: Collection[str]) -> Self:
+        """In daily data, as if the file had no row for a day on which one of these columns is empty."""
+        return self
 
     @property
     def indexes(self) -> list[pd.Index]:
@@ -121,14 +143,45 @@ class Table:
 class FrameTable(Table):
     is_batch = False
 
-    def __init__(self, data: Any, dates: str | None = None) -> None:
-        self._given = as_frame(data), dates
-        self.frame, self._read = in_time_order(*self._given), {}
+    def __init__(self, data: Any, dates: str | None = None, accepted: int = 0) -> None:
+        """The first `accepted` rows are those of an earlier fit, and are not questioned again."""
+        self.frame, self.reordered, self._doubt, self._is_panel = ordering_of(as_frame(data), dates)
         self.names, self.length, self.samples = [str(name) for name in self.frame.columns.tolist()], len(self.frame), 1
+        self.accepted, self._read = accepted, {}
 
-    @property
-    def reordered(self) -> bool:
-        return is_out_of_order(*self._given)
+    def _set_aside(self) -> np.ndarray:
+        own = (
+            np.ones((self.length, 1)) if self.weighting is None else self.weighting.of_rows(self, np.zeros(1, int), ())
+        )
+        return own[:, 0] == 0
+
+    def _order_fault(self) -> str | None:
+        if self.frame.attrs.get("dates") == "none":
+            return None if self.accepted else panel_in(self.frame)
+        dated = isinstance(self.frame.index, pd.DatetimeIndex)
+        return self._doubt or (spacing_fault(self.frame.index, self.accepted) if dated else None)
+
+    def check(self, names: Collection[str], in_order: bool) -> None:
+        if (in_order or self._is_panel) and (fault := self._order_fault()):
+            raise InputError(fault)
+        questioned = ~self._set_aside() & (self.frame.attrs.get("missing") != "none")
+        for name in [name for name in names if name in self.names and self._series(name).dtype.kind in "fiu"]:
+            values = np.where(questioned, self._numbers(name, np.zeros(1, int))[:, 0], np.nan)
+            if (code := missing_code(values)) is not None and (row := int((values == code).argmax())) >= self.accepted:
+                raise _code_found(name, code, f" at {self.place(row, 0)}")
+
+    def without_holidays(self, names: Collection[str]) -> Self:
+        if not isinstance(self.frame.index, pd.DatetimeIndex):
+            return self
+        empty = np.any([self._series(name).isna().to_numpy() for name in names if name in self.names], axis=0)
+        closed = holidays(self.frame.index, empty | np.zeros(self.length, bool)) & ~self._set_aside()
+        if not closed[self.accepted :].any():
+            return self
+        closed[: self.accepted] = False
+        table = self.with_weighting(self.weighting and self.weighting.without(closed))
+        table.frame, table._read = self.frame[~closed], {name: own[~closed] for name, own in self._read.items()}
+        table.length, table.holidays = len(table.frame), self.holidays + int(closed.sum())
+        return table
 
     @property
     def indexes(self) -> list[pd.Index]:
@@ -176,6 +229,8 @@ class FrameTable(Table):
         categories = pd.Categorical(self._series(name)).remove_unused_categories()
         if len(categories.categories) > 100:
             raise InputError(f"C({name}) has {len(categories.categories)} levels; the limit is 100.")
+        if len(categories.categories) < 2:
+            raise InputError(f"C({name}) has only one level: leave it out.")
         names = [f"C({name})[{f'{v:g}' if isinstance(v, float) else v}]" for v in categories.categories]
         for code, dummy in enumerate(names):
             self._read[dummy] = np.where(categories.codes < 0, np.nan, categories.codes == code)[:, None]
@@ -187,7 +242,7 @@ class ArraysTable(Table):
     """A dict of (sample, time) arrays."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
-        self._arrays = {str(name): np.atleast_2d(np.asarray(values)) for name, values in data.items()}
+        self._arrays = {str(name): np.atleast_2d(unmasked(values)) for name, values in data.items()}
         shapes = {name: values.shape for name, values in self._arrays.items()}
         self.names, (self.samples, self.length, *_) = list(shapes), max(shapes.values(), default=(0, 0))
         for name, values in self._arrays.items():
@@ -198,9 +253,22 @@ class ArraysTable(Table):
             if values.dtype.kind not in "fiub":
                 raise InputError(f"Column {name!r} holds {values.dtype} values, not real numbers.")
 
+    def check(self, names: Collection[str], in_order: bool) -> None:
+        for name in [name for name in names if name in self.names and self.weighting is None]:
+            if (code := missing_code(self._arrays[name].astype(float, copy=False))) is not None:
+                raise _code_found(name, code, self.mention(int((self._arrays[name] == code).any(1).argmax())))
+
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
         values = self._arrays[name]
         return np.ascontiguousarray((values[samples] if len(values) > 1 else values).T, float)
+
+
+@contextlib.contextmanager
+def _in_sample(sample: int) -> Generator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In sample {sample}: {error}") from None
 
 
 class FramesTable(Table):
@@ -210,10 +278,20 @@ class FramesTable(Table):
         self._tables = [FrameTable(frame, dates) for frame in frames]
         self.names, self.samples = self._tables[0].names if frames else [], len(frames)
         self.length = max((table.length for table in self._tables), default=0)
+        self.reordered = any(table.reordered for table in self._tables)
 
-    @property
-    def reordered(self) -> bool:
-        return any(table.reordered for table in self._tables)
+    def check(self, names: Collection[str], in_order: bool) -> None:
+        for sample, table in enumerate(self._tables):
+            with _in_sample(sample):
+                table.check([table.resolve(name) for name in names if self.weighting is None], in_order)
+
+    def without_holidays(self, names: Collection[str]) -> Self:
+        if self.weighting is not None:  # its rows are those of the frames as they were given
+            return self
+        batch = copy.copy(self)
+        batch._tables = [table.without_holidays([*map(table.resolve, names)]) for table in self._tables]
+        batch.length = max(table.length for table in batch._tables)
+        return batch
 
     @property
     def indexes(self) -> list[pd.Index]:
@@ -223,10 +301,8 @@ class FramesTable(Table):
         values = np.full((self.length, len(samples)), np.nan)
         for position, sample in enumerate(samples):
             table = self._tables[sample]
-            try:
+            with _in_sample(sample):
                 values[: table.length, position] = table.column(table.resolve(name), samples)[:, 0]
-            except InputError as error:
-                raise InputError(f"In sample {sample}: {error}") from None
         return values
 
 

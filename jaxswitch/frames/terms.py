@@ -1,6 +1,7 @@
 """The expressions inside a formula. They are interpreted from a fixed list of operations, never run as code."""
 
 import ast
+import keyword
 import operator
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -19,6 +20,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
 _FUNCTIONS = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sign", "sin", "sqrt", "tanh")
+_OF_TWO = {"max": np.maximum, "min": np.minimum}
+LAG_KEYWORDS = ("j", "k", "n", "p", "lag", "lags", "periods")
+# A name in backticks, or one that Python would not take as it stands.
+_NAME = re.compile(
+    rf"`([^`]*)`|(?<![\w.])(?!np\.)((?:{'|'.join(keyword.kwlist)})(?![\w.])|[^\W\d](?=\w*(?:\.|[^\W!-~]))[\w.]*|[^\W!-~][\w.]*)"
+)
 
 
 @dataclass(frozen=True)
@@ -54,10 +61,21 @@ class Term:
     expression: Expression | Category
     code: str = field(compare=False)  # as a formula must spell it
 
+    @property
+    def reads(self) -> set[tuple[str, int]]:
+        """Each variable, with its lag."""
+        return {(self.expression.name, 0)} if isinstance(self.expression, Category) else reach(self.expression)
+
+
+def _sum(parts: list[Expression]) -> Expression:
+    """By halves, so that a long one is not deep."""
+    half = len(parts) // 2
+    return Operation(operator.add, (_sum(parts[:half]), _sum(parts[half:]))) if half else parts[0]
+
 
 def parse_factor(code: str) -> list[Term]:
     """One factor of a formula. Only `lags(v, p)` gives several terms."""
-    quoted = {f"_quoted{i}_": name for i, name in enumerate(re.findall(r"`([^`]*)`", code))}
+    quoted = {f"_quoted{i}_": name for i, name in enumerate(map("".join, _NAME.findall(code)))}
     aliases = iter(quoted)
 
     def spelled(node: ast.expr) -> str:
@@ -70,7 +88,11 @@ def parse_factor(code: str) -> list[Term]:
         return Term(code.replace("`", ""), expression, code)
 
     def periods(call: ast.Call, least: int) -> int:
-        given = [*call.args[1:], *(keyword.value for keyword in call.keywords)] or [ast.Constant(1)]
+        for option in [option for option in call.keywords if option.arg not in LAG_KEYWORDS]:
+            raise InputError(
+                f"In {text(call)}, {option.arg} is no option: give only the series and a number of periods."
+            )
+        given = [*call.args[1:], *(option.value for option in call.keywords)] or [ast.Constant(1)]
         value = given[0].value if isinstance(given[0], ast.Constant) else None
         if len(given) > 1 or type(value) is not int or not least <= value <= _LONGEST_LAG:
             raise InputError(f"In {text(call)}, the lag must be one whole number from {least} to {_LONGEST_LAG}.")
@@ -94,15 +116,20 @@ def parse_factor(code: str) -> list[Term]:
                 return Lag(build(series), periods(node, 0))
             case ast.Call(ast.Name("diff"), [series, *_]):
                 return Operation(operator.sub, (build(series), Lag(build(series), periods(node, 1))))
+            case ast.Call(ast.Name("moving_average"), [series, *_]):
+                lags: list[Expression] = [Lag(build(series), i) for i in range(periods(node, 1))]
+                return Operation(operator.truediv, (_sum(lags), float(len(lags))))
+            case ast.Call(ast.Name(name), [left, right], []) if name in _OF_TWO:
+                return Operation(_OF_TWO[name], (build(left), build(right)))
             case ast.Call(ast.Name("I"), [inner], []):
                 return build(inner)
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), [inner], []) if name in _FUNCTIONS:
                 return Operation(getattr(np, name), (build(inner),))
-        known = ", ".join(("lag", "lags", "diff", "C", "I", *_FUNCTIONS))
+        known = ", ".join(("lag", "lags", "diff", "moving_average", "C", "I", *_FUNCTIONS, *_OF_TWO))
         raise InputError(f"A formula cannot hold {text(node)} there: it knows arithmetic and {known}.")
 
     try:
-        node = ast.parse(re.sub(r"`[^`]*`", lambda _: next(aliases), code).strip(), mode="eval").body
+        node = ast.parse(_NAME.sub(lambda _: next(aliases), code).replace("^", "**").strip(), mode="eval").body
     except SyntaxError:
         raise InputError(f"The formula term {code} is not a valid expression.") from None
     match node:

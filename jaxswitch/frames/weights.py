@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.dates import rows_named
-from jaxswitch.frames.table import Table
+from jaxswitch.frames.periods import rows_named
+from jaxswitch.frames.table import Table, unmasked
 
 Dates = Any  # a date or period, a range such as "2020Q2..2020Q4", or a list of those; without dates, row labels
 Weights = Any  # a column's name, a number for each row, or a mapping from dates to weights
@@ -31,6 +31,11 @@ class Weighting(NamedTuple):
     def rescales(self) -> bool:
         """Whether it does more than set dates aside."""
         return self.by_row is not None or not np.isin(self.by_date, (0, 1)).all()  # ty: ignore
+
+    def without(self, rows: np.ndarray) -> "Weighting":
+        """For a table that has lost the flagged rows."""
+        kept: list[Any] = [own[~rows[: len(own)]] if isinstance(own, np.ndarray) else own for own in self]
+        return Weighting(*kept)
 
     def of_rows(self, table: Table, samples: np.ndarray, lags: Iterable[int]) -> np.ndarray:
         """(row, sample), for a model that reads the data at these lags."""
@@ -55,7 +60,7 @@ class Weighting(NamedTuple):
 def _checked(values: Any, missing: bool = False) -> np.ndarray:
     """`missing` allows NaN, which only a row outside the sample may have."""
     try:
-        weights = np.asarray(values, float)
+        weights = np.asarray(unmasked(values), float)
     except (TypeError, ValueError):
         raise InputError("weights is a column's name, a number for each row, or a dict of weights by date.") from None
     for bad in weights[(weights < 0) | np.isinf(weights) | (np.isnan(weights) & (not missing))][:1]:

@@ -23,6 +23,8 @@ from jaxswitch.numerics.arrays import Array
 from jaxswitch.parts.sample import Sample
 from jaxswitch.problem import Problem, checked_covariance
 
+_ROWS_FOR_F = 100  # a regime
+
 
 def _shortcut(node: Node, tested: tuple[int, ...], cov: str) -> Callable[[Sample], Array] | None:
     """For the usual case: one linear equation, with White's covariance."""
@@ -71,6 +73,8 @@ def causality_test(
         listed([design.responses[i].name for i in equations]),
         problem.counts - node.like.coefficients_per_equation,
     )
+    # White's covariance is too small within a regime of few rows, and the F law then rejects twice as often as it says.
+    wald = dataclasses.replace(wald, df=None) if node.like.k > 1 and problem.nobs < _ROWS_FOR_F * node.like.k else wald
     indirect = any(lags_in(design.covariates[i]) for i in node.covariates)
     return dataclasses.replace(
         wald,
@@ -97,5 +101,5 @@ def granger_test(
 
     With several responses, `effect` names one equation; by default all the others' are tested.
     """
-    problem = (simulation := Simulation(**options)).problem([model], data)
+    problem = (simulation := Simulation.of(options)).problem([model], data)
     return causality_test(problem, 0, None, cause, effect, regime, cov, simulation)

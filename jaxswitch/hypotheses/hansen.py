@@ -7,13 +7,13 @@ import numpy as np
 import scipy.special
 
 from jaxswitch.display.progress import progress_bar
-from jaxswitch.errors import InputError, one_of
+from jaxswitch.errors import InputError, one_of, true_or_false
 from jaxswitch.estimation.thresholds import fewest_rows
 from jaxswitch.frames.weights import Dates, Weights
 from jaxswitch.hypotheses.linearity import against_linear, is_least_squares, question_of, threshold_problem
 from jaxswitch.hypotheses.nested import Arrow, run_nested
 from jaxswitch.hypotheses.results import TestResult
-from jaxswitch.hypotheses.tester import ERRORS, Simulating, Simulation, Tester, result_of
+from jaxswitch.hypotheses.tester import ERRORS, WITH_SIEVE, Simulating, Simulation, Tester, result_of, sieve_for
 from jaxswitch.inference import splits
 from jaxswitch.inference.bootstrap import Reading
 from jaxswitch.inference.replicate import Job, Simulated, replicate
@@ -35,6 +35,7 @@ class _Scanner:
             problem.nodes[1].batched(1),
         )
         self.linear = Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
+        self.sieve = sieve_for(problem, simulation, *problem.nodes)
         self.lanes = splits.lanes_for(problem.length, len(self.like.mean.switches), variant)
         self.size = min(_BLOCK, 64 * self.lanes)
 
@@ -51,6 +52,7 @@ class _Scanner:
             np.resize(draws, self.size).reshape(-1, self.lanes),
             np.asarray(-(-len(draws) // self.lanes)),
             self.variant,
+            None if self.sieve is None else lane(self.sieve.slopes, own),
         )
 
     def observed(self) -> tuple[np.ndarray, list[splits.Paths]]:
@@ -73,14 +75,15 @@ def hansen_test(
 ) -> TestResult:
     """Hansen's (1996) test against a threshold: the largest, mean or exponential mean statistic over the thresholds.
 
-    `robust` allows heteroskedasticity. Draws hold x and z fixed and give the residuals random signs;
-    `draws="gaussian"` uses normal multipliers, as Hansen does.
+    `robust` allows heteroskedasticity. Draws hold x and z fixed and give the residuals random signs.
+    Against a break they keep the residuals' autocorrelation too. `draws="gaussian"` gives Hansen's own draws.
     """
-    problem = threshold_problem("hansen_test", model, data, simulation := Simulation(**options))
+    problem = threshold_problem("hansen_test", model, data, simulation := Simulation.of(options))
     if (draws := simulation.kind("wild")) not in ("wild", "gaussian"):
         raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test can resample residuals.')
     over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))
-    scan = _Scanner(problem, simulation, splits.Variant(form, bool(robust), draws == "gaussian", over))
+    robust = true_or_false("robust", robust)
+    scan = _Scanner(problem, simulation, splits.Variant(form, robust, draws == "gaussian", over))
     statistics, drawn = scan.observed()[0], None
 
     def simulated(sample: int, advance: Any) -> np.ndarray:
@@ -92,9 +95,10 @@ def hansen_test(
     if simulation.reps:
         with progress_bar(simulation.reps * len(statistics), "draw", simulation.progress) as bar:
             drawn = Simulated(statistics, np.concatenate([simulated(i, bar.update) for i in range(len(statistics))]))
-    name = f"Hansen's {over}-{'LM' if form == 'lm' else 'Wald'} test" + ", robust to heteroskedasticity" * bool(robust)
+    name = f"Hansen's {over}-{'LM' if form == 'lm' else 'Wald'} test" + ", robust to heteroskedasticity" * robust
     method = f"fixed regressors and {ERRORS[draws] if draws == 'wild' else 'Gaussian multipliers'}"
-    return result_of(problem, question_of(problem, name), Reading(statistics), drawn, method, problem.deciding_note)
+    method, notes = method + WITH_SIEVE * (scan.sieve is not None), problem.deciding_note + problem.left_out
+    return result_of(problem, question_of(problem, name), Reading(statistics), drawn, method, notes)
 
 
 def _davies_bound(largest: Any, df: Any, variation: Any) -> np.ndarray:
@@ -115,6 +119,8 @@ def davies_test(
     problem = against_linear(model, data, simulation)
     if model.fixed or len(model.formulas) > 1:
         raise InputError("davies_test takes a model without restrictions: use lr_test.")
+    sieve = sieve_for(problem, simulation, *problem.nodes)
+    inflation = np.ones(problem.design.table.samples) if sieve is None else sieve.inflation
     if (
         problem.nodes[1].kind == "threshold"
         and model.k == 2
@@ -123,13 +129,17 @@ def davies_test(
     ):
         statistics, paths = _Scanner(problem, simulation, splits.Variant("lm", True, False, "sup")).observed()
         variations = np.array([np.nansum(np.abs(np.diff(np.sqrt(np.maximum(p.path, 0)))), axis=1) for p in paths])
-        bound = _davies_bound(statistics[:, None], paths[0].df, variations).sum(1)
+        bound = _davies_bound(
+            (statistics / inflation)[:, None], paths[0].df, variations / inflation[:, None] ** 0.5
+        ).sum(1)
         question = question_of(problem, "Davies' bound for the robust sup-LM statistic")
         result = result_of(problem, question, Reading(statistics), None, "", [])
     else:
         arrow = Arrow(problem)
         measure, question = arrow.lr()
         (result,) = run_nested(problem, simulation, [(measure, question._replace(name="Davies' bound for the LR"))])
-        bound = _davies_bound(result.statistic, arrow.df, 2 * np.sqrt(result.statistic))
+        bound = _davies_bound(result.statistic / inflation, arrow.df, 2 * np.sqrt(result.statistic / inflation))
     pvalue = np.minimum(bound, 1).reshape(np.shape(result.statistic))[()]
-    return dataclasses.replace(result, pvalue=pvalue, method="an upper bound, without simulation")
+    return dataclasses.replace(
+        result, pvalue=pvalue, method="an upper bound, without simulation" + WITH_SIEVE * (sieve is not None)
+    )

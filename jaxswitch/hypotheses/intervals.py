@@ -13,7 +13,7 @@ from jaxswitch.display.text import listed
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
 from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.settings import settings_for
-from jaxswitch.frames.dates import label
+from jaxswitch.frames.periods import label
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.refitting import refitted
 from jaxswitch.hypotheses.restrictions import refuse_thresholds
@@ -100,7 +100,7 @@ def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> Thresho
 
 def _profiled(fit: "Fit", quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:
     model, sample = lane(fit.core, None), fit.node.own(fit.problem.block)
-    ratio = np.asarray(float(fit.model.variance_ratio))
+    ratio = fit.problem.variance_ratio
 
     def survey(point: np.ndarray) -> intervals.Survey:
         found = height(model, sample, ratio, point[:, None])

@@ -65,7 +65,10 @@ def _residual_test(
         like = switching.batched(lanes.sample.mask.shape[1])
         return [Reading(*statistic(like, lanes.fits[0].model if lanes.fits else None, switching.own(lanes.sample)))]
 
-    tester, question = Tester(problem, simulation, [0]), question_of(problem, name)
+    tester, question = (
+        Tester(problem, simulation, [0]).allow_autocorrelation(linear, switching),
+        question_of(problem, name),
+    )
     reads = (linear,) * (linear.like.mean.memory > 0)  # least squares is part of each statistic
     (result,) = tester.run(0, [Measure(reads, compute)], [question], simulation.kind(draws))
     if np.ndim(result.statistic) == 0 and not np.isfinite(result.statistic):
@@ -75,7 +78,7 @@ def _residual_test(
 
 def f_test(model: Model, data: Any, **options: Unpack[Simulating]) -> TestResult:
     """The F test of the dummy variables for known thresholds."""
-    problem = threshold_problem("f_test", model, data, simulation := Simulation(**options))
+    problem = threshold_problem("f_test", model, data, simulation := Simulation.of(options))
     if problem.nodes[1].known is None:
         raise InputError(
             "f_test needs the threshold, as in Threshold(z=..., at=0); for an unknown one use hansen_test."
@@ -85,14 +88,14 @@ def f_test(model: Model, data: Any, **options: Unpack[Simulating]) -> TestResult
 
 def tsay_test(model: Model, data: Any, **options: Unpack[Simulating]) -> TestResult:
     """Tsay's (1989) arranged regression: the rows are sorted by z, and recursive residuals tested on x."""
-    problem = threshold_problem("tsay_test", model, data, simulation := Simulation(**options))
+    problem = threshold_problem("tsay_test", model, data, simulation := Simulation.of(options))
     return _residual_test(problem, simulation, "Tsay's test", "wild", auxiliary.arranged_f)
 
 
 def lst_test(model: Model, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
     """Luukkonen, Saikkonen and Teräsvirta's (1988) test: the switching regressors times z, up to z to the `order`."""
-    problem = threshold_problem("lst_test", model, data, simulation := Simulation(**options), Smooth)
-    return taylor_test(problem, simulation, "Luukkonen-Saikkonen-Teräsvirta test", order)
+    problem = threshold_problem("lst_test", model, data, simulation := Simulation.of(options), Smooth)
+    return taylor_test(problem, simulation, "Luukkonen-Saikkonen-Terasvirta test", order)
 
 
 def taylor_test(problem: Problem, simulation: Simulation, name: str, order: int) -> TestResult:
@@ -109,7 +112,7 @@ def chp_test(
 
     The switching parameters may have an autocorrelation up to `rho` in size.
     """
-    problem = least_squares_problem("chp_test", model, data, simulation := Simulation(**options), Markov)
+    problem = least_squares_problem("chp_test", model, data, simulation := Simulation.of(options), Markov)
     over, bound = one_of("over", over, ("sup", "exp")), np.asarray(fraction("rho", rho))
     lags = np.asarray(len(problem.feedback.past) + problem.skip)
 
@@ -123,7 +126,7 @@ def chp_test(
 
 def chan_test(model: Model, data: Any, *, null_k: int = 1, **options: Unpack[Simulating]) -> TestResult:
     """Chan's (1990) likelihood ratio, T (SSR0 - SSR1) / SSR1, of `null_k` regimes against the model's."""
-    problem = threshold_problem("chan_test", model, data, simulation := Simulation(**options))
+    problem = threshold_problem("chan_test", model, data, simulation := Simulation.of(options))
     if whole_number("null_k", null_k, 1, model.k - 1) > 1:
         assert isinstance(model.mechanism, Threshold)
         fewer = dataclasses.replace(model.mechanism, k=null_k, at=None)

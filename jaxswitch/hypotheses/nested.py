@@ -19,7 +19,7 @@ from jaxswitch.inference import nested
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading, likelihood_ratio
 from jaxswitch.inference.labels import matched
 from jaxswitch.model import Model
-from jaxswitch.problem import Problem, checked_covariance, options_of
+from jaxswitch.problem import Problem, checked_covariance
 
 
 class Arrow:
@@ -30,7 +30,7 @@ class Arrow:
         models = problem.models[null], problem.models[alternative]
         differ = models[0].formulas != models[1].formulas
         self.words = describe(models[0], differ), describe(models[1], differ)
-        self.ratio = np.asarray(float(options_of(problem.models, "batch").variance_ratio))
+        self.ratio = problem.variance_ratio
         self.df = self.larger.like.free - self.smaller.like.free
 
     @property
@@ -171,6 +171,7 @@ def run_nested(
     """Statistics of the arrow between a problem's two models, from one set of draws."""
     measures, questions = zip(*statistics)
     tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), batch_effort(problem))
+    tester.allow_autocorrelation(*problem.nodes)
     tester.notes += trust_note(problem)
     return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
 
@@ -179,7 +180,7 @@ def wald_test(
     null: Model | Written, alternative: Model, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
 ) -> TestResult:
     """Test a submodel, or a restriction on the parameters such as "x[0] = x[1]", from the fit of `alternative`."""
-    simulation = Simulation(**options)
+    simulation = Simulation.of(options)
     if not isinstance(null, Model):
         return restriction_test(simulation.problem([alternative], data), 0, None, null, cov, simulation)
     problem = nested_problem(null, alternative, data, simulation)
@@ -190,5 +191,5 @@ def lm_test(
     null: Model, alternative: Model, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
 ) -> TestResult:
     """Test `null` against a model that contains it, fitting only the null."""
-    problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
+    problem = nested_problem(null, alternative, data, simulation := Simulation.of(options))
     return run_nested(problem, simulation, [Arrow(problem).lm(cov)])[0]

@@ -15,6 +15,7 @@ from jaxswitch.display.parameters import Entry
 from jaxswitch.errors import InputError
 from jaxswitch.frames.terms import evaluate_with, parse_factor
 from jaxswitch.inference.covariance import by_sample, finite
+from jaxswitch.numerics.runtime import own_settings
 from jaxswitch.parts.natural import Natural
 
 Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
@@ -48,9 +49,9 @@ def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Ca
 
     def function_of(code: str) -> Callable:
         try:
-            if re.search(r"[<>!]|\b(lags?|diff|C)\(", code):
+            if re.search(r"[<>!]|\b(lags?|diff|moving_average|C)\(", code):
                 raise InputError
-            (term,) = parse_factor(code.replace("^", "**"))
+            (term,) = parse_factor(code)
         except InputError:
             raise InputError(
                 f"Cannot read {restored(code)!r}: write arithmetic on the parameters, which are {', '.join(names)}."
@@ -106,14 +107,14 @@ class Quantities:
             return jnp.ravel(jnp.asarray(function(_Parameters(zip(names, values))), float))
 
         self._both = jax.jit(jax.vmap(lambda values: (vector(values), jax.jacfwd(vector)(values))))
-        with jax.enable_x64(True):
+        with own_settings():
             count = len(jax.eval_shape(vector, np.zeros(len(names))))
         title = getattr(written, "__name__", "").strip("<>").replace("lambda", "") or "f"
         self.labels = list(labels or [title + f"[{i}]" * (count > 1) for i in range(count)])
 
     def at(self, natural: Natural | None) -> tuple[np.ndarray, np.ndarray]:
         """The values, and their gradients in the named parameters."""
-        with jax.enable_x64(True):
+        with own_settings():
             values, gradients = self._both(np.array([entry.read(natural) for entry in self.entries]).T)
         return np.asarray(values), np.asarray(gradients)
 

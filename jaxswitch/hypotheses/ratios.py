@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxswitch.errors import true_or_false
 from jaxswitch.estimation.settings import Effort
 from jaxswitch.hypotheses.nested import Arrow, batch_effort, default_draws, nested_problem, trust_note
 from jaxswitch.hypotheses.results import TestResult
@@ -58,6 +59,7 @@ class RatioTester(Tester):
     ) -> TestResult:
         """`rule` has the levels that matter. The draws' search is deepened if its misses could decide at those."""
         (measure, question), bootstrap = Arrow(self.problem, null, alternative).lr(), self.bootstrap
+        early_stop = true_or_false("early_stop", early_stop)
         stop, reps = rule if early_stop and not bootstrap.quick else None, reps or self.simulation.reps
         if not (self.two_searches and reps):
             return self.run(null, [measure], [question], draws, stop, reps)[0]
@@ -96,8 +98,9 @@ def lr_test(
     one sample or a batch, and `reps=999`, `seed=0`, `draws`, `exclude`, `weights`, `starts`, `method`, `steps`,
     `dates` and `progress`.
     """
-    problem = nested_problem(null, alternative, data, simulation := Simulation(**options))
+    problem = nested_problem(null, alternative, data, simulation := Simulation.of(options))
     tester = RatioTester(problem, simulation)
+    tester.allow_autocorrelation(*problem.nodes)
     tester.notes += trust_note(problem)
     return tester.test(
         0, 1, simulation.kind(default_draws(null, alternative)), EarlyStop(0.05, 0.10, _FEWEST_DRAWS), early_stop

@@ -13,9 +13,10 @@ from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import ONE_SAMPLE
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.results import TestResult
-from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
+from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of, sieve_for
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.covariance import Covariance, Uncertainty, finite, uncertainty
+from jaxswitch.inference.identification import alike_regimes
 from jaxswitch.inference.labels import matched
 from jaxswitch.inference.surface import height, nearest_restricted
 from jaxswitch.numerics.arrays import Array
@@ -44,7 +45,7 @@ def restriction_test(
     model, node, kind = problem.models[position], problem.nodes[position], checked_covariance(cov)
     quantities = quantities_of(written, parameters.nameable(problem.design, node), tested=True)
 
-    ratio = np.asarray(float(model.variance_ratio))
+    ratio = problem.variance_ratio
 
     def distinct(tree: Any) -> Any:
         """A block repeats a lone sample, so that it needs no program of its own. The algebra need not."""
@@ -66,8 +67,15 @@ def restriction_test(
             found, (values, gradients) = derivatives(fit.model, sample, ratio), quantities.at(fit.natural)
             values = values - quantities.at(distinct(lanes.origin.natural))[0]
         known = uncertainty(found, kind)
-        form = known.wald(*scaled(values, quantities.slopes(gradients, found.natural), known))
-        return [Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)]
+        gaps, slopes = scaled(values, quantities.slopes(gradients, found.natural), known)
+        form = known.wald(gaps, slopes)
+        reading = Reading(np.where(np.isfinite(values).all(1), form.statistic, np.nan), form.rank)
+        if lanes.origin is not None or node.like.k == 1:
+            return [reading]
+        spread = known.covariance @ slopes.mT
+        into_null = -(spread @ np.linalg.pinv(slopes @ spread, hermitian=True) @ gaps[..., None])[..., 0]
+        alike = alike_regimes(node.like, distinct(fit.natural), found, into_null)
+        return [reading._replace(unidentified=alike.any(1))]
 
     def impose(fit: Estimate, shared: Sample) -> Estimate:
         found = derivatives(fit.model, sample := node.own(shared), ratio)
@@ -86,8 +94,11 @@ def restriction_test(
     question = Question(f"Wald test ({covariance_in_words(kind)})", null, describe(model), len(quantities.labels))
     if fitted is not None and not simulation.reps:
         (reading,) = compute(Lanes(problem.block, [lane(fitted, None)], None))
-        return result_of(problem, question, reading, None, "", [])
+        sieve = sieve_for(problem, simulation, node.linear, node)
+        return result_of(
+            problem, question, reading._replace(autocorrelated=sieve and sieve.autocorrelated), None, "", []
+        )
     tester = Tester(problem, simulation, [position]).reach_best_optima(None if fitted is None else float(fitted.loglik))
-    return tester.run(
+    return tester.allow_autocorrelation(node.linear, node).run(
         position, [Measure((node,), compute, impose, shortcut)], [question], simulation.kind(default_draws)
     )[0]

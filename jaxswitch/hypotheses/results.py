@@ -69,7 +69,7 @@ class TestResult(Summarised):
         if np.ndim(self.statistic):
             rates = {law: f"{np.mean(pvalue <= 0.05):.1%} at or below 0.05" for law, pvalue in laws.items()}
             return {"statistic": f"median {pd.Series(self.statistic).median():.4f} of {len(self.statistic)}", **rates}
-        after = {"p-value": f" ±{self.mc_error:.4f}" * bool(self.reps), "chi2 p": f" ({self.df} df)"}
+        after = {"p-value": f" +/-{self.mc_error:.4f}" * bool(self.reps), "chi2 p": f" ({self.df} df)"}
         after["F p"] = f" ({self.df}, {self.df2} df)"
         return {"statistic": f"{self.statistic:.4f}"} | {law: f"{p:.4f}{after[law]}" for law, p in laws.items()}
 

@@ -47,7 +47,7 @@ def cox_test(
 
     Each statistic says how much better the other model fits than the null expects it to.
     """
-    problem = _rivals(first, second, data, simulation := Simulation(**options))
+    problem = _rivals(first, second, data, simulation := Simulation.of(options))
     levels, tester = _levels(level, simulation), Tester(problem, simulation).reach_best_optima()
     ratio, words = np.asarray(tester.bootstrap.options.variance_ratio), [describe(m, True) for m in problem.models]
 
@@ -114,7 +114,7 @@ def embedding_test(
 
     With `early_stop`, a test stops drawing once its outcome at its level is all but certain.
     """
-    _rivals(first, second, data, simulation := Simulation(**options))
+    _rivals(first, second, data, simulation := Simulation.of(options))
     levels, larger = _levels(level, simulation), embedding_of(first, second)
     problem = simulation.problem([first, second, larger], data)
     if not all(nests(node, problem.nodes[2]) for node in problem.nodes[:2]):

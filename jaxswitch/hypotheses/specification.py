@@ -31,7 +31,7 @@ _ALTERNATIVES = {
 def check_fit(problem: Problem, position: int, loglike: float | None, lags: int, simulation: Simulation) -> Tests:
     model, node = problem.models[position], problem.nodes[position]
     lags = whole_number("lags", lags, 1, int(problem.counts.min()) - 2)
-    level_switches, ratio = "Intercept" in model.switching_terms, np.asarray(float(model.variance_ratio))
+    level_switches, ratio = "Intercept" in model.switching_terms, problem.variance_ratio
 
     def of_residuals(lanes: Lanes, *checks: Callable[..., np.ndarray]) -> list[Reading]:
         """Summed over the responses."""
@@ -64,5 +64,5 @@ def check_fit(problem: Problem, position: int, loglike: float | None, lags: int,
 
 def specification_tests(model: Model, data: Any, *, lags: int = 4, **options: Unpack[Simulating]) -> Tests:
     """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
-    simulation = Simulation(**options)
+    simulation = Simulation.of(options)
     return check_fit(simulation.problem([model], data), 0, None, lags, simulation)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -12,18 +12,26 @@ from jaxswitch.display.progress import progress_bar
 from jaxswitch.display.text import listed
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.lattice import fit_node
+from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Effort, Estimate
 from jaxswitch.frames.table import table_of
+from jaxswitch.frames.terms import reach
 from jaxswitch.frames.weights import Dates, Weights, weighted
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.inference.bootstrap import Bootstrap, Measure, Reading
 from jaxswitch.inference.draws import DRAWS
 from jaxswitch.inference.replicate import Simulated
 from jaxswitch.inference.sequential import EarlyStop
+from jaxswitch.inference.sieve import Sieve, moves_slowly, sieve_of
 from jaxswitch.model import Model
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
+from jaxswitch.numerics.resident import Resident
+from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import lane
+from jaxswitch.parts import blank
 from jaxswitch.problem import Problem, checked_seed, options_of, refuse_failed, shared_design
+
+_moves_slowly = compiled(moves_slowly)
 
 MOST_REPS = 1_000_000
 MOST_DRAWS = 50_000_000  # over all the samples of a batch
@@ -33,6 +41,12 @@ ERRORS = {
     "permuted": "permuted residuals",
     "skewed": "normal errors, bent to the residuals' skewness",
 }
+
+_NO_ASYMPTOTIC_LAW = {
+    "unidentified": "under the null the regimes are too alike to identify what divides them",
+    "autocorrelated": "the residuals are autocorrelated",
+}
+WITH_SIEVE = ", given the errors' autoregression"
 
 Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted", "skewed"]
 
@@ -70,7 +84,15 @@ class Simulation:
     exclude: Dates = None
     weights: Weights = None
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Simulation":
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in [name for name in options if name not in known]:
+            raise InputError(f"There is no option {name!r} here: besides its own, a test takes {listed(known)}.")
+        return cls(**options)
+
     def __post_init__(self) -> None:
+        self.kind("wild")
         whole_number("reps", self.reps, 0, MOST_REPS)
         checked_seed(self.seed)
 
@@ -101,8 +123,43 @@ class Question(NamedTuple):
     df: int | None = None  # where every restriction carries information
 
 
-def fixed_series_note(problem: Problem) -> list[str]:
-    return [f"The draws hold {listed(problem.outside)} fixed, which assumes exogeneity."] if problem.outside else []
+def fixed_series_note(problem: Problem, subject: str = "draws") -> list[str]:
+    return [f"The {subject} hold {listed(problem.outside)} fixed, which assumes exogeneity."] if problem.outside else []
+
+
+def sieve_for(problem: Problem, simulation: Simulation, null: Node, alternative: Node) -> Sieve | None:
+    """The errors' autoregression, where the alternative's z is time or another slowly moving outside series.
+
+    The user's own choice of draws has none, nor has a model with error_ar, or one without residuals.
+    """
+    design, like = problem.design, alternative.like
+    outside = [
+        i
+        for i in alternative.covariates
+        if design.response_variables.isdisjoint(dict(reach(design.covariates[i].expression)))
+    ]
+    if (
+        simulation.draws
+        or problem.skip
+        or not (outside and like.resamples and alternative.kind in ("threshold", "smooth"))
+    ):
+        return None
+    on_device = isinstance(problem.block.z, Resident)
+    if not (_moves_slowly if on_device else moves_slowly)(
+        problem.block.z.take(np.array(outside), 1), problem.block.mask
+    ).any():
+        return None
+    nodes = [
+        node.with_regimes(blank.threshold(node.like.k, len(node.covariates))) if node.kind == "smooth" else node
+        for node in (null, alternative)
+    ]
+    fitter = Bootstrap(nodes, problem.block, problem.length, options_of(problem.models, "batch"), simulation.seed, 0)
+
+    def of_block(own: np.ndarray, _: np.ndarray) -> list[Sieve]:
+        models = (lane(fitter.observed[fitter.place(node)].model, own) for node in nodes)
+        return [sieve_of(*models, tuple(node.own(lane(problem.block, own)) for node in nodes))]
+
+    return fitter.each_block(of_block)[0]
 
 
 def result_of(
@@ -118,6 +175,14 @@ def result_of(
             f"The information matrix is singular or indefinite{where(lost)}, as when a parameter is on its bound or "
             "at a sharp limit. Restrictions that this touches may add nothing, and there is no chi-squared p-value."
         )
+    for field, why in _NO_ASYMPTOTIC_LAW.items():
+        if (
+            df is not None
+            and getattr(reading, field) is not None
+            and (flags := np.logical_and(df, getattr(reading, field))).any()
+        ):
+            df = np.where(flags, 0, df)
+            said.append(f"There is no {'chi-squared' if df2 is None else 'F'} p-value{where(flags)}: {why}.")
     df, df2 = (None if n is None or not np.any(n) else np.where(np.greater(n, 0), n, np.nan) for n in (df, df2))
     if drawn is None:
         drawn, method = Simulated(statistic, np.zeros((len(statistic), 0))), "the statistic alone (reps=0)"
@@ -145,7 +210,7 @@ class Tester:
         effort: Effort = "batch",
         thorough: bool = False,
     ) -> None:
-        self.problem, self.simulation, self.notes = problem, simulation, []
+        self.problem, self.simulation, self.notes, self.sieve = problem, simulation, [], None
         self.positions = range(len(problem.nodes)) if positions is None else positions
         options = options_of(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         nodes = [problem.nodes[i] for i in self.positions]
@@ -158,6 +223,10 @@ class Tester:
 
     def observed(self, position: int) -> Estimate:
         return self.bootstrap.observed[self.bootstrap.place(self.problem.nodes[position])]
+
+    def allow_autocorrelation(self, null: Node, alternative: Node) -> "Tester":
+        self.sieve = sieve_for(self.problem, self.simulation, null, alternative)
+        return self
 
     def reach_best_optima(self, known: float | None = None) -> "Tester":
         """Give the sample, and so its draws, as many starts as find the optima that `Model.fit` does.
@@ -200,7 +269,8 @@ class Tester:
 
     def _in_words(self, null: int, draws: str) -> str:
         name = self.problem.models[null].family_name
-        return ERRORS.get(self._allowed(null, draws), f"{name} {'counts' if name == 'Poisson' else 'errors'}")
+        errors = ERRORS.get(self._allowed(null, draws), f"{name} {'counts' if name == 'Poisson' else 'errors'}")
+        return errors + WITH_SIEVE * (self.sieve is not None)
 
     def simulate(
         self,
@@ -214,8 +284,8 @@ class Tester:
         problem, reps, draws = self.problem, reps or self.simulation.reps, self._allowed(null, draws)
         problem.models[null].require("draw(key, location)", "A simulated p-value or interval")
         with progress_bar(reps * problem.design.table.samples, "draw", self.simulation.progress) as bar:
-            source = problem.nodes[null]
-            return self.bootstrap.simulate(source, measures, readings, problem.feedback, draws, reps, rule, bar.update)
+            given = problem.nodes[null], measures, readings, problem.feedback, draws, reps, rule, bar.update
+            return self.bootstrap.simulate(*given, slopes=None if self.sieve is None else self.sieve.slopes)
 
     def run(
         self,
@@ -228,13 +298,17 @@ class Tester:
     ) -> list[TestResult]:
         """The tests of one null, from one set of draws. There is a question for each reading of each measure."""
         problem, readings = self.problem, [self.bootstrap.observe(measure) for measure in measures]
-        notes, drawn = problem.deciding_note + self.notes, [None] * len(questions)
+        notes, drawn = problem.deciding_note + problem.left_out + self.notes, [None] * len(questions)
         if not (converged := np.all([self.observed(i).converged for i in self.positions], axis=0)).all():
             notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
         if self.simulation.reps:
             drawn = self.simulate(null, measures, readings, draws, rule, reps)
             notes += fixed_series_note(problem)
         each = zip(questions, (reading for own in readings for reading in own), drawn)
+        if self.sieve is not None:
+            each = [
+                (asked, reading._replace(autocorrelated=self.sieve.autocorrelated), own) for asked, reading, own in each
+            ]
         converged = converged if problem.design.table.is_batch else bool(converged[0])
         results = (result_of(problem, *parts, self._in_words(null, draws), notes) for parts in each)
         return [dataclasses.replace(result, converged=converged) for result in results]

@@ -56,7 +56,7 @@ def _evidence(statistic: np.ndarray, df: np.ndarray, df2: np.ndarray) -> np.ndar
 
 def transition_test(model: Model, data: Any, *, level: float = 0.05, **options: Unpack[Simulating]) -> TransitionChoice:
     """Teräsvirta's (1994) sequence: test linearity, take the z that rejects it most, and choose the shape."""
-    problem = threshold_problem("transition_test", model, data, simulation := Simulation(**options), Smooth)
+    problem = threshold_problem("transition_test", model, data, simulation := Simulation.of(options), Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
     node, linear = problem.nodes[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
     size = block_size(problem.length, len(node.regressors) + 1, 64 if problem.design.table.is_batch else 1)
@@ -97,6 +97,6 @@ def constancy_test(model: Model, data: Any, *, order: int = 3, **options: Unpack
     if not isinstance(model, Model) or not (model.mechanism is None or model.mechanism.z == "time"):
         raise InputError('constancy_test takes the model without switching, such as Model("y ~ x"), then the data.')
     changing = dataclasses.replace(model, mechanism=Threshold(z="time"))
-    problem = threshold_problem("constancy_test", changing, data, simulation := Simulation(**options))
-    result = taylor_test(problem, simulation, "Lin-Teräsvirta test of constancy", order)
+    problem = threshold_problem("constancy_test", changing, data, simulation := Simulation.of(options))
+    result = taylor_test(problem, simulation, "Lin-Terasvirta test of constancy", order)
     return dataclasses.replace(result, null="constant coefficients", alternative="coefficients that change with time")

@@ -5,7 +5,7 @@ The observed samples and every draw pass through the same compiled estimator, wi
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Reading(NamedTuple):
     statistic: np.ndarray
     df: np.ndarray | None = None
     df2: np.ndarray | None = None  # of an F statistic's denominator
+    unidentified: Any = None  # these flag lanes in which that law fails after all
+    autocorrelated: Any = None
 
 
 class Lanes(NamedTuple):
@@ -102,7 +104,7 @@ class Bootstrap:
     def place(self, node: Node) -> int:
         return next(position for position, other in enumerate(self.nodes) if other is node)
 
-    def _each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
+    def each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
             return lane(work(indices, wanted), slice(wanted.sum()))
 
@@ -114,7 +116,7 @@ class Bootstrap:
 
     def fit_observed(self, options: Options, seed: int | None = None) -> list[Estimate]:
         seeds = np.full(self.size, self.seed if seed is None else seed, np.uint32)
-        return self._each_block(
+        return self.each_block(
             lambda own, wanted: fit_nodes(self.nodes, lane(self.samples, own), wanted, seeds, self.length, options)
         )
 
@@ -137,7 +139,7 @@ class Bootstrap:
             readings = measure.compute(Lanes(lane(self.samples, own), fits, None))
             return [reading._replace(statistic=np.where(possible, reading.statistic, np.nan)) for reading in readings]
 
-        return self._each_block(read)
+        return self.each_block(read)
 
     def _needed(self, measures: Sequence[Measure]) -> list[int]:
         """The nodes that the measures read, and those that their fits start from."""
@@ -157,13 +159,17 @@ class Bootstrap:
         reps: int,
         rule: EarlyStop | None = None,
         advance: Callable[[int], object] = int,
+        slopes: Array | None = None,
     ) -> list[Simulated]:
-        """One set of draws from the fit of `source`, for every reading of every measure."""
+        """One set of draws from the fit of `source`, for every reading of every measure.
+
+        The errors are independent, or follow a sieve's autoregression with these `slopes`.
+        """
         fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
 
         unrestricted, alone = fitted.model, self.samples.mask.shape[1] == 1
         for impose in [measure.impose for measure in measures if measure.impose]:
-            (fitted,) = self._each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
+            (fitted,) = self.each_block(lambda own, _, f=impose, fit=fitted: [f(*lane((fit, self.samples), own))])
         owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
         stream = 4 * self.place(source) + kind % 4  # skewed draws, the fifth kind, are never made beside resampled ones
 
@@ -171,10 +177,10 @@ class Bootstrap:
         def lanes_of(samples: tuple[int, ...]) -> tuple:
             """The fits and the mask of each lane, then what its draw is made from: for one sample, in one lane."""
             own, errors = np.array(samples[: 1 if alone else None]), None
-            model, like, past = lane((fitted.model, self.samples, feedback.past), own)
+            model, like = lane((fitted.model, self.samples), own)
             if model.resamples:
                 errors = resident_pool(lane(unrestricted, own), source.own(like), draws == "permuted")
-            given = model, like, feedback._replace(past=past), errors, source.reads, np.asarray(kind)
+            given = model, like, feedback.lanes(own), errors, source.reads, np.asarray(kind), lane(slopes, own)
             return *lane((fitted, self.samples.mask, self.samples.scale), np.array(samples)), given
 
         def work(job: Job) -> np.ndarray:

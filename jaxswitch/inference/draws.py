@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.estimation.decoding import residuals
+from jaxswitch.inference.sieve import autoregressed, innovations
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import add, entry, running_sum, select, time_sum
@@ -141,19 +142,24 @@ def draw_block(
     pool: Pool | None,
     reads: Reads,
     kind: Array,
+    slopes: Array | None,
     keys: Array,
 ) -> tuple[tuple[Array, ...], Array]:
     """y, x and z for each lane of `keys`, and which are sound. One that exploded gets the sample that it is `like`.
 
     The others have those lanes, or one for all; of `feedback`, only the past. `kind` is a position in
-    `DRAWS`. Without a `pool` the model draws y itself.
+    `DRAWS`. Without a `pool` the model draws y itself. `slopes` are those of a sieve.
     """
 
     def columns(model: Switching, feedback: Feedback, *given: Any) -> tuple[Array, ...]:
         return walk(Stepper(model, feedback, reads), *given).sample[:3]
 
     shock_keys, regime_keys = chance.halves(jax.vmap(key_of, -1)(keys))
+    if pool is not None and slopes is not None:
+        pool = pool._replace(values=innovations(pool.values, slopes))
     shocks = None if pool is None else _shocks(model.family, shock_keys, kind, pool, like.mask)  # ty: ignore
+    if shocks is not None and slopes is not None:
+        shocks = autoregressed(shocks, slopes)
     drawn = fused(model, columns, model, feedback, like, *chance_for(model, regime_keys, len(like.mask), shocks))
     sound = ~jnp.any(explosive(drawn[0], like.y, like.mask).reshape(-1, keys.shape[1]), 0)
     return jax.lax.cond(sound.all(), lambda own: own, lambda own: select(sound, own, like[:3]), drawn), sound

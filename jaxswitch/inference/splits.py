@@ -15,6 +15,7 @@ from jax import lax
 from jaxswitch.estimation.thresholds import Ranking, rows_below
 from jaxswitch.inference.auxiliary import linearised
 from jaxswitch.inference.draws import key_of
+from jaxswitch.inference.sieve import autoregressed, innovations
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.batching import padded_length
 from jaxswitch.numerics.linalg import apply, inverse, outer, product
@@ -40,6 +41,11 @@ class Variant(NamedTuple):
         """Whether each threshold needs a pass over the sample, for its own residuals."""
         return self.robust and self.form == "wald"
 
+    @property
+    def renews_covariance(self) -> bool:
+        """Whether each draw has its own. Random signs, unlike normal multipliers, leave squared residuals alone."""
+        return self.robust and self.form == "lm" and self.gaussian
+
 
 class Paths(NamedTuple):
     statistics: Array  # (draw,)
@@ -64,6 +70,8 @@ def rank_grid(k: int, nobs: int, fewest: int, variant: Variant) -> np.ndarray:
 
 def lanes_for(length: int, columns: int, variant: Variant) -> int:
     """How many draws keep their running sums in the processor's cache."""
+    if variant.renews_covariance:
+        return int(np.clip(2 ** int(np.log2(max(2**19 // (length * columns**2), 1))), 1, 64))
     return 1 if variant.refits else int(np.clip(2 ** int(np.log2(max(2**16 // (length * columns), 1))), 16, 64))
 
 
@@ -82,6 +90,12 @@ def _sandwiched(maps: Array, middles: Array) -> Array:
     return add(product(product(maps, middles), maps.swapaxes(0, 1)), 2)
 
 
+def _by_regime(rows: Array, weights: Array, ends: Array) -> Array:
+    """The weighted products of the sorted rows between each pair of `ends`."""
+    sums = running_sum(lambda row: outer(row[0], row[0]) * row[1], (rows, weights))
+    return jnp.moveaxis(jnp.diff(sums[ends], axis=0), (0, 1), (2, 3))
+
+
 @compiled
 def split_statistics(
     like: Switching,
@@ -93,8 +107,12 @@ def split_statistics(
     draws: Array,
     chunks: Array,
     variant: Variant,
+    sieve: Array | None = None,
 ) -> Paths:
-    """For a block of one sample. `draws` is (chunk, lane) draw numbers, of which the first `chunks` are run."""
+    """For a block of one sample. `draws` is (chunk, lane) draw numbers, of which the first `chunks` are run.
+
+    `sieve` has the slopes of the errors' autoregression.
+    """
     regimes, length, nobs = like.regimes, len(sample.y), sample.mask.sum()
     assert isinstance(regimes, Cuts)
     x, residuals, switching = linearised(like, linear, sample)
@@ -108,18 +126,13 @@ def split_statistics(
         ends = jnp.pad(splits, ((1, 1), (0, 0)), constant_values=((0, nobs.astype(int)), (0, 0)))
         allowed = (jnp.diff(ends, axis=0) >= fewest).all(0)
         rows = x[order]
-
-        def by_regime(weights: Array) -> Array:
-            sums = running_sum(lambda row: outer(row[0], row[0]) * row[1], (rows, weights))
-            return jnp.moveaxis(jnp.diff(sums[ends], axis=0), (0, 1), (2, 3))
-
-        products = by_regime(sample.mask[order])
+        products = _by_regime(rows, sample.mask[order], ends)
         # In regime j, the added regressors net of x are maps[:, :, j] @ x.
         own = np.einsum("rj,sp->rspj", np.eye(k - 1, k), np.eye(switching, size))
         maps = leading(own, 2) - jnp.moveaxis(products[:switching, :, :-1], 2, 0)[:, :, :, None] / nobs
         maps = maps.reshape(-1, *maps.shape[2:])
         robust_lm = variant.robust and not variant.refits
-        weights = inverse(_sandwiched(maps, by_regime(residuals[order] ** 2) if robust_lm else products))
+        weights = inverse(_sandwiched(maps, _by_regime(rows, residuals[order] ** 2, ends) if robust_lm else products))
         return order, rows, ends, allowed, maps, weights
 
     def path(column: tuple, errors: Array) -> Array:
@@ -129,6 +142,9 @@ def split_statistics(
         # The last regime's sum is the total less the others', and the maps of two regimes differ by a constant.
         own = jnp.moveaxis(jnp.diff(sums[ends[:-1], :switching], axis=0), 2, 1).reshape(len(maps), *ends.shape[1:], -1)
         scores = own + apply(maps[:, :, -1], sums[-1][:, None])
+        if variant.renews_covariance:
+            left = errors - add(rows * sums[-1], 1) / nobs
+            weights = inverse(_sandwiched(maps, _by_regime(rows, left**2, ends)))
         slopes = apply(weights, scores)
         gain = add(scores * slopes)
         if variant.refits:
@@ -148,7 +164,10 @@ def split_statistics(
 
     def run(chunk: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         scale = sample.mask if variant.gaussian and not variant.robust else residuals
-        drawn = scale * _multipliers(keys, draws[chunk], length, variant.gaussian)
+        signs = _multipliers(keys, draws[chunk], length, variant.gaussian)
+        drawn = (
+            scale * signs if sieve is None else sample.mask * autoregressed(innovations(scale, sieve) * signs, sieve)
+        )
         errors = jnp.where(draws[chunk] == OBSERVED, residuals, drawn)
         paths = lax.map(lambda column: path(column, errors), columns)
         values = jnp.where(allowed, paths, -jnp.inf).reshape(-1, draws.shape[1])

@@ -1,6 +1,7 @@
 """Compiled programs kept on disk between runs.
 
 JAX's own cache is a global setting, and still traces each program, which is a third of the wait.
+This one rests on parts of JAX that are not stable, so they are imported only where a fault costs no more than time.
 """
 
 import contextlib
@@ -12,21 +13,21 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import equinox
 import jax
 import jaxlib
 import platformdirs
-from jax.experimental import serialize_executable
 from jax.stages import Compiled
-from jaxlib import xla_client
+
+from jaxswitch.numerics.sources import COMPILED_LAYERS, are_as_imported
 
 # Marks a user's own code in a signature. Its source is not known, so a stored program could be stale.
 FOREIGN = "<foreign code>"
 
 _MOST_BYTES = 2**30
 _DIGEST_BYTES = 32
-_LAYERS = ("numerics", "parts", "estimation", "inference", "dynamics", "sampling", "frames", "studies")
 
 
 def _private(path: Path) -> bool:
@@ -48,16 +49,20 @@ def folder() -> Path | None:
 @functools.cache
 def _environment(layer: str) -> bytes:
     """Everything but its arguments that a program compiled from this layer of the package depends on."""
+    from jaxlib import xla_client
+
     hardware = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
     versions = (sys.version, jax.__version__, jaxlib.__version__, equinox.__version__)
     digest = hashlib.sha256(repr((hardware, versions, os.environ.get("XLA_FLAGS"))).encode())
-    for used in _LAYERS[: _LAYERS.index(layer) + 1]:
+    for used in COMPILED_LAYERS[: COMPILED_LAYERS.index(layer) + 1]:
         for source in sorted((Path(__file__).parents[1] / used).glob("*.py")):
             digest.update(source.read_bytes())
     return digest.digest()
 
 
 def _load(path: Path) -> Compiled:
+    from jax.experimental import serialize_executable
+
     stored = path.read_bytes()
     checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     if not _private(path) or checksum != hashlib.sha256(path.name.encode() + payload).digest():
@@ -68,6 +73,10 @@ def _load(path: Path) -> Compiled:
 
 
 def _store(path: Path, program: Compiled) -> None:
+    from jax.experimental import serialize_executable
+
+    if jax.config.values.get("jax_compilation_cache_dir"):  # a program from JAX's own cache lacks its machine code
+        return
     code, inputs, outputs = serialize_executable.serialize(program)
     if b"lapack_" in code:  # JAX sets LAPACK up only while compiling, so a new process would crash on this
         return
@@ -83,17 +92,46 @@ def _store(path: Path, program: Compiled) -> None:
             entry.unlink()
 
 
-def cached(signature: str, build: Callable[[], Compiled]) -> Compiled:
-    """The program stored under `signature`, or `build()`. A fault in the cache costs only time."""
-    if FOREIGN in signature or (directory := folder()) is None:
-        return build()
-    # Of JAX's settings, these change what is traced.
-    signature += repr([jax.config.values[name] for name in ("jax_default_prng_impl", "jax_threefry_partitionable")])
-    layer = next((name for name in _LAYERS if signature.startswith(f"jaxswitch.{name}.")), _LAYERS[-1])
-    path = directory / f"{hashlib.sha256(_environment(layer) + signature.encode()).hexdigest()}.xla"
+def _path_of(signature: str) -> Path | None:
     with contextlib.suppress(Exception):
-        return _load(path)
+        if FOREIGN not in signature and (directory := folder()) is not None:
+            layer = next((name for name in COMPILED_LAYERS if signature.startswith(f"jaxswitch.{name}.")), None)
+            name = hashlib.sha256(_environment(layer or COMPILED_LAYERS[-1]) + signature.encode()).hexdigest()
+            return directory / f"{name}.xla" if are_as_imported() else None
+    return None
+
+
+def _built(path: Path | None, build: Callable[[], Compiled]) -> Compiled:
     program = build()
     with contextlib.suppress(Exception):
-        _store(path, program)
+        if path is not None and are_as_imported():
+            _store(path, program)
     return program
+
+
+class _OnTrial:
+    """A stored program. Some faults show only when it first runs, and it is then compiled after all."""
+
+    def __init__(self, program: Compiled, path: Path, build: Callable[[], Compiled]) -> None:
+        self._program, self._path, self._build = program, path, build
+
+    def __call__(self, *arguments: Any) -> Any:
+        if (build := self._build) is None:
+            return self._program(*arguments)
+        try:
+            results = jax.block_until_ready(self._program(*arguments))
+        except Exception:
+            with contextlib.suppress(OSError):
+                self._path.unlink()
+            self._program = _built(self._path, build)
+            results = self._program(*arguments)
+        self._build = None
+        return results
+
+
+def cached(signature: str, build: Callable[[], Compiled]) -> Callable[..., Any]:
+    """The program stored under `signature`, or `build()`. A fault in the cache costs only time."""
+    if (path := _path_of(signature)) is not None:
+        with contextlib.suppress(Exception):
+            return _OnTrial(_load(path), path, build)
+    return _built(path, build)

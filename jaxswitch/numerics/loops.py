@@ -10,9 +10,11 @@ import jax
 import jax.core
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxswitch.numerics.arrays import Array
+
+if jax.__version_info__ < (0, 11):  # later versions need no kernel, and may drop this
+    from jax.experimental.xla_metadata import set_xla_metadata
 
 _LONGEST_UNROLLED = 8
 _in_kernel = contextvars.ContextVar("in_kernel", default=False)

@@ -1,9 +1,10 @@
-"""How compiled code is run: in 64 bits, with tuned compiler options."""
+"""How compiled code is run: in 64 bits, under the package's own JAX settings, with tuned compiler options."""
 
 import collections
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -25,6 +26,19 @@ _CPU_OPTIONS = {
 }
 if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
+
+# A user's own choice of these would change the random numbers, or refuse arithmetic that is meant.
+_SETTINGS = {
+    "enable_x64": True,
+    "default_prng_impl": "threefry2x32",
+    "threefry_partitionable": True,
+    "numpy_rank_promotion": "allow",
+    "numpy_dtype_promotion": "standard",
+    "debug_nans": False,
+    "debug_infs": False,
+    "disable_jit": False,
+    "transfer_guard": "allow",
+}
 
 # glibc hands large blocks back to the system, and pays for each page again, until it has seen a larger one freed.
 np.empty(31 * 2**20, np.uint8)
@@ -61,6 +75,40 @@ def require_float64() -> None:
         )
 
 
+@contextlib.contextmanager
+def own_settings() -> Generator[None]:
+    """For this thread only, so the importing program keeps its own."""
+    with contextlib.ExitStack() as stack:
+        for name, value in _SETTINGS.items():
+            if hasattr(jax, name):  # JAX drops a setting once only its default is left
+                stack.enter_context(getattr(jax, name)(value))
+        yield
+
+
+def array_function(function: Callable[P, R]) -> Callable[P, R]:
+    """One that users call inside their own programs, which must be in 64 bits."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        require_float64()
+        with own_settings():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def _compile(lowered: Any) -> Any:
+    """Without any option that this release of XLA does not know."""
+    options = dict(_CPU_OPTIONS) if _on_cpu() else {}
+    while True:
+        try:
+            return lowered.compile(options)
+        except Exception as error:
+            if not (unknown := [name for name in options if name in str(error)]):
+                raise
+            options = {name: value for name, value in options.items() if name not in unknown}
+
+
 def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None = None) -> Callable[P, R]:
     """Compile a function of pytrees. Arrays are traced; every other argument is static.
 
@@ -84,12 +132,11 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
         signature = (structure, others, shapes, tuple(_CPU_OPTIONS.items()))
 
         def build() -> Any:
-            options = _CPU_OPTIONS if _on_cpu() else None
             # A function of its own, so that JAX's caches let go of the program when it is dropped.
-            own = jax.jit(lambda arrays: flat(arrays, structure, others), compiler_options=options)
+            own = jax.jit(lambda arrays: flat(arrays, structure, others))
             with _tracing:
                 lowered = own.lower(arrays)
-            return lowered.compile()
+            return _compile(lowered)
 
         if (program := _recall((flat, signature))) is None:
             with compiling[signature]:
@@ -106,16 +153,15 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
 
     def prepare(*args: Any, **kwargs: Any) -> None:
         """Compile for arguments of these shapes, and run nothing."""
-        with jax.enable_x64(True):
+        with own_settings():
             executable(*split(args, kwargs))
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         arrays, structure, others = split(args, kwargs)
         if any(isinstance(array, jax.core.Tracer) for array in arrays):
-            require_float64()
-            return nested(arrays, structure, others)
-        with jax.enable_x64(True):
+            return array_function(nested)(arrays, structure, others)
+        with own_settings():
             results, shape = jax.tree.flatten(executable(arrays, structure, others)(arrays))
         if keep is not None:
             return jax.tree.unflatten(shape, map(keep, results))

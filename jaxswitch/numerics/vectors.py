@@ -19,6 +19,10 @@ def _own_shape(leaf: Array, batch_axes: int) -> tuple[int, ...]:
     return leaf.shape[: leaf.ndim - batch_axes]
 
 
+def size_of(tree: Any, batch_axes: int = 0) -> int:
+    return sum(math.prod(_own_shape(leaf, batch_axes)) for leaf in jax.tree.leaves(tree))
+
+
 def flatten(tree: Any, batch_axes: int = 0) -> Array:
     """The leaves end to end: (parameter, *batch)."""
     leaves = jax.tree.leaves(tree)

@@ -29,6 +29,10 @@ class Cuts(Rule):
         return self.k > 1
 
     @property
+    def columns(self) -> int:
+        return len(self.variable)
+
+    @property
     def free(self) -> int:
         """Estimated thresholds count; the choice among z does not."""
         return 0 if self.known else self.k - 1

@@ -85,6 +85,10 @@ class Latent(Rule):
         return self.centre is not None or self.index.shape[2] > 1
 
     @property
+    def columns(self) -> int:
+        return self.index.shape[2] - (self.centre is None)
+
+    @property
     def _batch(self) -> tuple[int, ...]:
         return self.index.shape[3:]
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.runtime import array_function
 from jaxswitch.parts.switching import Switching
 
 
@@ -27,5 +28,6 @@ class Natural(NamedTuple):
     rule: Array | None = None  # (parameter, ...), of a user's module
 
 
+@array_function
 def natural(model: Switching) -> Natural:
     return Natural(model.mean.coefficients, model.mean.ar, **model.family.natural(), **model.regimes.natural())

@@ -1,6 +1,7 @@
 """A user's Equinox module as a part. It is written for one period of one sample, and mapped over the rest here."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -12,6 +13,7 @@ import numpy as np
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.cache import FOREIGN
+from jaxswitch.numerics.frozen import Frozen
 from jaxswitch.numerics.linalg import identity
 from jaxswitch.numerics.vectors import by_state, unflatten
 from jaxswitch.parts.part import Family, Rule
@@ -19,41 +21,61 @@ from jaxswitch.parts.part import Family, Rule
 _RIDGE = 0.1  # a network has many directions that change nothing
 
 
+class Outline:
+    """A module apart from its parameters, which are its floats and arrays of floats."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self.title = module, type(module).__name__
+        paths, self._structure = jax.tree.flatten_with_path(module)
+        own = [(path, leaf) for path, leaf in paths if eqx.is_inexact_array_like(leaf)]
+        self._leaves, self._parameters = [leaf for _, leaf in paths], [np.asarray(leaf) for _, leaf in own]
+        self.names = tuple(
+            jax.tree_util.keystr(path).lstrip(".") + str(list(position)) * bool(position)
+            for path, leaf in own
+            for position in np.ndindex(np.shape(leaf))
+        )
+        self.values = np.concatenate([np.zeros(0), *map(np.ravel, self._parameters)])
+
+    def __reduce__(self) -> tuple:
+        return Outline, (self.module,)  # an Equinox module survives pickling, but its tree structure does not
+
+    def build(self, values: Array) -> Any:
+        arrays = iter(unflatten(self._parameters, values))
+        leaves = [next(arrays) if eqx.is_inexact_array_like(leaf) else leaf for leaf in self._leaves]
+        return jax.tree.unflatten(self._structure, leaves)
+
+    def call(self, method: str, values: Array, *arguments: Any) -> Array:
+        if method == "draw":  # a key's own type does not survive pickling
+            arguments = jax.random.wrap_key_data(arguments[0]), *arguments[1:]
+        return getattr(self.build(values), method)(*arguments)
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Blueprint:
-    """A module without its parameters, which are its floats and arrays of floats."""
+    """A module's methods as they were when the model was built. Each takes the parameters first, as one vector."""
 
-    structure: Any
-    shapes: tuple[tuple[int, ...] | None, ...]
-    others: tuple[Any, ...]
+    outline: Outline = dataclasses.field(compare=False)
+    module_type: type
     names: tuple[str, ...]
-    title: str
+    methods: tuple[tuple[str, Frozen], ...]
 
     def __repr__(self) -> str:
         return FOREIGN
 
     @classmethod
-    def of(cls, module: Any) -> tuple["Blueprint", np.ndarray]:
-        """And the parameters, as one vector."""
-        paths, structure = jax.tree.flatten_with_path(module)
-        shapes = tuple(np.shape(leaf) if eqx.is_inexact_array_like(leaf) else None for _, leaf in paths)
-        own = [(path, leaf, shape) for (path, leaf), shape in zip(paths, shapes) if shape is not None]
-        names = tuple(
-            jax.tree_util.keystr(path).lstrip(".") + str(list(position)) * bool(position)
-            for path, _, shape in own
-            for position in np.ndindex(shape)
+    def of(cls, module: Any, **examples: tuple) -> "Blueprint":
+        """With those of these methods that it has, for arguments like the `examples`."""
+        outline = Outline(module)
+        methods = (
+            (name, Frozen(functools.partial(outline.call, name), outline.values, *arguments))
+            for name, arguments in examples.items()
+            if hasattr(module, name)
         )
-        others = tuple(leaf if shape is None else None for (_, leaf), shape in zip(paths, shapes))
-        values = np.concatenate([np.zeros(0), *(np.ravel(leaf) for _, leaf, _ in own)])
-        return cls(structure, shapes, others, names, type(module).__name__), values
+        return cls(outline, type(module), outline.names, tuple(methods))
 
-    def build(self, values: Array) -> Any:
-        arrays = iter(unflatten([np.zeros(shape) for shape in self.shapes if shape is not None], values))
-        leaves = [other if shape is None else next(arrays) for shape, other in zip(self.shapes, self.others)]
-        return jax.tree.unflatten(self.structure, leaves)
-
-    def has(self, method: str) -> bool:
-        return hasattr(self.build(np.zeros(len(self.names))), method)
+    def method(self, name: str) -> Any:
+        """None if the module lacks it."""
+        return dict(self.methods).get(name)
 
 
 class OwnDensity(Family):
@@ -67,31 +89,31 @@ class OwnDensity(Family):
 
     @property
     def name(self) -> str:
-        return self.blueprint.title
+        return self.blueprint.outline.title
 
     def module(self, regime: int = 0) -> Any:
         """The user's module, with one regime's parameters."""
-        return self.blueprint.build(self.values[regime % len(self.values)])
+        return self.blueprint.outline.build(self.values[regime % len(self.values)])
 
     def _mapped(self, call: Callable[..., Array], y: Array, location: Array) -> Array:
         values = jnp.moveaxis(by_state(self.values, len(location)), 1, -1)
-        mapped = jnp.vectorize(lambda own, *rest: call(self.blueprint.build(own), *rest), signature="(p),(),()->()")
-        return mapped(values, y, location).astype(float)
+        return jnp.vectorize(call, signature="(p),(),()->()")(values, y, location).astype(float)
 
     def log_density(self, y: Array, location: Array) -> Array:
-        return self._mapped(lambda module, *given: module.log_density(*given), y, location)
+        return self._mapped(self.blueprint.method("log_density"), y, location)
 
     def draw(self, key: Array, location: Array) -> Array:
-        return self._mapped(lambda module, _, at: module.draw(key, at), location, location)
+        draw = self.blueprint.method("draw")
+        return self._mapped(lambda own, _, at: draw(own, jax.random.key_data(key), at), location, location)
 
     def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
-        below = self._mapped(lambda module, *given: module.cdf(*given), y, location)
+        below = self._mapped(self.blueprint.method("cdf"), y, location)
         return below, 1 - below
 
     def link(self, y: Array) -> Array:
-        if not self.blueprint.has("link"):
+        if (link := self.blueprint.method("link")) is None:
             return y
-        return self._mapped(lambda module, y, _: module.link(y), y[:, None], jnp.zeros((1, 1)))[:, 0]
+        return self._mapped(lambda own, y, _: link(own, y), y[:, None], jnp.zeros((1, 1)))[:, 0]
 
     def natural(self) -> dict[str, Array]:
         return {"density": self.values}
@@ -123,13 +145,18 @@ class OwnRule(Rule):
     def uses_z(self) -> bool:
         return self.covariates > 0
 
+    @property
+    def columns(self) -> int:
+        return self.covariates
+
     def module(self) -> Any:
         """The user's module, with these parameters."""
-        return self.blueprint.build(self.parameters)
+        return self.blueprint.outline.build(self.parameters)
 
     def log_weights(self, z: Array) -> Array:
         mapped = jnp.vectorize(
-            lambda own, z: jnp.reshape(self.blueprint.build(own)(z), self.shape), signature="(p),(n)->(r,k)"
+            lambda own, z: jnp.reshape(self.blueprint.method("__call__")(own, z), self.shape),
+            signature="(p),(n)->(r,k)",
         )
         weights = mapped(*(jnp.moveaxis(values, 0, -1) for values in (self.parameters, z[: self.covariates])))
         return jnp.moveaxis(weights, (-2, -1), (0, 1))
@@ -146,12 +173,14 @@ class OwnRule(Rule):
 
 def own_density(module: Any, regimes: int = 1) -> OwnDensity:
     """With a copy of the module's parameters for each of `regimes`."""
-    blueprint, values = Blueprint.of(module)
-    return OwnDensity(np.tile(values, (regimes, 1)), blueprint)
+    number, key = np.zeros(()), np.zeros(2, np.uint32)
+    blueprint = Blueprint.of(
+        module, log_density=(number, number), draw=(key, number), cdf=(number, number), link=(number,)
+    )
+    return OwnDensity(np.tile(blueprint.outline.values, (regimes, 1)), blueprint)
 
 
 def own_rule(module: Any, covariates: int = 0) -> OwnRule:
-    blueprint, values = Blueprint.of(module)
-    with jax.enable_x64(True):
-        shape = jax.eval_shape(lambda own, z: blueprint.build(own)(z), values, np.zeros(covariates)).shape
-    return OwnRule(values, blueprint, (math.prod(shape[:-1]), math.prod(shape[-1:])), covariates)
+    blueprint = Blueprint.of(module, __call__=(np.zeros(covariates),))
+    shape = blueprint.method("__call__").shapes.shape
+    return OwnRule(blueprint.outline.values, blueprint, (math.prod(shape[:-1]), math.prod(shape[-1:])), covariates)

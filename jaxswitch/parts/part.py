@@ -132,6 +132,11 @@ class Rule(Part):
     def uses_z(self) -> bool:
         return True
 
+    @property
+    def columns(self) -> int:
+        """Of z, where it `uses_z`."""
+        raise NotImplementedError
+
     def log_weights(self, z: Array) -> Array:
         """(row, regime, ...), which a softmax turns into probabilities."""
         raise NotImplementedError

@@ -5,8 +5,9 @@ from typing import NamedTuple, cast
 import jax.numpy as jnp
 import numpy as np
 
+from jaxswitch.errors import InputError
 from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.runtime import require_float64
+from jaxswitch.numerics.runtime import array_function
 
 
 class Sample(NamedTuple):
@@ -85,16 +86,23 @@ def mean_and_spread(z: Array, mask: Array) -> tuple[Array, Array]:
     return mean, jnp.sqrt((weights * (z - mean) ** 2).sum(0))
 
 
+def _floats(values: Array) -> Array:
+    masked = isinstance(values, np.ma.MaskedArray)
+    return jnp.asarray(np.ma.filled(np.ma.asarray(values, float), np.nan) if masked else values, float)
+
+
+@array_function
 def make_sample(y: Array, x: Array | None = None, z: Array | None = None, *, skip: int = 0) -> Sample:
     """One sample from plain arrays. `x` defaults to an intercept; `skip` must be the model's `error_ar`.
 
-    A row in which y is NaN is masked.
+    A row in which y is NaN, or masked by NumPy, is masked.
     """
-    require_float64()
-    y = jnp.asarray(y, float)
-    x = jnp.ones(len(y)) if x is None else jnp.asarray(x, float)
-    z = jnp.zeros((len(y), 0)) if z is None else jnp.asarray(z, float)
+    y = _floats(y)
+    x = jnp.ones(len(y)) if x is None else _floats(x)
+    z = jnp.zeros((len(y), 0)) if z is None else _floats(z)
     x, z = (columns[:, None] if columns.ndim == 1 else columns for columns in (x, z))
+    if not len(y) == len(x) == len(z) or max(y.ndim, x.ndim, z.ndim) > 2:
+        raise InputError(f"y, x and z must each have a row for every period; got {y.shape}, {x.shape} and {z.shape}.")
     missing = jnp.isnan(y).reshape(len(y), -1).any(1)
     if skip:  # a lagged error cannot be left out, so there a NaN stays one
         return Sample(y, x, z, (jnp.arange(len(y)) >= skip).astype(float))

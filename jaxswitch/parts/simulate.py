@@ -1,6 +1,7 @@
 """Draw y from a model, rebuilding the columns of x and z that are lags of y."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +13,27 @@ from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.filter import softmax
 from jaxswitch.numerics.loops import add, as_one_kernel, entry, leading
-from jaxswitch.numerics.runtime import require_float64
+from jaxswitch.numerics.runtime import array_function
 from jaxswitch.numerics.states import next_row
-from jaxswitch.numerics.vectors import each_lane
+from jaxswitch.numerics.vectors import each_lane, lane
 from jaxswitch.parts.gaussian import Gaussian
 from jaxswitch.parts.part import Family
 from jaxswitch.parts.regression import Window
 from jaxswitch.parts.sample import Reads, Sample
 from jaxswitch.parts.switching import Switching
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Computed:
+    """For each column of x and of z, None or a function of (jax.numpy, past, operands). The past is (lag, v, ...)."""
+
+    x: tuple[Any, ...]
+    z: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, x: Sequence[Any], z: Sequence[Any]) -> "Computed | None":
+        return cls(tuple(x), tuple(z)) if any((*x, *z)) else None
 
 
 class Feedback(NamedTuple):
@@ -28,12 +42,40 @@ class Feedback(NamedTuple):
     The response is v_t + y @ past, which is v itself unless a difference is modelled. A column whose
     weights are all zero is an outside series, and stays as the sample has it. With several responses,
     each has its own v, along the axis after the lags.
+
+    Any other function of the past is `computed`, and its weights only mark the lags that it reads. The outside
+    series in it are its `operands`, which a row to be rebuilt carries in x, after the regressors.
     """
 
     past: Array  # (lag,): v before the first row, newest first
     y: Array  # (lag,)
     x: Array  # (regressor, lag)
     z: Array  # (covariate, lag)
+    computed: Computed | None = None
+    operands: Array | None = None  # (time, operand)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether every rebuilt regressor is a weighted sum of lags."""
+        return self.computed is None or not any(self.computed.x)
+
+    def lanes(self, index: Any) -> "Feedback":
+        """Where the past and the operands have a last axis of samples."""
+        past, operands = lane((self.past, self.operands), index)
+        return self._replace(past=past, operands=operands)
+
+    def read_by(self, reads: Reads) -> "Feedback":
+        own = self.computed and Computed.of(
+            [self.computed.x[i] for i in reads.x], [self.computed.z[i] for i in reads.z]
+        )
+        return self._replace(**reads.of(self.x, self.z, 0), computed=own, operands=self.operands if own else None)
+
+    def with_operands(self, rows: Sample) -> Sample:
+        if self.operands is None or not self.operands.size:
+            return rows
+        batch = jnp.broadcast_shapes(rows.x.shape[2:], self.operands.shape[2:])
+        parts = [jnp.broadcast_to(a, a.shape[:2] + batch) for a in (rows.x, self.operands[: len(rows.x)])]
+        return rows._replace(x=jnp.concatenate(parts, axis=1))
 
     @property
     def rebuilt(self) -> np.ndarray:
@@ -42,7 +84,8 @@ class Feedback(NamedTuple):
 
     @classmethod
     def none(cls, model: Switching, regressors: int, covariates: int) -> "Feedback":
-        return cls(*(np.zeros((*shape, 0, *model.mean.responses)) for shape in ((), (), (regressors,), (covariates,))))
+        none = np.zeros((0, *model.mean.responses))
+        return cls(none, none, np.zeros((regressors, *none.shape)), np.zeros((covariates, *none.shape)))
 
 
 class Path(NamedTuple):
@@ -125,7 +168,18 @@ class Stepper(NamedTuple):
             own = leading((weights != 0).any(tuple(range(1, weights.ndim))), len(self.model.batch))
             return jnp.where(own, add(sums, 1) if self.model.mean.responses else sums, given)
 
-        return row._replace(x=columns(row.x, self.feedback.x), z=columns(row.z, self.feedback.z))
+        def computed(given: Array, functions: tuple[Any, ...]) -> Array:
+            # Exact forecasts differentiate a step, and use these only while their lags are known.
+            known = lax.stop_gradient(past if self.model.mean.responses else past[:, None])
+            own = [f(jnp, known, row.x[len(feedback.x) :]) if f else column for f, column in zip(functions, given)]
+            given = jnp.stack(jnp.broadcast_arrays(given[0], *own)[1:]) if any(functions) else given
+            return jnp.where(jnp.isfinite(given) | (row.mask > 0), given, 0)
+
+        feedback = self.feedback
+        x, z = columns(row.x[: len(feedback.x)], feedback.x), columns(row.z, feedback.z)
+        if feedback.computed is not None:
+            x, z = computed(x, feedback.computed.x), computed(z, feedback.computed.z)
+        return row._replace(x=x, z=z)
 
     def prospect(self, memory: Memory, row: Sample) -> Prospect:
         model, own = self.model, self.own(row := self.rebuilt(row, memory.past))
@@ -154,6 +208,8 @@ class Stepper(NamedTuple):
             draws = each_lane(type(law).draw, axes, law, noise, location)
         if row.scale is not None:
             draws = location + row.scale * (draws - location)
+        if self.feedback.computed is not None:  # a path ends where a term is undefined, as at the log of a negative y
+            draws = jnp.where(jnp.isfinite(add(prospect.row.x) + add(prospect.row.z)), draws, jnp.nan)
         regime = jnp.broadcast_to(model.regimes.pick(odds, uniform), memory.left.shape)
         return Step(prospect, odds, law, location, draws, regime, entry(draws, regime))
 
@@ -196,15 +252,16 @@ def walk(stepper: Stepper, like: Sample, uniforms: Array, noise: Array) -> Path:
         return stepper.after(memory, found.prospect, found.regime, y), path
 
     past, lags = jnp.broadcast_to(feedback.past, feedback.y.shape + batch), model.mean.memory + 1
-    opening = stepper.own(stepper.rebuilt(jax.tree.map(lambda a: a[0], like), past))
+    rows = feedback.with_operands(like.unweighted().with_scale(like.scale))
+    opening = stepper.own(stepper.rebuilt(jax.tree.map(lambda a: a[0], rows), past))
     left = jnp.broadcast_to(rule.pick(rule.opening(opening.z), uniforms[0]), batch)
     blank = Window(jnp.zeros((lags, *model.mean.responses, *batch)), jnp.zeros((lags, len(opening.x), *batch)))
     first = Memory(left, left // rule.ages * model.k**model.depth, past, blank)
-    rows = like.unweighted().with_scale(like.scale)
     path = lax.scan(step, first, (rows, uniforms[1:], noise, jnp.arange(length) == 0))[1]
     return path._replace(sample=Sample(*path.sample[:4]).weighted(like.scale))
 
 
+@array_function
 def simulate(
     model: Switching,
     key: Array,
@@ -216,7 +273,7 @@ def simulate(
 
     `shocks` are the standardised errors, which the model draws unless they are given.
     """
-    require_float64()
+    model.check(like)
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(jnp.asarray(key))
     model, like = jax.tree.map(jnp.asarray, (model, like))
     feedback = Feedback.none(model, like.x.shape[1], like.z.shape[1]) if feedback is None else feedback

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxswitch.errors import InputError
 from jaxswitch.numerics import filter as hamilton
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import leading
-from jaxswitch.numerics.runtime import require_float64
+from jaxswitch.numerics.runtime import array_function, require_float64
 from jaxswitch.numerics.states import LOGARITHMS, Histories, Spells, spells, states_of
-from jaxswitch.numerics.vectors import flatten, folded, taken, unflatten
+from jaxswitch.numerics.vectors import flatten, folded, size_of, taken, unflatten
 from jaxswitch.parts.part import Family, Rule
 from jaxswitch.parts.regression import Regression
 from jaxswitch.parts.sample import Sample
@@ -107,6 +108,8 @@ class Switching(eqx.Module):
         return flatten(self, len(self.batch))
 
     def with_vector(self, vector: Array) -> "Switching":
+        if len(vector) != (size := size_of(self, len(self.batch))):
+            raise InputError(f"The model has {size} parameters, and the vector has {len(vector)}.")
         return unflatten(self, vector, len(self.batch))
 
     def replace(self, **parts: Any) -> "Switching":
@@ -161,6 +164,20 @@ class Switching(eqx.Module):
         """Of a law or location for every history, that for these."""
         return jax.tree.map(lambda a: a if len(a) == 1 else taken(a, histories * len(a) // self.states), laws)
 
+    def check(self, sample: Sample) -> None:
+        """Refuse a sample of another shape, whose columns broadcasting would silently reuse or leave out."""
+        axes, (y, x, z, mask) = sample.mask.ndim - 1, map(np.shape, sample[:4])
+        wanted = {"response": (y[1 : len(y) - axes], self.mean.responses), "x": (x[1:2], (len(self.mean.switches),))}
+        if self.regimes.uses_z:
+            wanted["z"] = z[1:2], (self.regimes.columns,)
+        for name, (given, own) in wanted.items():
+            if given != own:
+                raise InputError(
+                    f"The model takes {math.prod(own)} {name} column(s), and the sample has {math.prod(given)}."
+                )
+        if len({y[0], x[0], z[0], mask[0]}) > 1:
+            raise InputError(f"y, x and z must have the same rows; got {y[0]}, {x[0]} and {z[0]}.")
+
     def locations(self, sample: Sample) -> Array:
         return jax.vmap(self.mean.location)(self.mean.windows(sample))
 
@@ -202,7 +219,6 @@ class Switching(eqx.Module):
         return odds, hamilton.posterior(self.chain, self.regimes.opening(sample.z[0]), odds, log_densities)
 
     def _log_transitions(self, sample: Sample) -> Array:
-        require_float64()
         return jax.nn.log_softmax(self.log_weights(sample), axis=2)
 
     def _forward(self, sample: Sample, log_densities: Array) -> tuple[Array, Array]:
@@ -214,16 +230,19 @@ class Switching(eqx.Module):
         """(time, state, ...): the law of the chain's state in the period before, given the responses up to that."""
         return jnp.exp(self._forward(sample, self.log_densities(sample))[0])
 
+    @array_function
     def loglik_terms(self, sample: Sample) -> Array:
         """log f(y_t | past) for each row. Their Jacobian holds the scores."""
-        require_float64()
+        self.check(sample)
         return self._forward(sample, self.log_densities(sample))[1] * sample.mask + sample.log_jacobian
 
     def loglik(self, sample: Sample) -> Array:
         return self.loglik_terms(sample).sum(0)
 
+    @array_function
     def filter(self, sample: Sample) -> tuple[Array, Probabilities]:
         """`loglik_terms`, and the probabilities of histories: the regime and the past ones that matter."""
+        self.check(sample)
         chain, densities, transitions = self.chain, self.log_densities(sample), self._log_transitions(sample)
         # The derivative of the log-likelihood in a log density is that history's smoothed probability.
         terms, pull_back, earlier = jax.vjp(lambda d: self._forward(sample, d)[::-1], densities, has_aux=True)
@@ -237,8 +256,10 @@ class Switching(eqx.Module):
     def probabilities(self, sample: Sample) -> Probabilities:
         return self.filter(sample)[1].by_regime(self.k)
 
+    @array_function
     def most_likely_path(self, sample: Sample) -> Array:
         """The jointly most likely regimes of one sample."""
+        self.check(sample)
         # Padding must not pull the last real regime towards a persistent one.
         present = jax.lax.cummax(jnp.asarray(sample.mask), reverse=True)[:, None, None] > 0
         transitions = jnp.where(present, self._log_transitions(sample), 0)

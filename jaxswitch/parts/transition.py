@@ -16,7 +16,7 @@ from jaxswitch.parts.sample import mean_and_spread
 
 Shape = Literal["logistic", "exponential"]
 
-GAMMA_LIMITS = (0.1, 300.0)  # in standard units, where the trimmed range of z is -1 to 1
+GAMMA_LIMITS = (1e-3, 300.0)  # in standard units, where the trimmed range of z is -1 to 1
 ABRUPT = 30.0  # a standardised log gamma beyond this stands for a threshold
 
 
@@ -38,6 +38,10 @@ class Transition(Rule):
     @property
     def k(self) -> int:
         return len(self.centres) + 1
+
+    @property
+    def columns(self) -> int:
+        return len(self.variable)
 
     @property
     def free(self) -> int:

@@ -9,22 +9,13 @@ import numpy as np
 from tabulate import tabulate
 
 from jaxswitch.display import text
-from jaxswitch.errors import InputError, whole_number
+from jaxswitch.errors import InputError, true_or_false, whole_number
 from jaxswitch.problem import checked_covariance
+from jaxswitch.publishing import latex
 from jaxswitch.results import Fit
 from jaxswitch.writing import writable, write_text
 
 _STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
-_LATEX = str.maketrans(
-    {sign: "\\" + sign for sign in "&%$#_{}"}
-    | {sign: "{" + sign + "}" for sign in "[]*"}  # after a line break these would be its options
-    | {
-        sign: rf"\text{name}{{}}"
-        for sign, name in zip(
-            '\\^~<>|`"', ["backslash", "asciicircum", "asciitilde", "less", "greater", "bar", "asciigrave", "quotedbl"]
-        )
-    }
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,9 +51,9 @@ class Table(text.Summarised):
         def number(cell: str) -> str:
             return re.sub(r"\*+", lambda stars: rf"\rlap{{$^{{{stars[0]}}}$}}", re.sub("^-(?=.)", "$-$", cell))
 
-        heads = [" ".join(head.split()).translate(_LATEX) for head in self.heads]
-        rows = [[" ".join(row[0].split()).translate(_LATEX), *map(number, row[1:])] for row in self.rows]
-        return f"{self._tabulated(heads, rows, 'latex_raw')}\n\n{self.note.translate(_LATEX)}\n"
+        heads = [*map(latex.escaped, self.heads)]
+        rows = [[latex.escaped(row[0]), *map(number, row[1:])] for row in self.rows]
+        return f"{self._tabulated(heads, rows, 'latex_raw')}\n\n{latex.escaped(self.note)}\n"
 
     def save(self, path: str | os.PathLike) -> None:
         """In the form that the name's ending says: .txt, .md, .tex or .html."""
@@ -88,6 +79,7 @@ def table(
     given = list(fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else [fits])
     if not given or not all(isinstance(fit, Fit) for fit in given):
         raise InputError("table takes a fit, or a list or dict of them.")
+    stars = true_or_false("stars", stars)
     heads = list(map(str, fits)) if isinstance(fits, Mapping) else [text.NAMES[fit.model.kind] for fit in given]
     heads = heads if len(set(heads)) == len(heads) else [f"({i}) {head}" for i, head in enumerate(heads, 1)]
     columns = [_column(fit, cov, whole_number("digits", digits, 1, 15), stars) for fit in given]
@@ -99,7 +91,9 @@ def table(
     for head, field in (("Observations", "nobs"), ("Log-likelihood", "loglike"), ("AIC", "aic"), ("BIC", "bic")):
         rows.append([head, *(f"{getattr(fit, field):.{2 * (field != 'nobs')}f}" for fit in given)])
     note = f"Standard errors ({text.covariance_in_words(checked_covariance(cov))}) are in parentheses."
-    note += " Coefficients marked *, ** and *** differ from zero at 10%, 5% and 1%." * bool(stars)
+    note += " Coefficients marked *, ** and *** differ from zero at 10%, 5% and 1%." * stars
+    if stars and any(fit.alike_regimes for fit in given):
+        note += " Regimes that differ no more than chance allows get no marks."
     if not all(fit.responses.equals(given[0].responses) for fit in given):
         note += " The fits are to different samples, so their likelihoods and criteria cannot be compared."
     return Table(["", *heads], rows, note)

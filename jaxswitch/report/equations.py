@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxswitch.display.text import paragraph
-from jaxswitch.frames.dates import label
+from jaxswitch.frames.periods import label
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.parts.cuts import Cuts
 from jaxswitch.parts.transition import Transition

@@ -2,38 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 
 from jaxswitch.display.parameters import SharpRule, sharp_rules
 from jaxswitch.display.text import listed
 from jaxswitch.estimation.settings import Estimate, Tier
-from jaxswitch.frames.dates import label
+from jaxswitch.frames.periods import label
 from jaxswitch.model import Model
+from jaxswitch.report.bounds import far_higher, ruled_out, sides_of, touched
 
 if TYPE_CHECKING:
     from jaxswitch.results import Fit
-
-
-_ON_BOUND = {
-    (
-        "log_gamma",
-        -1,
-    ): "gamma is on its lower bound: the change is nearly linear in z, and the regimes are extrapolations.",
-    ("log_gamma", 1): "gamma is on its upper bound: the change is so fast that a threshold may do as well.",
-    ("centres", -1): "A threshold is at the low end of its range: lower trim to let it go further.",
-    ("centres", 1): "A threshold is at the high end of its range: lower trim to let it go further.",
-    ("log_df", -1): "df is on its lower bound: the tails are at least as fat as Cauchy's.",
-    ("log_df", 1): "df is on its upper bound: the errors look normal.",
-    ("dependence", -1): "rho is on its bound: the error all but decides the regime, as with skewed errors.",
-    ("dependence", 1): "rho is on its bound: the error all but decides the regime, as with skewed errors.",
-}
-
-
-def _sides(estimate: Estimate) -> dict[str, np.ndarray]:
-    """For each of the model's arrays, which bound each entry touches."""
-    sides = jax.tree.leaves_with_path(estimate.model.with_vector(estimate.touching))
-    return {path[-1].name: values for path, values in sides}
 
 
 def doubts(model: Model, estimate: Estimate) -> list[str]:
@@ -50,13 +29,13 @@ def doubts(model: Model, estimate: Estimate) -> list[str]:
         found.append(f"Of the observations, {sizes}: so few may be chance or outliers, and fewer regimes may do.")
     if estimate.tier == Tier.COLLAPSED:
         found.append("Every optimum that keeps the restrictions leaves a regime too few observations.")
-    if estimate.tier == Tier.ON_VARIANCE_BOUND:
-        lowest = np.nonzero(_sides(estimate)["log_sigma"])[0][:1].tolist() or [0]
-        found.append(
-            f"The variance of regime {lowest[0]} is on its bound, "
-            f"{model.variance_ratio:g} of the largest: lower variance_ratio if the regimes truly differ that much."
-        )
-    return found
+    return found + touched(model, estimate)
+
+
+def warnings_of(fit: "Fit") -> list[str]:
+    problem, estimate = fit.problem, fit.estimate
+    decided = problem.deciding_note or ruled_out(fit) + far_higher(fit.model, estimate)
+    return decided + doubts(fit.model, estimate)
 
 
 def _rule_in_words(rule: SharpRule, names: list[str]) -> str:
@@ -79,21 +58,19 @@ def notes(fit: "Fit") -> list[str]:
     if fit.estimated is not fit:
         last = label(fit.estimated.problem.index[-1])
         return [f"The parameters and their standard errors are from the rows up to {last}.", *fit.estimated.notes]
-    estimate, found = fit.estimate, fit.problem.deciding_note + doubts(fit.model, fit.estimate)
+    estimate, found = fit.estimate, warnings_of(fit)
     names = [fit.problem.design.covariates[i].name for i in fit.node.covariates]
     for row, rule in sharp_rules(fit.node, estimate, np.asarray(fit.sample.z)[fit.problem.used]).items():
         after = f"after regime {row} " * (fit.model.kind == "markov(z)")
         found.append(f"The best fit is a sharp limit (sigma_z = 0): {after}{_rule_in_words(rule, names)}.")
     if fit.node.kind == "smooth" and estimate.sharp[0]:
         found.append("The best fit is the sharp limit (gamma is infinite), which is a threshold model.")
-    sides = _sides(estimate)
-    found += [note for (field, side), note in _ON_BOUND.items() if np.any(sides.get(field) == side)]
-    if gaps := len(fit.problem.index) - fit.nobs:
-        why = "have no response" if fit.problem.design.table.weighting is None else "are set aside, or missing"
-        found.append(f"{gaps} of the periods {why}. They add nothing to the likelihood, but time moves on.")
+    if np.any(sides_of(estimate).get("log_df") == 1):
+        found.append("df is on its upper bound: the errors look normal.")
+    found += fit.problem.left_out
     if (scale := fit.problem.arrays.scale) is not None and (scale != 1).any():
         found.append("The rows are weighted. Variances, forecasts and simulations are for a row of weight 1.")
-    if estimate.highest > estimate.loglik + 0.01:
+    if estimate.highest > estimate.loglik + 0.01 and not any(note in found for note in far_higher(fit.model, estimate)):
         found.append(
             f"A degenerate optimum (log-likelihood {estimate.highest:.2f}) was set aside: it had a regime with too "
             "few observations, a variance on its bound, or a threshold in the trimmed tails."

@@ -34,7 +34,7 @@ def _coefficients(fit: "Fit", cov: str) -> tuple[str, list[str]]:
         held = is_held(entry, fit.node.like)
         cells = [entry.name, f"{value:.6g}", f"{error:.4g}" if np.isfinite(error) else "fixed" if held else "-", "", ""]
         if np.isfinite(ratio):
-            cells[3:] = f"{ratio:.2f}", f"{pvalue:.3f}"
+            cells[3:] = f"{ratio:.2f}", f"{pvalue:.3f}" if np.isfinite(pvalue) else "-"
         if np.isnan(error) and not held and entry.field not in ("", "thresholds", "sigma_z"):
             missing.append(entry.name)
         rows += [cells] * bool(np.isfinite(value))
@@ -74,5 +74,10 @@ def fit_summary(fit: "Fit", cov: str) -> Text:
         f"Optimum: {_search(fit)}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
     ]
     notes = fit.notes + [f"No standard error for {listed(missing)}: on a bound, or not identified."] * bool(missing)
+    if alike := fit.alike_regimes:
+        notes.append(
+            f"Regimes {listed(list(map(str, alike)))} differ no more than a search can make noise do, so the usual "
+            "p-values do not hold for their parameters. Test for the regimes with lr_test or compare."
+        )
     parts = [lines(head), lines(equations(fit)), coefficients, _regimes(fit) if fit.model.k > 1 else ""]
     return sections([*parts, lines(paragraph(note, "* ") for note in notes)])

@@ -102,6 +102,10 @@ class DrawnDesign(Design):
         y, x, z = self.table.lanes(self._block, samples)
         return Arrays(y, x, z, self._first * one, rows * one, np.ones((rows, len(samples)), bool))
 
+    def rows_of(self, expressions: Sequence[Expression], first: np.ndarray, length: int) -> Any:
+        whole = _columns(self.table.data, (tuple(expressions),) * 3, self._first)[1]
+        return self.table.lanes(whole, np.arange(len(first)))
+
     def earlier(self, series: Sequence[Expression], scales: np.ndarray, first: np.ndarray, depth: int) -> Any:
         whole = _earlier(self.table.data, tuple(series), scales, self._first, depth)
         return self.table.lanes(whole, np.arange(len(first)))

@@ -12,7 +12,7 @@ from jaxswitch.errors import InputError
 from jaxswitch.frames.design import Design
 from jaxswitch.frames.recursion import recursion_of
 from jaxswitch.frames.table import ArraysTable
-from jaxswitch.frames.terms import Category, Expression, Variable, evaluate_with, reach
+from jaxswitch.frames.terms import Category, Expression, Variable, evaluate_with
 from jaxswitch.inference.draws import key_of
 from jaxswitch.numerics import chance
 from jaxswitch.numerics.arrays import Array
@@ -20,7 +20,7 @@ from jaxswitch.numerics.batching import block_size
 from jaxswitch.numerics.resident import Resident, resident
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Feedback, Stepper, chance_for, fused, walk
+from jaxswitch.parts.simulate import Computed, Feedback, Stepper, chance_for, fused, walk
 from jaxswitch.parts.switching import Switching
 from jaxswitch.studies.designs import DGP, error_law, series_law
 from jaxswitch.studies.identity import digest
@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
     feedback: Feedback
     series: dict[str, tuple[str, Array]]  # each outside variable's law and its arguments
     errors: tuple[str, Array]
-    columns: tuple[Expression | None, ...]  # of x and then z; None for those made of the response's lags
+    columns: tuple[Expression | None, ...]  # of x, z and the operands; None for those made of the response's lags
     responses: tuple[str, ...]
     scales: Array
     length: int
@@ -89,9 +89,10 @@ def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
         jnp.zeros((rows, len(numbers))),
     )
     columns = [zero + (0 if column is None else evaluate_with(jnp, column, known)) for column in recipe.columns]
-    x, z = jnp.split(jnp.stack([zero, *columns], axis=1)[:, 1:], [len(truth.mean.switches)], axis=1)
-    like, feedback = Sample(jnp.zeros((*shape, 1)), x, z, jnp.ones((rows, 1))), recipe.feedback
-    stepper = Stepper(lane(truth, None), feedback._replace(past=feedback.past[..., None]))
+    feedback, columns = recipe.feedback, jnp.stack([zero, *columns], axis=1)[:, 1:]
+    x, z, operands = jnp.split(columns, np.cumsum([len(feedback.x), len(feedback.z)]), axis=1)
+    like = Sample(jnp.zeros((*shape, 1)), x, z, jnp.ones((rows, 1)))
+    stepper = Stepper(lane(truth, None), feedback._replace(past=feedback.past[..., None], operands=operands))
     regimes, series = fused(truth, lambda *given: walk(stepper, *given)[1:], like, *drawn)
     series = series.reshape(rows, -1, len(numbers)) / recipe.scales[:, None]
     found = {"regime": regimes} | outside | dict(zip(recipe.responses, series.swapaxes(0, 1)))
@@ -103,26 +104,19 @@ class Generator:
 
     def __init__(self, design: DGP, seed: int, others: frozenset[str] = frozenset()) -> None:
         model = design.model
-        terms = [
-            *model.terms.responses,
-            *model.terms.regressors,
-            *(model.mechanism.covariates if model.mechanism else ()),
-        ]
-        if any(isinstance(term.expression, Category) for term in terms):
+        if any(isinstance(term.expression, Category) for term in (*model.terms.regressors, *model.covariates)):
             raise InputError('A design cannot draw a category: use a series such as "bernoulli(0.5)".')
-        read = {pair for term in terms for pair in reach(term.expression)}  # ty: ignore[invalid-argument-type]
-        names, longest = sorted({name for name, _ in read} - {"time"}), max(lag for _, lag in read)
+        names, longest = sorted({name for name, _ in model.reads} - {"time"}), max(lag for _, lag in model.reads)
         # Any numbers will do to learn the columns.
         example = dict(zip(names, 1 + np.random.default_rng(0).random((len(names), 1, 2 * longest + 50))))
-        columns = Design(
-            model.terms, model.mechanism.covariates if model.mechanism else (), ArraysTable(example), False
-        )
+        columns = Design(model.terms, model.covariates, ArraysTable(example), False)
         node, recursion = node_of(model, columns), recursion_of(columns, columns.arrays())
         responses = tuple(series.name for series in recursion.series if isinstance(series, Variable))
         if len(responses) < len(recursion.series):
             raise InputError("A design's response must be a variable or its difference, such as y or diff(y).")
         truth, self.true_values = truth_of(model, columns, node, design.params)
-        feedback, errors = Feedback(0 * recursion.past[..., 0], *recursion[3:]), error_law(design.errors)  # ty: ignore
+        computed, errors = Computed.of(*recursion.computed), error_law(design.errors)  # ty: ignore
+        feedback = Feedback(0 * recursion.past[..., 0], recursion.y, recursion.x, recursion.z, computed)
         model.require("draw(key, location)", "A design")
         if errors[0] != "model" and not truth.resamples:
             raise InputError(f'This model has no shocks for errors="{design.errors}" to replace.')
@@ -142,7 +136,7 @@ class Generator:
             feedback,
             {name: (law, np.asarray(values)) for name, (law, values) in laws.items()},
             (errors[0], np.asarray(errors[1])),
-            tuple(None if own else expression for expression, own in zip(expressions, feedback.rebuilt)),
+            (*(None if own else each for each, own in zip(expressions, feedback.rebuilt)), *recursion.operands),
             responses,
             recursion.scales,
             int(design.length),  # ty: ignore[invalid-argument-type]
@@ -154,6 +148,11 @@ class Generator:
     def size(self) -> int:
         """How many samples are drawn at once."""
         return block_size(self.recipe.lead + self.recipe.length, 2, 1024)
+
+    @property
+    def shape(self) -> tuple[tuple[str, ...], int]:
+        """A sample's columns, and its length."""
+        return ("regime", *self.recipe.series, *self.recipe.responses), self.recipe.length
 
     def block(self, first: int) -> dict[str, Resident]:
         """(sample, time) arrays by name."""

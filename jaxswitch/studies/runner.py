@@ -15,18 +15,18 @@ from jaxswitch.display.text import describe
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.problem import checked_seed
 from jaxswitch.studies import statistics as measures
-from jaxswitch.studies.chunks import Chunk, default_size, finished
+from jaxswitch.studies.chunks import Chunk, compute, default_size, finished
 from jaxswitch.studies.designs import DGP, designs_of
 from jaxswitch.studies.folder import Folder
 from jaxswitch.studies.generator import Generator
-from jaxswitch.studies.identity import digest, plain
+from jaxswitch.studies.identity import code_in, digest, plain
 from jaxswitch.studies.results import Study
 
 MOST_DRAWS = 30_000_000  # replications times the quantities of each, over all designs
 
 
 def _described(statistic: Any, generator: Generator) -> Any:
-    """A function's code cannot be stored, so it is known by what it gives for one sample."""
+    """The user's function is described by what it gives for one sample."""
     if not measures.is_own(statistic):
         return plain(statistic)
     values = measures.own_values(statistic, generator.block(0), 1)
@@ -39,6 +39,17 @@ def _missing(design: int, done: Sequence[Chunk], reps: int, size: int) -> Iterat
         end = min(start, reps)
         yield from (Chunk(design, begin, min(begin + size, end)) for begin in range(first, end, size))
         first = max(first, stop)
+
+
+def _refuse_other_values(store: Folder, tables: Mapping[Chunk, pa.Table], work_of: Sequence[tuple]) -> None:
+    """Own code that no digest vouches for must give each design's first chunk again."""
+    for _, (chunk, *_) in itertools.groupby(sorted(tables), lambda chunk: chunk.design):
+        old, new = (
+            table.to_pandas().astype({"statistic": str}).sort_values(["statistic", "replication"])["value"]
+            for table in (tables[chunk], compute(*work_of[chunk.design], chunk))
+        )
+        if len(old) != len(new) or not np.allclose(old, new, rtol=1e-4, atol=1e-6, equal_nan=True):
+            raise store.other_study("own code")
 
 
 def study(
@@ -64,18 +75,25 @@ def study(
     if len(set(map(digest, designs))) < len(designs):
         raise InputError("Two designs are the same but for their names, and would get the same samples.")
     generators = [Generator(design, seed, measures.variables(statistics)) for design in designs]
+    by_shape = {shape: measures.frozen(statistics, *shape) for shape in dict.fromkeys(g.shape for g in generators)}
+    work_of = [(generator, by_shape[generator.shape]) for generator in generators]
+    models = {id(design.model): design.model for design in designs}
+    given = [*models.values(), *(statistic for own in by_shape.values() for statistic in own.values())]
     description = {
         "seed": seed,
         "designs": [plain(design) for design in designs],
-        "statistics": {name: _described(statistic, generators[0]) for name, statistic in statistics.items()},
+        "statistics": {name: _described(statistic, generators[0]) for name, statistic in work_of[0][1].items()},
         "true values": [generator.true_values for generator in generators],
         "models": [describe(design.model) for design in designs],
         "tests": [name for name, statistic in statistics.items() if measures.is_test(statistic)],
+        "code": sorted(each for value in given for each in code_in(value)),
         "versions": {name: version(name) for name in ("jaxswitch", "jax")},
     }
     store = None if folder is None else Folder(folder)
     is_new = store is None or store.is_new(description)
     tables: dict[Chunk, pa.Table] = {} if store is None or is_new else dict(store.chunks())
+    if store is not None and tables and not store.vouches_for(description):
+        _refuse_other_values(store, tables, work_of)
     done = {number: list(own) for number, own in itertools.groupby(sorted(tables), lambda chunk: chunk.design)}
     by_design = [
         list(_missing(number, done.get(number, []), reps, chunk or default_size(generator.recipe.length)))
@@ -83,7 +101,7 @@ def study(
     ]
     # Designs take turns, so that a fault in any shows early and the time left is well estimated.
     work = [each for turn in itertools.zip_longest(*by_design) for each in turn if each]
-    jobs = ((generators[each.design], statistics, each) for each in work)
+    jobs = ((*work_of[each.design], each) for each in work)
     total = int(np.sum([each.stop - each.first for each in work]))
     with (
         progress_bar(total, "replication", progress) as bar,
@@ -96,7 +114,7 @@ def study(
                 if is_new:  # only now, so that a study that cannot run claims no folder
                     store.start(description)
                     is_new = False
-                store.store(each, table, description["designs"][each.design])
+                store.store(each, table)
             tables[each] = table
             bar.update(each.stop - each.first)
     return Study(description, tables, reps)
@@ -105,4 +123,4 @@ def study(
 def read_study(folder: str | os.PathLike) -> Study:
     """Whatever a study's folder holds so far. Nothing is computed, and no code is run from it."""
     store = Folder(folder)
-    return Study(store.description(), dict(store.chunks()))
+    return Study(store.description, dict(store.chunks()))

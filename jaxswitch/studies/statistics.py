@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,12 +11,13 @@ import numpy as np
 
 import jaxswitch as js
 from jaxswitch.errors import InputError
-from jaxswitch.frames.terms import Category, reach
 from jaxswitch.hypotheses.results import Choice, TestResult
 from jaxswitch.hypotheses.transitions import TransitionChoice
 from jaxswitch.model import Model
 from jaxswitch.numerics.batching import blocks
+from jaxswitch.numerics.frozen import Frozen
 from jaxswitch.numerics.resident import Resident
+from jaxswitch.numerics.runtime import compiled
 from jaxswitch.studies.drawn import DrawnTable, Unfit
 
 # For each quantity, its columns. A column that does not apply is left out.
@@ -50,14 +51,7 @@ def variables(statistics: Mapping[str, Any]) -> frozenset[str]:
     """Those that the statistics' models read."""
     given = (item for statistic in statistics.values() for item in getattr(statistic, "args", [statistic]))
     models = [model for model in given if isinstance(model, Model)]
-    terms = [
-        term
-        for m in models
-        for term in (*m.terms.responses, *m.terms.regressors, *(m.mechanism.covariates if m.mechanism else ()))
-    ]
-    return frozenset(
-        name for term in terms if not isinstance(term.expression, Category) for name, _ in reach(term.expression)
-    )
+    return frozenset(name for model in models for name, _ in model.reads)
 
 
 def _of_test(result: TestResult) -> dict[str, np.ndarray]:
@@ -92,18 +86,25 @@ def _estimated(model: Model, table: DrawnTable, seed: int) -> Figures:
     return {name: columns | {"failed": ~many.converged} for name, columns in figures.items()}
 
 
-_mapped = functools.lru_cache(32)(lambda function: jax.jit(jax.vmap(function)))
+def frozen(statistics: Mapping[str, Any], columns: Sequence[str], length: int) -> dict[str, Any]:
+    """With each of the user's functions as it is now, for samples of this shape."""
+    sample = {name: np.zeros(length, int if name == "regime" else float) for name in columns}
+    return {name: Frozen(each, sample) if is_own(each) else each for name, each in statistics.items()}
 
 
-def own_values(function: Callable[..., Any], data: Mapping[str, Resident], count: int) -> Figures:
+@compiled
+def _mapped(function: Frozen, samples: Mapping[str, Any]) -> Any:
+    return jax.vmap(function)(samples)
+
+
+def own_values(function: Frozen, data: Mapping[str, Resident], count: int) -> Figures:
     parts = []
-    with jax.enable_x64(True):
-        for own, wanted in blocks(count, _BLOCK, last=False):
-            found = _mapped(function)({name: values.take(own, 0).on_device for name, values in data.items()})
-            named = found if isinstance(found, Mapping) else {"": found}
-            if any(np.ndim(each) != 1 for each in named.values()):
-                raise InputError("Your function must return one number for a sample, or a dict of such numbers.")
-            parts.append({name: np.asarray(each, float)[wanted] for name, each in named.items()})
+    for own, wanted in blocks(count, _BLOCK, last=False):
+        found = _mapped(function, {name: values.take(own, 0) for name, values in data.items()})
+        named = found if isinstance(found, Mapping) else {"": found}
+        if any(np.ndim(each) != 1 for each in named.values()):
+            raise InputError("Your function must return one number for a sample, or a dict of such numbers.")
+        parts.append({name: np.asarray(each, float)[wanted] for name, each in named.items()})
     values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return {name: {"value": each, "failed": np.isnan(each)} for name, each in values.items()}
 
