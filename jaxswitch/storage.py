@@ -118,6 +118,8 @@ def save(fit: Fit, path: str | os.PathLike) -> None:
     }
     if weighting is not None:
         content["weights"] = weighting._asdict()
+    if not isinstance(fit.model.family, str) or fit.model.kind == "custom":
+        content["own_loglike"] = np.sum(fit.estimated.decoded.terms)
     lines = (
         b'"%s": %s' % (key.encode(), orjson.dumps(own))
         for key, own in (_plain(content) | {"data": _data(problem)}).items()
@@ -205,9 +207,8 @@ def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
     fit = Fit(
         problem, position, Estimate(core, **search, natural=_natural(core), touching=touching), seed=content["seed"]
     )
-    if any(module is not None for module in own.values()) and not np.isclose(
-        np.sum(fit.decoded.terms), fit.loglike, rtol=1e-6, atol=1e-4
-    ):
+    computed = np.sum(fit.decoded.terms) if any(module is not None for module in own.values()) else None
+    if computed is not None and not np.isclose(computed, float(content.get("own_loglike", fit.loglike)), 1e-6, 1e-4):
         raise InputError("Your own module does not give the saved log-likelihood: its code or constants have changed.")
     return fit if rows["estimated_on"] is None else Fit(problem_on(frame), position, fit.estimate, fit)
 

@@ -1,12 +1,14 @@
 import collections
 import gc
 import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
 import pytest
 
-from jaxswitch.numerics import runtime
+from jaxswitch.numerics import cache, runtime, sources
 from jaxswitch.numerics.cache import cached
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="tests POSIX permissions")
@@ -77,3 +79,55 @@ def test_loaded_programs_are_bounded(folder, monkeypatch):
         gc.collect()
         counts.append(len(client.live_executables()))
     assert counts[-1] <= counts[1]
+
+
+def test_a_stored_program_that_fails_when_run_is_compiled_again(folder, monkeypatch):
+    def broken(*_):
+        raise jax.errors.JaxRuntimeError("Function wrapped_broadcast not found")
+
+    compiles()
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_load", lambda _: broken)
+        assert compiles()
+    assert not compiles()
+
+
+def test_an_upgrade_under_a_running_process_files_and_reads_nothing(folder, monkeypatch):
+    compiles()
+    monkeypatch.setattr(sources, "_AT_IMPORT", {})
+    assert compiles()
+    next(folder.iterdir()).unlink()
+    assert compiles() and not list(folder.iterdir())
+
+
+def test_what_a_later_jax_drops_costs_only_time(folder, monkeypatch):
+    monkeypatch.setitem(runtime._CPU_OPTIONS, "xla_cpu_dropped_option", True)
+    monkeypatch.setattr(cache, "_environment", lambda _: jax.no_longer_there)
+    assert runtime.compiled(lambda x: 3 * x)(np.ones(2)).sum() == 6
+
+
+SCRIPT = """
+import warnings, numpy as np, jaxswitch as js
+warnings.simplefilter("ignore")
+y = np.random.default_rng(0).normal(size=60)
+model = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)"))
+print(model.fit({"y": y}).simulate(5).y.tolist(), js.hansen_test(model, {"y": y}, reps=99).simulated.sum())
+"""
+
+
+def printed(**environment):
+    return subprocess.check_output([sys.executable, "-c", SCRIPT], env=os.environ | environment, text=True)
+
+
+@pytest.mark.slow
+def test_jaxs_own_cache_spoils_no_later_run(tmp_path):
+    theirs = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    runs = [printed(JAXSWITCH_CACHE=str(tmp_path / name), **theirs) for name in ("before", "upgraded", "upgraded")]
+    assert runs == [printed(JAXSWITCH_CACHE=str(tmp_path / "upgraded"))] * 3
+
+
+@pytest.mark.slow
+def test_the_users_jax_settings_change_nothing():
+    settings = {"THREEFRY_PARTITIONABLE": "0", "NUMPY_RANK_PROMOTION": "raise", "NUMPY_DTYPE_PROMOTION": "strict"}
+    settings |= {"DEFAULT_PRNG_IMPL": "rbg", "DEBUG_NANS": "1", "TRANSFER_GUARD": "disallow"}
+    assert printed(JAXSWITCH_CACHE="", **{f"JAX_{name}": value for name, value in settings.items()}) == printed()

@@ -155,3 +155,17 @@ def test_forecast_and_backtest_equal_those_in_python(run, file, tmp_path, unopti
     found = json.loads(run("backtest", *arguments[1:], "--known", "x", "--first", 140, "--json")[1])
     expected = js.backtest(model, data, horizon=2, known="x", origins=10).table.rmse
     assert [row["rmse"] for row in found["scores"]] == expected.tolist()
+
+
+def test_no_output_replaces_an_input(run, file):
+    for option, name in (("--save", "data.json"), ("--report", "data.html")):
+        (data := file.with_name(name)).write_bytes(file.read_bytes())
+        code, _, error = run("fit", data, "y ~ x", option, data.parent / "." / name)
+        assert code == 2 and "which this command reads" in error and data.read_bytes() == file.read_bytes()
+
+
+def test_redirected_output_survives_a_code_page(tmp_path):
+    (tmp_path / "data.csv").write_text("CO₂\n" + "".join(f"{i * 37 % 100}\n" for i in range(50)) + "-999\n", "utf-8")
+    command = [sys.executable, "-m", "jaxswitch", "fit", tmp_path / "data.csv", "CO₂ ~ 1", "--model", "none"]
+    printed = subprocess.check_output([*command, "--missing", "-999"], env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert rb"CO\u2082 ~ 1" in printed and b"Observations: 50" in printed

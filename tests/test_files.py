@@ -142,14 +142,13 @@ def test_numbers_as_names_and_an_unnamed_date_column(saved):
         ("", "data.csv", "is empty"),
         ("date,y\n", "data.csv", "no rows of numbers"),
         (bytes(range(256)) * 9, "data.csv", "not text"),
-        ("1,2\n3,4\n", "data.csv", "Line 1 .* column names"),
         ("y,y\n1,2\n", "data.csv", "named 'y'"),
         ("y,x\n1,2\n1,234.5,6\n7,8\n", "data.csv", "Line 3 has 3 cells"),
         ("y x z\n1 2 3\n4 5\n6 7 8\n9 1 2\n", "data.txt", "Line 3 has 2 cells"),
         ('y,x\n1,2\n3,"4\n5,6\n', "data.csv", "Line 3 .* quote"),
         ("gdp\n1,5\n2,25\n", "data.csv", 'set decimal to ","'),
         ("y;x\n3.741;1\n1,498;2\n0.53;3\n", "data.csv", "'1,498' in column 'y'"),
-        ("date,y\n1951Q1,1\n1951Q2,2\n1951Q4,3\n", "data.csv", "skip a quarter"),
+        ("year,y\n" + "".join(f"{1950 + i % 9},1\n" for i in range(10)), "data.csv", "1950-01-01 is repeated"),
         (CLEAN, "data.xlsx", "not a workbook"),
         (CLEAN, "data.dta", "not a Stata file"),
         (CLEAN, "data.parquet", "not a Parquet file"),
@@ -208,7 +207,7 @@ def test_reading_does_not_load_jax(saved):
         ("fred_UNRATE.xlsx", 932, "UNRATE", "1948-02-01", 3.8, 0),
         ("usmacro.dta", 188, "dlrgdp", "1959-04-01", 2.495766, 1),
         ("macrodata.csv", 203, "realgdp", "1959-04-01", 2778.801, 0),
-        ("nasa_gistemp.csv", 138, "Dec", "1881-01-01", -0.12, 1),
+        ("nasa_gistemp.csv", 1653, "y", "1880-02-01", -0.2, 0),
         ("silso_sunspots.csv", 323, "spots", "1701-01-01", 18.3, 0),
         ("UMCSENT_PCE.csv", 525, "UMCSENT", "1978-02-01", 84.3, 0),
         ("JHDUSRGDPBR.csv", 176, "JHDUSRGDPBR", "1978-04-01", 0, 0),
@@ -244,3 +243,23 @@ def test_quoted_cells_may_span_lines_above_plain_ones(saved):
     assert frame.y.tolist() == [1, 2, 3] and frame.note.fillna("").tolist() == ["two\nlines, one cell", "plain", ""]
     with pytest.raises(InputError, match=r"Line 3 .* overlong"):
         read(saved(f"y,x\n1,2\n3,{'4' * 200_000}\n"))
+
+
+@pytest.mark.parametrize("name", ["CO₂", "año", "π", "Größe", "€ bn", "°C"])
+@pytest.mark.parametrize("rows", [3, 50])
+def test_a_short_file_keeps_its_letters(saved, name, rows):
+    text = f"year,{name}\n" + "".join(f"{1900 + i},{i * 37 % 100}\n" for i in range(rows))
+    encodings = ["utf-8", "utf-8-sig", "utf-16", *["cp1252"] * (name not in ("CO₂", "π"))]
+    assert [read(saved(text.encode(each))).columns[1] for each in encodings] == [name] * len(encodings)
+
+
+@pytest.mark.parametrize("cell", ["ZZ100000", "XFD1048576", "C1048576"])
+def test_a_far_away_cell_is_refused_before_it_fills_the_memory(tmp_path, monkeypatch, cell):
+    path = write_workbook(tmp_path / "plain.xlsx", {"Data": [["y"], [1], [2]]})
+    stray = f'<row><c r="{cell}"><v>1</v></c></row></sheetData>'.encode()
+    with zipfile.ZipFile(path) as plain, zipfile.ZipFile(tmp_path / "far.xlsx", "w") as far:
+        for name in plain.namelist():
+            far.writestr(name, plain.read(name).replace(b"</sheetData>", stray))
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", None)
+    with pytest.raises(InputError, match=f"row {int(cell.lstrip('CDFXZ')):,} .* stray cell"):
+        read(tmp_path / "far.xlsx")

@@ -7,6 +7,7 @@ from conftest import switching_data
 import jaxswitch as js
 
 DATA = switching_data("markov", 0)
+THRESHOLD = js.Model("y ~ x", js.Threshold(z="z"))
 
 
 def with_value(column, row, value):
@@ -89,7 +90,13 @@ def test_bad_data(formula, z, data, message):
         (lambda: js.Threshold(z="time", at="01/04/1990"), "date.* such as"),
         (lambda: js.hansen_test(js.Model("y ~ x", js.Threshold(z="z"), family="t"), DATA), "use lr_test"),
         (lambda: js.compare("y ~ x", DATA, reps=9), "at least 19"),
-        (lambda: js.compare("y ~ lag(y, 1)", DATA, z="abs(lag(y, 1))"), "cannot be rebuilt"),
+        (lambda: js.compare("abs(y) ~ lag(y, 1)", DATA), "cannot be rebuilt"),
+        (lambda: js.hansen_test(THRESHOLD, DATA, robust="hac"), "robust must be True or False; got 'hac'"),
+        (lambda: js.hansen_test(THRESHOLD, DATA, nboot=99), "no option 'nboot'.* reps"),
+        (lambda: js.lr_test(js.Model("y ~ x"), THRESHOLD, DATA, reps=0, draws="block"), "draws must be"),
+        (lambda: js.compare("y ~ x", DATA, adjust="no"), "adjust must be True or False"),
+        (lambda: js.Markov(endogenous="no"), "endogenous must be True or False"),
+        (lambda: js.Model("y ~ C(one)").fit(DATA.assign(one=1)), "only one level"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

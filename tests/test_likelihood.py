@@ -245,3 +245,22 @@ def test_32_bits_are_refused_with_the_fix():
     model, sample = random_case("markov")
     with jax.enable_x64(False), pytest.raises(RuntimeError, match="enable_x64"):
         jax.jit(core.Switching.loglik)(*jax.tree.map(np.asarray, (model, sample)))
+
+
+def test_the_array_layer_refuses_other_shapes_and_a_derivative_of_the_fit(x64):
+    model, y = core.blank_model(core.markov(2, 1)), np.random.default_rng(0).normal(size=(50, 2))
+    sound = core.make_sample(y[:, 0], z=y[:, 1])
+    faults = {
+        "1 x column.* has 2": lambda: model.loglik(core.make_sample(y[:, 0], y, y[:, 1])),
+        "1 z column.* has 0": lambda: model.probabilities(core.make_sample(y[:, 0])),
+        "1 response column.* has 2": lambda: core.fit(model, sound._replace(y=y)),
+        "a row for every period": lambda: core.make_sample(y[:, 0], y[1:]),
+        "7 parameters, and the vector has 9": lambda: model.with_vector(np.zeros(9)),
+        "no derivative": lambda: jax.grad(lambda y: core.fit(model, sound._replace(y=y)).loglik)(sound.y),
+    }
+    for message, call in faults.items():
+        with pytest.raises(ValueError, match=message):
+            call()
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        strict = jax.jit(jax.grad(lambda vector: model.with_vector(vector).loglik(sound)))(np.ones(7))
+    assert_allclose(strict, jax.jit(jax.grad(lambda vector: model.with_vector(vector).loglik(sound)))(np.ones(7)))

@@ -1,11 +1,15 @@
 """A user's own density, rule and optimiser."""
 
+import copy
+import pickle
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.stats
 from conftest import sampled, switching_data
 from numpy.testing import assert_allclose
 
@@ -76,7 +80,7 @@ def test_an_optax_optimiser_finds_the_same_optimum(optimiser):
         (lambda: js.Custom(rule=Chain), "an instance"),
         (lambda: js.Model("y ~ x", family=Normal), "an instance"),
         (lambda: js.Model("y ~ x", js.Custom(3, rule=Chain(np.zeros(2)))).fit(DATA), "3 by 3 log weights"),
-        (lambda: js.Model("y ~ x", js.Custom(rule=Chain(np.zeros(2, int)))).fit(DATA), "not of floats"),
+        (lambda: js.Model("y ~ x", js.Custom(rule=Chain(np.zeros(2, int)))).fit(DATA), "has 0 parameters"),
         (lambda: js.Model("y ~ x", js.Custom(rule=Chain(np.zeros(501)))).fit(DATA), "501 parameters"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -84,3 +88,32 @@ def test_an_optax_optimiser_finds_the_same_optimum(optimiser):
 def test_bad_modules(call, message):
     with pytest.raises(js.InputError, match=message):
         call()
+
+
+DEGREES = 3.0
+
+
+class Student(eqx.Module):
+    log_scale: float = 0.0
+
+    def log_density(self, y, location):
+        return jax.scipy.stats.t.logpdf(y, DEGREES, location, jnp.exp(self.log_scale))
+
+
+def test_a_module_is_known_by_what_it_computes(monkeypatch, tmp_path, unoptimised):
+    def at_estimates(fit, degrees):
+        location, log_scale = fit.params
+        return scipy.stats.t.logpdf(DATA.y, degrees, location, np.exp(log_scale)).sum()
+
+    first = js.Model("y ~ 1", family=Student()).fit(DATA)
+    pickled = pickle.dumps(first)
+    assert pickle.loads(pickled).se.equals(copy.deepcopy(first).se)
+    monkeypatch.setitem(globals(), "DEGREES", 30.0)
+    second = js.Model("y ~ 1", family=Student()).fit(DATA)
+    assert (first.loglike, second.loglike) == pytest.approx((at_estimates(first, 3), at_estimates(second, 30)))
+    assert first.decoded.terms.sum() == pytest.approx(first.loglike)  # computed only now, and still with 3
+    first.save(tmp_path / "fit.json")
+    with pytest.raises(js.InputError, match="constants have changed"):
+        js.load(tmp_path / "fit.json", family=Student())
+    with pytest.raises(js.InputError, match="computes something else"):
+        pickle.loads(pickled).decoded  # noqa: B018

@@ -1,5 +1,7 @@
 import html
 import re
+import shutil
+import subprocess
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from test_forecast import PAST, case
 
 import jaxswitch as js
+from jaxswitch.publishing import latex
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -69,3 +72,19 @@ def test_arrays_and_other_frames_give_the_same_fit():
     assert js.Model("y ~ x1").fit(PAST[["y", "x"]].to_numpy()).params.tolist() == expected
     alone = (PAST.y, PAST.y.to_numpy(), PAST.y.tolist(), polars.Series("y", PAST.y), pa.array(PAST.y))
     assert len({js.Model("y ~ lag(y, 1)").fit(each).loglike for each in alone}) == 1
+
+
+ODD = 'π "core" ΔΑς CO₂ m² año Łódź ą ≤ 5€ 中文 я ±`'
+
+
+def test_latex_spells_what_its_default_fonts_lack():
+    assert latex.escaped('π"₂ñ') == r"$\pi$\texttt{\char34}\textsubscript{2}\~{n}"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_table_compiles_without_packages(tmp_path):
+    table = js.Table(["", ODD], [[ODD + "".join(map(chr, [*range(33, 127), *range(160, 1000)])), "-1.0**"]], ODD)
+    (tmp_path / "t.tex").write_text(
+        rf"\documentclass{{article}}\begin{{document}}{table.to_latex()}\end{{document}}", "utf-8"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "t.tex"], cwd=tmp_path, check=True, capture_output=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import with_params
+from dateutil import tz
 from families import Bowl, Logistic
 from test_forecast import CASES, DATA, LATER, PAST, case
 
@@ -16,6 +17,7 @@ import jaxswitch as js
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
 STORED = Path(__file__).with_name("stored")
+ZONES = [tz.gettz("America/New_York"), tz.tzutc(), tz.tzoffset("IST", 19_800), tz.tzlocal()]
 
 
 def reloaded(fit, folder, **own):
@@ -49,6 +51,7 @@ def test_a_fit_forecasts_and_filters_in_a_new_process(tmp_path):
     "index",
     [
         pd.date_range("2020-10-24", periods=66, freq="h", tz="Europe/Paris"),
+        *(pd.date_range("2020", periods=66, freq="h", tz=zone, unit="ns") for zone in ZONES),
         pd.date_range("1500", periods=66, freq="YS", unit="us"),
         pd.Index([f"run {i}" for i in range(66)]),
     ],
@@ -58,7 +61,9 @@ def test_labels_categories_and_gaps_come_back_and_other_columns_stay_out(index, 
     data.iloc[5, 0] = np.nan
     fit = with_params(js.Model("y ~ C(kind)"), {"Intercept": 0, "C(kind)[a]": 1, "sigma2": 1}, data)
     back = reloaded(fit, tmp_path)
-    assert back.responses.equals(fit.responses) and back.params.equals(fit.params)
+    assert back.responses.reset_index(drop=True).equals(fit.responses.reset_index(drop=True))
+    assert back.params.equals(fit.params) and back.responses.index.astype(str).equals(index.astype(str))
+    assert getattr(back.responses.index, "unit", None) == getattr(index, "unit", None)
     assert "secret" not in (tmp_path / "fit.json").read_text()
 
 
@@ -72,6 +77,13 @@ def test_files_of_every_format_open(path):
     stored, fit = json.loads(path.read_text()), js.load(path)
     assert fit.params.to_dict() == pytest.approx({name: float(value) for name, value in stored["params"].items()})
     assert fit.decoded.terms.sum() == pytest.approx(stored["loglike"])
+
+
+def test_a_keyword_that_is_now_refused_keeps_its_meaning(tmp_path):
+    stored = STORED / "fit-1-now-refused.json"
+    (tmp_path / "fit.json").write_text(stored.read_text().replace("diff(p, 2)", "diff(p, differences=2)"))
+    assert js.load(tmp_path / "fit.json").responses.equals(js.load(stored).responses)
+    np.testing.assert_array_equal(js.load(tmp_path / "fit.json").sample.x, js.load(stored).sample.x)
 
 
 def test_loading_runs_no_code_and_says_what_is_wrong(tmp_path):

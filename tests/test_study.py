@@ -10,6 +10,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +31,7 @@ from jaxswitch.numerics.resident import Resident
 from jaxswitch.problem import Problem, shared_design
 from jaxswitch.studies.drawn import DrawnTable
 from jaxswitch.studies.files import arguments_of
+from jaxswitch.studies.folder import Folder
 from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.statistics import TESTS, _tested
 
@@ -232,6 +234,58 @@ def test_a_changed_function_and_a_strangers_folder_are_refused(tmp_path):
     assert os.listdir(tmp_path) == ["a"]
 
 
+CUT = 6.63
+
+
+def rejects(sample):
+    return 1.0 * (8 * (sample["y"].mean() - 1) ** 2 > CUT)
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["with digests", "without"])
+def test_a_changed_constant_is_a_changed_function(tmp_path, monkeypatch, recorded):
+    def rate(**options):
+        return run(statistics={"f": rejects}, **options).estimates()["mean"][0]
+
+    rate(reps=1000, folder=tmp_path)
+    if not recorded:
+        description = json.loads((tmp_path / "study.json").read_text())
+        (tmp_path / "study.json").write_text(json.dumps({k: v for k, v in description.items() if k != "code"}))
+    assert rate(reps=2000, folder=tmp_path) == pytest.approx(0.01, abs=0.007)
+    monkeypatch.setitem(globals(), "CUT", 2.71)
+    assert rate(reps=2000) == pytest.approx(0.1, abs=0.02)
+    with pytest.raises(js.InputError, match="differs in its own code"):
+        rate(reps=3000, folder=tmp_path)
+
+
+def test_of_two_studies_that_start_together_one_gets_the_folder(tmp_path, monkeypatch):
+    start = Folder.start
+
+    def late(folder, description):
+        monkeypatch.setattr(Folder, "start", start)
+        run(folder=tmp_path, seed=1, chunk=64)
+        start(folder, description)
+
+    monkeypatch.setattr(Folder, "start", late)
+    with pytest.raises(js.InputError, match="differs in its seed"):
+        run(folder=tmp_path)
+    assert_frame_equal(js.read_study(tmp_path).draws, run(seed=1).draws)
+
+
+def test_a_damaged_or_misplaced_chunk_is_noticed(tmp_path):
+    expected = run(folder=tmp_path / "a", reps=64).draws
+    run(folder=tmp_path / "b", reps=64, seed=1)
+    path, other = (tmp_path / name / "design0-0-64.parquet" for name in "ab")
+    whole, noticed = path.read_bytes(), 0
+    flips = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(0, len(whole), len(whole) // 60)]
+    for content in [other.read_bytes(), whole[:-9], *flips]:
+        path.write_bytes(content)
+        try:
+            assert_frame_equal(js.read_study(path.parent).draws, expected, check_exact=True)
+        except js.InputError as error:
+            noticed += "is damaged or from another study" in str(error)
+    assert noticed > 30
+
+
 def test_a_full_disk_loses_only_the_chunk_at_hand(tmp_path, monkeypatch):
     def sync(descriptor):
         if len(os.listdir(tmp_path)) > 3:
@@ -277,6 +331,19 @@ def test_a_cluster_survives_a_killed_worker(tmp_path):
 
         threading.Thread(target=kill, daemon=True).start()
         found = run(reps=3000, chunk=50, folder=tmp_path, client=cluster.scheduler_address)
+
+        class Wide(eqx.Module):
+            log_scale: float = 0.0
+
+            def log_density(self, y, location):
+                return jax.scipy.stats.t.logpdf(y, 5, location, jnp.exp(self.log_scale))
+
+            def draw(self, key, location):
+                return location + jnp.exp(self.log_scale) * jax.random.logistic(key)
+
+        design = js.DGP(js.Model("y ~ 1", family=Wide()), {"Intercept": 0, "family.log_scale": 0}, 32)
+        own = [run(design, {"f": lambda sample: sample["y"].std()}, client=each).draws for each in (client, None)]
+    assert_frame_equal(*own, check_exact=True)
     assert left[0] > 10
     assert_frame_equal(found.draws, run(reps=3000).draws, check_exact=True)
 

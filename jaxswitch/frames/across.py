@@ -73,7 +73,8 @@ def months_down(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     before = frame.iloc[:, : frame.columns.tolist().index(next(iter(months)))]
     years = [name for name, own in before.items() if own.dtype.kind == "f" and own.isin(range(1000, 2300)).all()]
-    if not years or "y" in before.drop(columns=years[-1]):
+    are_dummies = frame[list(months)].isin([0, 1]).all(axis=None)
+    if not years or are_dummies or "y" in before.drop(columns=years[-1]):
         return frame
     since_1970 = 12 * (frame[years[-1]].to_numpy(int)[:, None] - 1970) + list(months.values()) - 1
     long = before.drop(columns=years[-1]).iloc[np.arange(len(frame)).repeat(len(months))].reset_index(drop=True)

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.errors import InputError
-from jaxswitch.frames.periods import label
+from jaxswitch.frames.periods import label, period_of, spacing_fault, usual_gap
 from jaxswitch.frames.spellings import (
+    CERTAIN_NAMES,
     CLOCK,
     NAMES,
     OPTIONS,
@@ -28,6 +29,7 @@ _PARTS_OF_YEAR = {"month": "-", "mon": "-", "mo": "-", "quarter": "Q", "qtr": "Q
 _COUNTERS = ("time", "t", "period", "wave", "obs", *YEAR_NAMES)
 _TIME_NAMES = {*NAMES, *_PARTS_OF_YEAR, *_COUNTERS, "hour", "minute"}
 _ONE_UNIT = "keep one unit's rows, or give fit_many a list with a frame for each"
+_MOSTLY = 0.6  # the share of distinct dates above which they label rows, and do not sort them into groups
 Columns = list[pd.Index]  # the levels of a frame's index and then its columns, under their own names
 
 
@@ -36,14 +38,15 @@ class Ordering(NamedTuple):
     moved: bool = False
     doubt: str | None = None  # why the rows may not follow each other in time
     is_panel: bool = False
+    is_dated_panel: bool = False  # its periods are dates, and not numbers that may mean something else
 
 
 class _Found(NamedTuple):
     dates: pd.Index
     name: object
-    declared: bool  # by its name or place, so that it is meant to order the rows
+    declared: bool  # by its name, or as the index, so that it is meant to order the rows
     spent: tuple[int, ...] = ()  # the positions of the columns that hold nothing else
-    numeric: bool = False
+    unsure: bool = False  # whether they are plain years, which could be a measurement
 
 
 def in_time_order(frame: pd.DataFrame, dates: str | None = None) -> pd.DataFrame:
@@ -83,17 +86,28 @@ def _ordering(frame: pd.DataFrame, option: str | None) -> Ordering:
     for found in [each for each in repeated if each.declared] if distinct else repeated + _counters(frame):
         if (unit := _unit_of(frame, found.dates)) is not None:
             doubt = f"The data are a panel, with the same dates for each value of {unit}: {_ONE_UNIT}."
-            return Ordering(frame, doubt=doubt, is_panel=True)
-    for found in [each for each in repeated if each.declared and not distinct]:
-        if found.dates.nunique() > 0.75 * len(frame):  # a series with a row too many, which no model should count twice
+            return Ordering(frame, doubt=doubt, is_panel=True, is_dated_panel=isinstance(found.dates, pd.DatetimeIndex))
+    for found in [each for each in repeated if not (distinct or each.unsure) and (each.declared or 0 in each.spent)]:
+        days = found.dates.dropna().unique().sort_values()
+        regular = len(days) < 3 or period_of(days) is not None or usual_gap(days) == 1
+        if regular and len(days) > _MOSTLY * len(frame):  # a series with a row too many, which no model may count twice
             raise InputError(_fault_in(found))
+    distinct = [
+        each for each in distinct if each.dates.is_monotonic_increasing or each.dates.is_monotonic_decreasing
+    ] or distinct
     for other in distinct[1:]:
         if not np.array_equal(distinct[0].dates.argsort(), other.dates.argsort()):
             names = f"{distinct[0].name!r} and {other.name!r}"
             return Ordering(
                 frame, doubt=f"The dates in {names} put the rows in different orders: set dates to one name."
             )
-    return _sorted(frame, distinct[0]) if distinct else Ordering(frame, doubt=_doubt(frame, repeated, faults))
+    doubt = _doubt(frame, repeated, faults)
+    # Dates of birth are distinct too. Only dates that are a series' own may reorder rows that have others.
+    if distinct and (
+        doubt is None or spacing_fault(own := distinct[0].dates.sort_values()) is None or own.equals(distinct[0].dates)
+    ):
+        return _sorted(frame, distinct[0])
+    return Ordering(frame, doubt=doubt)
 
 
 def _fault_in(found: _Found) -> str:
@@ -106,7 +120,7 @@ def _fault_in(found: _Found) -> str:
 def _doubt(frame: pd.DataFrame, repeated: list[_Found], faults: list[str]) -> str | None:
     for found in repeated:
         # Numbers that repeat are a measurement after all, and one date throughout is that of the download.
-        if found.dates.nunique() > 1 and (found.declared or not found.numeric):
+        if found.dates.nunique() > 1 and not found.unsure:
             return _fault_in(found)
     for found in _counters(frame):
         if len(frame) > 3 and found.name is not None and (np.diff(found.dates) == -1).all():
@@ -148,7 +162,7 @@ def _named(frame: pd.DataFrame, *keys: str) -> Columns:
 def _candidates(frame: pd.DataFrame, option: str | None, faults: list[str]) -> Iterator[_Found]:
     """The likeliest first: the index, columns with the name of a date, then any other.
 
-    A column that is only in part dates adds to the `faults`, unless it is declared to hold them.
+    A column that is only in part dates adds to the `faults`, unless it is declared or comes first.
     """
     names, head = frame.columns.tolist(), frame.iloc[:5].to_numpy(object).T
     ranks = [NAMES.index(key) if key in NAMES else len(NAMES) for key in map(key_of, names)]
@@ -165,22 +179,25 @@ def _candidates(frame: pd.DataFrame, option: str | None, faults: list[str]) -> I
         numeric = values.dtype.kind in "iuf"
         if level is not None and numeric and level.name is None and frame.index.nlevels == 1 and values.min() < 1600:  # ty: ignore
             continue  # row numbers
-        declared = named or chosen or (position <= 0 and not numeric)
+        declared = named or chosen or (level is not None and not numeric)
+        heads_rows = declared or (position == 0 and not numeric)
         try:
             parts = _with_parts_of_year(values, frame) if key_of(values.name) in YEAR_NAMES else None
             dates = dates_in(values, option, chosen=chosen) if parts is None else parts
-            if dates is not None and dates.hasnans and not declared:
+            if dates is not None and dates.hasnans and not heads_rows:
                 raise InputError(
                     f"Row {dates.isna().argmax() + 1} has no {values.name!r}: fill it in, or remove the row."
                 )
         except InputError as error:
-            if declared:
+            if heads_rows and values.nunique(dropna=False) > _MOSTLY * len(values):
                 raise
             faults.append(str(error))
         else:
             spent = level is None and parts is None and (not numeric or key_of(values.name) == "date")
             if dates is not None:
-                yield _Found(dates, values.name, declared, (position,) * spent, numeric)
+                sure = parts is not None or key_of(values.name) in (*CERTAIN_NAMES, *YEAR_NAMES)
+                unsure = numeric and not (sure or chosen or values.to_numpy().max() >= 3000)
+                yield _Found(dates, values.name, declared, (position,) * spent, unsure)
 
 
 def _with_parts_of_year(years: pd.Index, frame: pd.DataFrame) -> pd.DatetimeIndex | None:
@@ -224,6 +241,11 @@ def _unit_of(frame: pd.DataFrame, dates: pd.Index) -> str | None:
         if key_of(values.name) not in _TIME_NAMES:
             codes, units = pd.factorize(values.astype(str) if values.dtype == object else values, use_na_sentinel=False)
             crowded = 2 * len(units) <= len(frame) and len(frame) ** 2 >= 6 * len(units) * len(periods)
-            if crowded and pd.Index(codes * len(periods) + times).is_unique:
+            in_runs = np.count_nonzero(np.diff(codes)) < 2 * len(units)
+            if (
+                crowded
+                and (in_runs or len(frame) > 0.3 * len(units) * len(periods))
+                and pd.Index(codes * len(periods) + times).is_unique
+            ):
                 return "the index" if values.name is None else repr(values.name)
     return None

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from jaxswitch.errors import InputError, true_or_false
 from jaxswitch.frames import numbers, workbooks
@@ -45,7 +44,7 @@ def read(
         reshape: Whether dates or months that run across the page are turned to run down it.
     """
     path = Path(path).expanduser()
-    suffix, reshape = path.suffix.lower(), true_or_false("reshape", reshape)
+    suffix, reshape, turned = path.suffix.lower(), true_or_false("reshape", reshape), False
     codes = [str(code).strip() for code in np.ravel(np.array(missing, object))]
     if decimal not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
@@ -58,7 +57,9 @@ def read(
         else:
             rows, separator = (_sheet(path, sheet, decimal), None) if suffix in workbooks.SUFFIXES else _text(path)
             rows = rows.without("", "#") if separator == " " else rows
-            frame = _frame(dates_down(rows) if reshape else rows, table, decimal, separator, codes)
+            rows = rows.replaced([code for code in codes if not numbers.is_number(code)], "NA")
+            frame = _frame(down := dates_down(rows) if reshape else rows, table, decimal, separator)
+            turned = down is not rows
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     if frame.empty:
@@ -67,9 +68,10 @@ def read(
         frame = frame.assign(
             **{str(name): numbers.without(own, numeric) for name, own in frame.select_dtypes(float).items()}
         )
-    frame = in_time_order(months_down(frame) if reshape else frame, dates)
-    if codes == ["none"]:
-        frame.attrs["missing"] = "none"
+    long = months_down(frame) if reshape else frame
+    turned, frame = turned or long is not frame, in_time_order(long, dates)
+    frame.attrs |= {"missing": "none"} if codes == ["none"] else {}
+    frame.attrs |= {"reshaped": True} if turned else {}
     return frame
 
 
@@ -102,7 +104,7 @@ def _text(path: Path) -> tuple[Grid, str]:
 
     content = path.read_bytes()
     encoding = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None or "\0" in (text := content.decode(encoding, "replace")):
+    if "\0" in (text := content.decode(encoding or "utf-8", "replace")):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV or xlsx.")
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     lines = lines_of(text)
@@ -132,7 +134,7 @@ def _sheet(path: Path, sheet: str | int | None, decimal: str | None) -> Grid:
     return sheets[with_data[0]] if with_data else Grid.of([[""]])
 
 
-def _frame(rows: Grid, table: int | None, decimal: str | None, separator: str | None, codes: list[str]) -> pd.DataFrame:
+def _frame(rows: Grid, table: int | None, decimal: str | None, separator: str | None) -> pd.DataFrame:
     if not (blocks := Layout(rows, separator == " ").blocks() if value_columns(rows) else []):
         return pd.DataFrame()
     block = chosen_block(blocks, table)
@@ -148,8 +150,6 @@ def _frame(rows: Grid, table: int | None, decimal: str | None, separator: str | 
         other = f"the header on line {block.top + 1}" if block.names else f"line {body[0] + 1}"
         raise InputError(f"Line {row + 1} has {rows.widths[row]} cells but {other} has {width}: {fix}.")
     columns = columns_of(rows, block)
-    if words := [code for code in codes if not numbers.is_number(code)]:
-        columns = {name: pc.if_else(pc.is_in(own, pa.array(words)), None, own) for name, own in columns.items()}
     floats = numbers.convert(columns, decimal, separator)
     return pd.DataFrame(
         {name: floats[name] if name in floats else own.to_pandas().values for name, own in columns.items()}

@@ -44,6 +44,9 @@ class Grid:
         kept = pc.invert(pc.is_in(self.cells, pa.array(texts)))
         return Grid(self.cells.filter(kept), np.append(0, np.cumsum(np.asarray(kept)))[self.edges])
 
+    def replaced(self, texts: Sequence[str], by: str) -> "Grid":
+        return Grid(pc.if_else(pc.is_in(self.cells, pa.array(texts)), by, self.cells), self.edges) if texts else self
+
     def joined(self, separator: str) -> "Grid":
         """With each row as one cell."""
         rows = pa.LargeListArray.from_arrays(self.edges, self.cells)

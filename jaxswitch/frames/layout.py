@@ -1,5 +1,6 @@
 """Which of a file's rows are names, and which are observations. Titles, notes, totals and other tables are neither."""
 
+import collections
 import contextlib
 import itertools
 import re
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.frames import numbers
 from jaxswitch.frames.grid import Grid, Row
-from jaxswitch.frames.spellings import NAMES, dates_in, is_label, key_of
+from jaxswitch.frames.spellings import MONTHS, NAMES, dates_in, is_label, key_of
 
 _TOTAL = r"(grand |sub-?)?(totals?|sum|mean|average|avg)"
 _STATISTIC = r"median|min(imum)?|max(imum)?|count|sd|st(andar)?d?\.? ?dev(iation)?\.?|std|variance|annual"
@@ -67,20 +68,21 @@ class Layout:
     def __init__(self, rows: Grid, spaced: bool) -> None:
         self.rows, self.spaced, self.values = rows, spaced, value_columns(rows)
         used = np.flatnonzero(rows.filled)
-        self.width = int(np.median(rows.widths[used]))
-        if spaced and self.width > 5:  # a line of two numbers above or below wide ones says what they span or lack
-            wide = used[rows.widths[used] > 2]
-            used = used[(used >= wide[0]) & (used <= wide[-1])]
+        numeric = used[np.any([rows.has_number(used, column) for column in self.values[:2]], axis=0)]
+        self.width = int(np.bincount(rows.widths[numeric if len(numeric) else used]).argmax())
+        # A line of two numbers above or below wide ones says what they span or lack.
+        self.stubs = (rows.widths <= 2) & (spaced and self.width > 5)
+        used = used[self.stubs[used].argmin() :]
         self.used, self.first = used, self._first_row(used)
         self.top = max(used[used < self.first].tolist(), key=self._likeness_to_names, default=-1)
         if self.top < 0 and self._are_numbered_names():
             self.top, self.first = self.first, int(used[1])
-        names, sample = self._names(), used[used >= self.first][:40]
-        dated = (i for i in self.values[:3] if are_dates(self._cells(i, sample), names[i] if i < len(names) else None))
-        self.key = next(dated, None)
+        self.dated = 0 in self.values and are_dates(
+            self._first_cells(used[used >= self.first][:40]), *self._names()[:1]
+        )
 
-    def _cells(self, column: int, body: np.ndarray) -> Row:
-        return tuple(self.rows.column(column, body).fill_null("").to_pylist())
+    def _first_cells(self, body: np.ndarray) -> Row:
+        return tuple(self.rows.column(0, body).fill_null("").to_pylist())
 
     def _first_row(self, used: np.ndarray) -> int:
         rows, key = self.rows, self.values[0]
@@ -96,7 +98,11 @@ class Layout:
         metadata = bool(_METADATA.fullmatch(self.rows[position][0]))
         units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
         mistyped = sum(bool(_MISTYPED.fullmatch(cell)) for cell in cells)
-        return len(cells) - 0.6 * values + names_dates, -metadata, -units, -mistyped, position
+        fits = not self.spaced or self.rows.widths[position] in (
+            self.width - 1,
+            self.width,
+        )  # else its words are a title
+        return fits, len(cells) - 0.6 * values + names_dates, -metadata, -units, -mistyped, position
 
     def _are_numbered_names(self) -> bool:
         """Such as 0, 1, 2 or the maturities 3, 6, 12, above numbers with decimals."""
@@ -117,7 +123,7 @@ class Layout:
         lacks_first = self.spaced and len(names) == self.width - 1 and key_of(names[0]) not in NAMES
         return (
             ("", *names)
-            if lacks_first and are_dates(self._cells(0, self.used[self.used >= self.first][:40]))
+            if lacks_first and are_dates(self._first_cells(self.used[self.used >= self.first][:40]))
             else names
         )
 
@@ -131,9 +137,9 @@ class Layout:
     def _is_note(self, position: int) -> bool:
         """For a row at either end of a table. Among dated rows, words in place of the date make one."""
         row = self.rows[position]
-        if self.key is not None and self.key < len(row) and re.fullmatch(r"\D*[^\W\d]\D*", row[self.key]):
-            return row[self.key] not in numbers.MISSING
-        return self._is_words(row) or (0 in self.values and bool(_CREDIT.match(row[0])))
+        if self.dated and re.fullmatch(r"\D*[^\W\d]\D*", row[0]):
+            return row[0] not in numbers.MISSING
+        return self._is_words(row) or self.stubs[position] or (0 in self.values and bool(_CREDIT.match(row[0])))
 
     def _without_summaries(self, body: np.ndarray) -> np.ndarray:
         """Beside text labels, where "Average" or "Max" may be a name, they must say total or come last."""
@@ -145,11 +151,11 @@ class Layout:
             if column not in self.values and found.any():
                 labels = dict(zip(np.flatnonzero(found), cells.filter(found).to_pylist()))
                 last = np.logical_and.accumulate(found[::-1])[::-1]
-                earlier = {label for row, label in labels.items() if not last[row]}
+                counts = collections.Counter(labels.values())
                 is_total = any(re.search(_TOTAL, label, re.IGNORECASE) for row, label in labels.items() if last[row])
                 distinct = len(pc.unique(cells)) >= len(body) - found.sum() > len(body) / 2
                 for row, label in labels.items():
-                    ends_table = last[row] and is_total and label not in earlier
+                    ends_table = last[row] and is_total and counts[label] == 1
                     found[row] = ends_table or (distinct and "total" in label.lower())
             body = body[~found]
         return body
@@ -161,16 +167,17 @@ class Layout:
 
     def _by_frequency(self, block: Block) -> list[Block]:
         """Years, quarters and months of the same span may follow each other under one name."""
-        if self.key is None or not are_dates(self._cells(self.key, block.body[:40]), "period"):
+        if not self.dated or not are_dates(self._first_cells(block.body[:40]), "period"):
             return [block]
-        cells, frequencies = self.rows.column(self.key, block.body).fill_null(""), np.full(len(block.body), _FINEST)
+        cells, frequencies = self.rows.column(0, block.body).fill_null(""), np.full(len(block.body), _FINEST)
         short = np.flatnonzero(np.asarray(pc.binary_length(cells)) < 8)
         for frequency, pattern in enumerate(_COARSER):
             frequencies[short[np.asarray(pc.match_substring_regex(cells.take(short), pattern))]] = frequency
         kinds, counts = np.unique(frequencies, return_counts=True)
         parts = [block._replace(body=block.body[frequencies == kind], frequency=kind) for kind in kinds]
-        years = (set(re.findall(r"[12]\d{3}", " ".join(self._cells(self.key, part.body)))) for part in parts)
-        if len(parts) > 1 and counts.min() > 1 and set.intersection(*years):
+        years = (set(re.findall(r"[12]\d{3}", " ".join(self._first_cells(part.body)))) for part in parts)
+        all_dated = all(are_dates(self._first_cells(part.body[:40]), "period") for part in parts)
+        if len(parts) > 1 and counts.min() > 1 and all_dated and set.intersection(*years):
             return parts
         return [block._replace(frequency=kinds[counts.argmax()])]
 
@@ -178,9 +185,9 @@ class Layout:
         """As after a page break: with other dates of the same kind, or with nothing between but the names again."""
         if (earlier.names, earlier.frequency) != (later.names, later.frequency):
             return False
-        if self.key is None or later.frequency == _UNDATED:
+        if later.frequency == _UNDATED:
             return later.top == earlier.body[-1] + 1
-        old, new = (self._cells(self.key, block.body) for block in (earlier, later))
+        old, new = (self._first_cells(block.body) for block in (earlier, later))
         return set(old).isdisjoint(new) and not (old[0].isdecimal() and len(old[0]) != len(new[0]))
 
     def _breaks(self, body: np.ndarray) -> np.ndarray:
@@ -194,7 +201,7 @@ class Layout:
         for position in body:
             row = rows[position]
             in_place_of_values = any(row[i] not in numbers.MISSING for i in self.values if i < len(row))
-            set_off = self.key is not None or not numeric[position - 1]
+            set_off = self.dated or not numeric[position - 1]
             breaks[position] |= in_place_of_values and set_off and self._is_words(row)
         return breaks
 
@@ -203,9 +210,8 @@ class Layout:
         breaks, names, top = self._breaks(body), self._names(), self.top
         for run in np.split(body, np.flatnonzero(np.diff(breaks[body])) + 1):
             if len(run) and breaks[run[0]]:
-                if run[0] > self.first and len(list(filter(None, self.rows[run[-1]]))) >= len(self.values) - (
-                    self.key is not None
-                ):
+                named = sum(map(bool, self.rows[run[-1]])) >= min(len(self.values), self.width) - self.dated
+                if run[0] > self.first and named:
                     top = int(run[-1])
                     names = self._names(top) if self.rows[top] != self.rows[self.top] else self._names()
             elif len(run := self._trimmed(run)):
@@ -228,7 +234,10 @@ def chosen_block(blocks: list[Block], table: int | None) -> Block:
 
 
 def columns_of(rows: Grid, block: Block) -> dict[str, pa.Array]:
-    """Without names they are those of an array, y, x1, x2 and so on, beside any dates."""
+    """Without names they are those of an array, y, x1, x2 and so on, beside any dates.
+
+    Twelve beside a column of years are its months.
+    """
     names = block.names
     if not names:
         sample = [rows[row] for row in block.body[:40]]
@@ -236,6 +245,13 @@ def columns_of(rows: Grid, block: Block) -> dict[str, pa.Array]:
         others = iter(["y", *(f"x{i}" for i in range(1, len(dated)))])
         first = dated.index(True) if any(dated) and len(dated) > 1 else None
         names = tuple("date" if i == first else next(others) for i in range(len(dated)))
+        years = [row[0] for row in sample]
+        by_month = (
+            len(names) == 13
+            and all(re.fullmatch(r"[12]\d{3}", year) for year in years)
+            and are_dates(tuple(years), "time")
+        )
+        names = ("year", *MONTHS) if by_month and len(set(years)) == len(years) else names
     columns = {name: rows.column(position, block.body) for position, name in enumerate(distinct_names(names))}
     return {name: own for given, (name, own) in zip(names, columns.items()) if given or own.null_count < len(own)}
 

@@ -23,7 +23,7 @@ _NUMBER = {
     for mark, other in _OTHER_MARK.items()
 }
 _TYPOGRAPHY = str.maketrans("−–－．，’\u00a0\u202f\u2009", "---.,'   ")
-_NINES = re.compile(r"9+\.?9+")
+_CODE = re.compile(r"9+\.?9+|(1|9\.9+|9\.96921|3\.40282)e\+[23]\d")  # nines, and the fill values of climate files
 _EITHER_WAY = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
 
@@ -45,7 +45,7 @@ def missing_code(values: np.ndarray) -> float | None:
     """A number such as -999 or 1e20 that lies so far from the rest that it must stand for a missing value."""
 
     def is_code(value: float) -> bool:
-        return 1e20 <= abs(value) * 1.000001 < 1e39 or bool(_NINES.fullmatch(f"{abs(value):.7g}"))
+        return bool(_CODE.fullmatch(f"{abs(value):.6g}") or (abs(value) > 1e5 and _CODE.fullmatch(f"{abs(value):.0f}")))
 
     ends = [end.reduce(values, axis=None, initial=np.nan) for end in (np.fmin, np.fmax)]
     if not any(map(is_code, ends)):

@@ -147,6 +147,8 @@ def _from_numbers(values: pd.Index, where: str, option: str | None, certain: boo
     if is_serial:
         days = numbers + (numbers < 61)  # spreadsheets count a 29 February 1900
         return _index(np.datetime64("1899-12-30") + np.round(days * 86400).astype("m8[s]"))
+    if certain and low >= 100_000 and high < 1_000_000 and not all(map(_DIGITS.fullmatch, texts := texts_of(values))):
+        return from_labels([f"{text[:2]}-{text[2:4]}-{text[4:]}" for text in texts], where, option)
     if (numbers % 1 == 0).all() or high >= 3000:
         return from_labels(texts_of(values), where, option)
     return _from_fractions(numbers, where, option)
@@ -165,6 +167,10 @@ def _from_fractions(numbers: np.ndarray, where: str, option: str | None) -> pd.D
     for months in (12, 6, 3, 1):  # at the start or the middle of each period
         if abs(step - months / 12) < 0.008:
             return _index(((numbers - 1970 + 0.008) * 12 // months * months).astype(int).astype("M8[M]"))
+    if len(np.unique(np.round(numbers - years, 2))) > 13:  # too many for the numbers of months
+        starts, ends = ((years - 1970 + more).astype(int).astype("M8[Y]").astype("M8[D]") for more in (0, 1))
+        days = (numbers - years) * (ends - starts).astype(int)
+        return _index(starts + np.round(days * 86400).astype("m8[s]"))
     raise InputError(
         f'The date {numbers[years != numbers][0]} in {where} is ambiguous: set dates to "year.period" '
         "if the digits after the point number the quarter or month, or write the dates in full."

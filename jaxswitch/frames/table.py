@@ -81,6 +81,7 @@ class Table:
     design_type: Any = None  # a kind of Design that its columns need
     weighting: Any = None  # of `frames.weights`
     reordered = False  # whether the rows were given out of time order
+    reshaped = False  # by `read`
     holidays = 0  # how many empty trading days were left out
 
     def check(self, names: Collection[str], in_order: bool) -> None:
@@ -115,7 +116,8 @@ class Table:
         guess = difflib.get_close_matches(name, self.names, n=1)
         listing = ", ".join(map(repr, self.names[:12])) + ", ..." * (len(self.names) > 12)
         advice = f"did you mean {guess[0]!r}?" if guess else f"the columns are {listing or 'none'}."
-        raise InputError(f"The data have no column {name!r}; {advice}")
+        turned = " Time ran across the page: reshape=False (--no-reshape) keeps the file's own columns." * self.reshaped
+        raise InputError(f"The data have no column {name!r}; {advice}{turned}")
 
     def column(self, name: str, samples: np.ndarray) -> np.ndarray:
         if name not in self.names:
@@ -145,9 +147,10 @@ class FrameTable(Table):
 
     def __init__(self, data: Any, dates: str | None = None, accepted: int = 0) -> None:
         """The first `accepted` rows are those of an earlier fit, and are not questioned again."""
-        self.frame, self.reordered, self._doubt, self._is_panel = ordering_of(as_frame(data), dates)
+        self._ordering = ordering_of(as_frame(data), dates)
+        self.frame, self.reordered = self._ordering[:2]
         self.names, self.length, self.samples = [str(name) for name in self.frame.columns.tolist()], len(self.frame), 1
-        self.accepted, self._read = accepted, {}
+        self.accepted, self.reshaped, self._read = accepted, bool(self.frame.attrs.get("reshaped")), {}
 
     def _set_aside(self) -> np.ndarray:
         own = (
@@ -159,10 +162,10 @@ class FrameTable(Table):
         if self.frame.attrs.get("dates") == "none":
             return None if self.accepted else panel_in(self.frame)
         dated = isinstance(self.frame.index, pd.DatetimeIndex)
-        return self._doubt or (spacing_fault(self.frame.index, self.accepted) if dated else None)
+        return self._ordering.doubt or (spacing_fault(self.frame.index, self.accepted) if dated else None)
 
     def check(self, names: Collection[str], in_order: bool) -> None:
-        if (in_order or self._is_panel) and (fault := self._order_fault()):
+        if (in_order or self._ordering.is_dated_panel) and (fault := self._order_fault()):
             raise InputError(fault)
         questioned = ~self._set_aside() & (self.frame.attrs.get("missing") != "none")
         for name in [name for name in names if name in self.names and self._series(name).dtype.kind in "fiu"]:

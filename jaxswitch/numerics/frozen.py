@@ -64,4 +64,5 @@ def _traced_again(function: Callable[..., Any], examples: tuple, digest: str, ve
     frozen = Frozen(function, *examples)
     if frozen.digest != digest and version == jax.__version__ and frozen._fault is None:
         frozen._fault = InputError("Your own code computes something else here than where it was pickled: restore it.")
+        frozen.digest += digest  # so that it equals no other, whose compiled programs it would use
     return frozen
