@@ -1,6 +1,7 @@
 """Run the estimator on one sample."""
 
 import contextlib
+import operator
 import threading
 import time
 import warnings
@@ -15,6 +16,7 @@ from jaxswitch.estimation.lattice import fit_from, fit_node
 from jaxswitch.estimation.settings import Estimate, Options, Tier
 from jaxswitch.frames.design import Design
 from jaxswitch.model import Model
+from jaxswitch.numerics.batching import in_parallel
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.problem import (
     Problem,
@@ -22,7 +24,7 @@ from jaxswitch.problem import (
     options_of,
     refuse_failed,
 )
-from jaxswitch.report.bounds import FAR_HIGHER
+from jaxswitch.report.bounds import FAR_HIGHER, unbounded_thresholds
 from jaxswitch.report.notes import warnings_of
 from jaxswitch.results import Fit
 
@@ -69,7 +71,13 @@ def fit_one(model: Model, design: Design, seed: int, *search: Any, summarised: b
     problem = Problem([model], design)
     if summarised:
         _load_for_summary(problem)
-    fit = Fit(problem, 0, estimate_of(problem, seed, *search), seed=seed)
+    if model.kind == "threshold":  # its search takes one core, and the other looks beyond the trimmed range
+        searches = [(estimate_of, problem, seed, *search), (unbounded_thresholds, problem, 0)]
+        estimate, unbounded = in_parallel(operator.call, searches)
+    else:
+        estimate, unbounded = estimate_of(problem, seed, *search), None
+    fit = Fit(problem, 0, estimate, seed=seed)
+    fit.unbounded = unbounded
     for doubt in warnings_of(fit):
         warnings.warn(doubt, FitWarning, stacklevel=3)
     return fit

@@ -273,9 +273,9 @@ def test_bad_options(options, message):
         case("markov").forecast(**options)
 
 
-def test_any_function_of_a_lag_will_do_while_the_data_hold_it():
-    model = js.Model("y ~ lag(y, 1)", js.Threshold(z="abs(lag(y, 1))", at=1.0))
-    fit = with_params(model, LEVELS | SLOPES, PAST.assign(y=-3 - PAST.y.abs()))
-    assert fit.forecast(1).probabilities[1].item() == 1
+def test_a_lag_that_the_response_does_not_determine_will_do_while_the_data_hold_it():
+    model = js.Model("abs(y) ~ lag(y, 1)")
+    fit = with_params(model, {"Intercept": 1, "lag(y, 1)": 0.5, "sigma2": 1}, PAST)
+    assert fit.forecast(1).mean.item() == pytest.approx(1 + 0.5 * PAST.y.iloc[-1])
     with pytest.raises(js.InputError, match="direct"):
         fit.forecast(2)

@@ -35,7 +35,7 @@ def test_hansens_gnp(robust, monkeypatch):
     )
     monkeypatch.setattr(splits, "rank_grid", lambda *_: np.arange(26, 146)[None])  # the published grid is lopsided
     for over, expected in case["tests"]["robust" if robust else "homoskedastic"].items():
-        test = js.hansen_test(model, data, over=over, robust=robust, draws="gaussian", reps=4999)
+        test = js.hansen_test(model, data, over=over, robust=robust, draws="gaussian", fixed_covariance=True, reps=4999)
         assert test.statistic == pytest.approx(expected["statistic"], rel=1e-8)
         assert test.pvalue == pytest.approx(expected["p"], abs=0.025)
 
@@ -111,7 +111,8 @@ def test_chp_equals_its_table_iii():
 
 
 def test_davies_bound_is_above_the_simulated_p_value():
-    bound, simulated = js.davies_test(THRESHOLD, DATA), js.hansen_test(THRESHOLD, DATA, draws="gaussian", reps=9999)
+    simulated = js.hansen_test(THRESHOLD, DATA, draws="gaussian", fixed_covariance=True, reps=9999)
+    bound = js.davies_test(THRESHOLD, DATA)
     assert bound.statistic == pytest.approx(simulated.statistic)
     assert simulated.pvalue < bound.pvalue < 10 * simulated.pvalue
 

@@ -114,7 +114,7 @@ def test_granger_causality_within_one_regime():
     data = DATA.assign(y=DATA.y - 3 * DATA.regime + 2 * DATA.x.shift() * DATA.regime)
     model = js.Model("y ~ lag(y, 1) + lags(x, 2)", js.Threshold(z="z"))
     calm, driven = (js.granger_test(model, data, cause="x", regime=j, reps=39) for j in range(2))
-    assert calm.pvalue > 0.1 and driven.pvalue == 0.025 and driven.df == 2
+    assert calm.pvalue > 0.1 and driven.pvalue == 0.025 and driven.f_pvalue is None
     assert driven.statistic == pytest.approx(model.fit(data).granger_test("x", regime=1, reps=0).statistic)
     with pytest.raises(js.InputError, match="current x"):
         js.granger_test(js.Model("y ~ x"), data, cause="x")

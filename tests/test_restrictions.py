@@ -127,7 +127,7 @@ def test_several_thresholds_equal_brute_force(formula, variance):
                 sum(map(gaussian_loglik, residuals if variance == "switching" else [np.concatenate(residuals)]))
             )
     assert fit.loglike == pytest.approx(max(found), abs=1e-8)
-    assert not fit.notes
+    assert fit.estimate.exhaustive
 
 
 def test_a_search_that_is_not_exact_says_so():

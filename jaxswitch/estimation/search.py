@@ -47,7 +47,9 @@ def _spiked(model: Switching, sample: Sample, ratio: Array | float) -> Array:
 def _review(like: Switching, settings: Settings, data: _Data, lanes: Climb) -> tuple[Array, Array]:
     """Send rows that have become certain to their limit, and rank each lane's optimum."""
     model, sample, point = like.with_vector(lanes.point), data.sample, lanes.point
-    regimes, allowed = model.regimes, (lanes.notes.counts >= like.fewest - 1e-6).all(0)
+    regimes, enough = model.regimes, lanes.notes.counts >= like.fewest - 1e-6
+    # However little the outer regime of an exponential transition weighs, that weight is spread over all the rows.
+    allowed = enough[0] if isinstance(regimes, Transition) and regimes.shape == "exponential" else enough.all(0)
     if isinstance(regimes, Latent) and regimes.uses_z:
         sharp = sharp_rows(model)
         certain = (lanes.notes.doubt < _NO_DOUBT) & (lanes.notes.counts.min(0) > 0.5) & ~sharp

@@ -94,7 +94,7 @@ def _smooth(anchor: Switching, rough: Sample, dice: Dice, number: Array) -> Swit
     places = (turn * leading(np.sqrt(np.arange(others) + 1.25) - 0.5, 1) + 0.5 + dice.roll(others) / (turn + 2)) % 1
     regimes = dataclasses.replace(
         regimes,
-        log_gamma=jnp.log(dice.log_uniform(0.7, 150.0, others)),
+        log_gamma=jnp.log(dice.log_uniform(0.7 if regimes.shape == "logistic" else 0.02, 150.0, others)),
         centres=jnp.sort(2 * places - 1, axis=0),
         variable=1.0 * (leading(np.arange(count), 1) == number % count),
     )

@@ -71,19 +71,21 @@ def hansen_test(
     over: Literal["sup", "ave", "exp"] = "sup",
     form: Literal["lm", "wald"] = "lm",
     robust: bool = True,
+    fixed_covariance: bool = False,
     **options: Unpack[Simulating],
 ) -> TestResult:
     """Hansen's (1996) test against a threshold: the largest, mean or exponential mean statistic over the thresholds.
 
     `robust` allows heteroskedasticity. Draws hold x and z fixed and give the residuals random signs.
-    Against a break they keep the residuals' autocorrelation too. `draws="gaussian"` gives Hansen's own draws.
+    Against a break they keep the residuals' autocorrelation too. `draws="gaussian"` gives Hansen's own draws, each
+    with its own robust covariance as in his program of 2000, or with `fixed_covariance` the sample's, as in 1996.
     """
     problem = threshold_problem("hansen_test", model, data, simulation := Simulation.of(options))
     if (draws := simulation.kind("wild")) not in ("wild", "gaussian"):
         raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test can resample residuals.')
     over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))
-    robust = true_or_false("robust", robust)
-    scan = _Scanner(problem, simulation, splits.Variant(form, robust, draws == "gaussian", over))
+    robust, fixed_covariance = true_or_false("robust", robust), true_or_false("fixed_covariance", fixed_covariance)
+    scan = _Scanner(problem, simulation, splits.Variant(form, robust, draws == "gaussian", over, fixed_covariance))
     statistics, drawn = scan.observed()[0], None
 
     def simulated(sample: int, advance: Any) -> np.ndarray:

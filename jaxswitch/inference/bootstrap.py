@@ -180,13 +180,13 @@ class Bootstrap:
             model, like = lane((fitted.model, self.samples), own)
             if model.resamples:
                 errors = resident_pool(lane(unrestricted, own), source.own(like), draws == "permuted")
-            given = model, like, feedback.lanes(own), errors, source.reads, np.asarray(kind), lane(slopes, own)
-            return *lane((fitted, self.samples.mask, self.samples.scale), np.array(samples)), given
+            given = model, like, feedback.lanes(own), errors, source.reads, np.asarray(kind)
+            return *lane((fitted, self.samples.mask, self.samples.scale), np.array(samples)), given, lane(slopes, own)
 
         def work(job: Job) -> np.ndarray:
-            origin, mask, scale, given = lanes_of(tuple(job.samples.tolist()))
+            origin, mask, scale, given, sieve = lanes_of(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
-            columns, sound = draw_block(*given, keys)
+            columns, sound = draw_block(*given, keys, sieve)
             block, sound = Sample(*columns, mask).with_scale(scale), sound.fetch()
             running = np.unique(owners[job.running])
             places = self._needed([measures[i] for i in running])

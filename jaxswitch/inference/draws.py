@@ -142,8 +142,8 @@ def draw_block(
     pool: Pool | None,
     reads: Reads,
     kind: Array,
-    slopes: Array | None,
     keys: Array,
+    slopes: Array | None = None,
 ) -> tuple[tuple[Array, ...], Array]:
     """y, x and z for each lane of `keys`, and which are sound. One that exploded gets the sample that it is `like`.
 

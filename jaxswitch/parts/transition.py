@@ -16,7 +16,9 @@ from jaxswitch.parts.sample import mean_and_spread
 
 Shape = Literal["logistic", "exponential"]
 
-GAMMA_LIMITS = (1e-3, 300.0)  # in standard units, where the trimmed range of z is -1 to 1
+# In standard units, where the trimmed range of z is -1 to 1. A gentler logistic is a line, which gamma only rescales.
+# A gentle exponential still pulls the far tails of z back, as in real exchange rates.
+GAMMA_LIMITS = {"logistic": (0.1, 300.0), "exponential": (1e-5, 300.0)}
 ABRUPT = 30.0  # a standardised log gamma beyond this stands for a threshold
 
 
@@ -83,7 +85,7 @@ class Transition(Rule):
         return dataclasses.replace(self, log_gamma=log_gamma, centres=(self.centres - origin) / spread)
 
     def limits(self, ratio: Array | float) -> Limits:
-        low, high = map(math.log, GAMMA_LIMITS)
+        low, high = map(math.log, GAMMA_LIMITS[self.shape])
         return {"log_gamma": (low, jnp.where(self.log_gamma > ABRUPT, jnp.inf, high)), "centres": (-1.0, 1.0)}
 
     def natural(self) -> dict[str, Array]:

@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from jaxswitch.results import Fit
 
 FAR_HIGHER = 10.0  # log-likelihood points
+_NO_WEIGHT = 0.5  # rows
 
 _RHO = "rho is on its bound: the error all but decides the regime, as with skewed errors. Try a transformed response."
 _ON_BOUND = {
     ("log_gamma", -1): (
-        "gamma is on its lower bound: the change is so gentle that the regimes are extrapolations. "
+        "gamma is at the low end of its range: the change is so gentle that the regimes are extrapolations. "
         "Fix one regime's coefficients, or fit products with z and its powers instead."
     ),
     ("log_gamma", 1): "gamma is on its upper bound: the change is so fast that a Threshold model may do as well.",
@@ -47,6 +48,14 @@ def sides_of(estimate: Estimate) -> dict[str, np.ndarray]:
 def touched(model: Model, estimate: Estimate) -> list[str]:
     sides = sides_of(estimate)
     found = [note for (field, side), note in _ON_BOUND.items() if np.any(sides.get(field) == side)]
+    core, gentle = estimate.model, _ON_BOUND["log_gamma", -1]
+    if (
+        model.kind == "smooth"
+        and estimate.counts[-1] < _NO_WEIGHT
+        and not core.holds(core.mean)
+        and gentle not in found
+    ):
+        found.append(gentle)  # the likelihood is flat there, and the climb stops short of the bound
     if estimate.tier == Tier.ON_VARIANCE_BOUND:
         lowest = np.nonzero(sides["log_sigma"])[0][:1].tolist() or [0]
         found.append(
