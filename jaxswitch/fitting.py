@@ -73,7 +73,7 @@ def fit_one(model: Model, design: Design, seed: int, *search: Any, summarised: b
         _load_for_summary(problem)
     if model.kind == "threshold":  # its search takes one core, and the other looks beyond the trimmed range
         searches = [(estimate_of, problem, seed, *search), (unbounded_thresholds, problem, 0)]
-        estimate, unbounded = in_parallel(operator.call, searches)
+        estimate, unbounded = in_parallel(operator.call, iter(searches))
     else:
         estimate, unbounded = estimate_of(problem, seed, *search), None
     fit = Fit(problem, 0, estimate, seed=seed)

@@ -216,7 +216,10 @@ class Fit(Summarised):
         return intervals.conf_int(self.estimated, of, level, method, cov, _on_own_rows(options))
 
     def threshold_set(self, level: float = 0.95, *, which: int = 0, robust: bool = True) -> intervals.ThresholdSet:
-        """Hansen's (2000) confidence set for threshold number `which`. `robust` allows heteroskedasticity."""
+        """Hansen's (2000) confidence set for threshold number `which`.
+
+        `robust` allows heteroskedasticity, and for a break autocorrelation too.
+        """
         return intervals.threshold_set(self.estimated, level, which, true_or_false("robust", robust))
 
     def wald_test(self, restriction: Written, *, cov: str = "sandwich", **options: Unpack[Simulating]) -> TestResult:

@@ -67,6 +67,7 @@ def test_outside_series_are_not_taken_as_known_unasked():
     assert "actual later values of x" in js.backtest(js.Model("y ~ x"), DATA, known="x", **OPTIONS).summary()
 
 
+@pytest.mark.slow
 def test_intervals_cover_under_the_true_model_and_switching_wins():
     data = row(draw("markov", 1, 3000, 1, gap=3.0, slopes=(0, 0), ar=0.3), 0)
     model = js.Model("y ~ lag(y, 1)", js.Markov())

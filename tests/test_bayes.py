@@ -101,6 +101,7 @@ def test_spline_probabilities_equal_enumeration(likelihood):
     assert result.terms.to_dict() == pytest.approx({name: p / sizes.sum() for name, p in terms.items()}, abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trial", [threshold_trial, spline_trial])
 def test_ranks_of_the_truth_are_uniform(trial):
     assert min(uniformity(trial, 150).values()) > 0.002
@@ -155,6 +156,7 @@ def test_a_backtest_takes_a_bayesian_model(tropics):
     assert table.rmse["Bayesian threshold"] < 0.7 * table.rmse["linear"]
 
 
+@pytest.mark.slow
 def test_rain_in_australia_switches_in_la_nina_years():
     formula, data = "rain ~ soi + lag(soi, 1) + lags(rain, 2)", dataset("australia_soi_rain.csv")
     sharp, bent = js.BayesThreshold(formula, "soi").fit(data), js.BayesSplines(formula).fit(data)

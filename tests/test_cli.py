@@ -67,6 +67,7 @@ def test_choose_finds_the_niles_break(run):
     assert found["breaks"] == ["1898-01-01"]
 
 
+@pytest.mark.slow
 def test_compare_prints_strict_json(run, file):
     code, out, _ = run("compare", file, "y ~ x", "--reps", 39, "--json")
     found = json.loads(out, parse_constant=pytest.fail)

@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from conftest import slow_if
 
 from jaxswitch.hypotheses.tester import Simulation
 
@@ -14,7 +15,7 @@ EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"
 del EXAMPLES["data-files.md"]  # it reads the user's own files
 
 
-@pytest.mark.parametrize("page", list(filter(EXAMPLES.get, EXAMPLES)))
+@pytest.mark.parametrize("page", slow_if(lambda page: page != "README.md", filter(EXAMPLES.get, EXAMPLES)))
 def test_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Simulation.__init__, "__defaults__", (19, *Simulation.__init__.__defaults__[1:]))  # reps

@@ -16,7 +16,7 @@ CLEAN = "date,año,rate\n1951-04-01,2.59316421,-0.5\n1951-07-01,,1200.25\n1951-1
 HEADER, BODY = CLEAN.split("\n", 1)
 EXPECTED = pd.DataFrame(
     {"año": [2.59316421, np.nan, 0.1, -7], "rate": [-0.5, 1200.25, 3, 4]},
-    index=pd.date_range("1951-04-01", periods=4, freq="QS", name="date"),
+    index=pd.date_range("1951-04-01", periods=4, freq="QS", name="date", unit="us"),
 )
 
 

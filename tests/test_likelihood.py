@@ -209,6 +209,7 @@ def test_quantile_residuals_of_simulated_samples_are_standard_normal(name):
     assert all(scipy.stats.kstest(column, "norm").pvalue > 0.01 for column in values.reshape(4000, -1).T)
 
 
+@pytest.mark.slow
 @some_shapes
 def test_simulated_samples_have_scores_of_mean_zero(name):
     """The simulator and the likelihood describe one model."""

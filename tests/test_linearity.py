@@ -99,6 +99,7 @@ def test_tsays_statistic_equals_a_loop_of_regressions():
     assert (test.df, test.df2) == (2, 131)
 
 
+@pytest.mark.slow
 def test_chp_equals_its_table_iii():
     gnp = dataset("hamilton_gnp.csv")
     lagged = js.Model("growth ~ lags(growth, 4)", js.Markov(), switching="Intercept")

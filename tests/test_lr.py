@@ -24,6 +24,7 @@ REGULAR = {("independent", "markov"): 1, ("independent", "independent(z)"): 1, (
 REGULAR |= {("markov", "markov(z)"): 2, ("independent(z)", "markov(z)"): 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("null", "alternative"), NESTED)
 def test_every_nested_pair_rejects_a_false_null(null, alternative):
     data = switching_data(alternative, 11, gap=4.0)

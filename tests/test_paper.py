@@ -16,6 +16,7 @@ RESULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
 @pytest.mark.parametrize("part", RESULTS)
 def test_quick_form(part, tmp_path, unoptimised):

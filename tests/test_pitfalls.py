@@ -14,6 +14,7 @@ MARKOV, VARIANCES = js.Model("y ~ x", js.Markov()), js.Model("y ~ 1", js.Markov(
 quietly = pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
 
 
+@pytest.mark.slow
 @quietly
 @pytest.mark.parametrize("model", [VARIANCES, js.Model("y ~ 1", js.Threshold(z="time"), variance="switching")])
 def test_one_point_60_deviations_out(model):
@@ -57,6 +58,7 @@ def test_equal_starting_values_do_not_keep_regimes_together(x64):
     assert np.ptp(estimate.model.mean.coefficients[:, 0]) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", sampled([js.Markov(z="z"), js.Smooth(z="z")], 2), ids=lambda m: m.kind)
 def test_units_change_nothing(mechanism):
     model, threshold = js.Model("y ~ x", mechanism), js.Model("y ~ x", js.Threshold(z="z"))

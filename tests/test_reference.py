@@ -245,6 +245,7 @@ def test_tvar(thresholds):
     assert fit(trim=0.1).loglike >= max(best.loglike, peer.loglike) - 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "initial"), [(2, "stationary"), (2, "estimated"), (3, "stationary"), (3, "estimated")])
 def test_poisson_markov(k, initial):
     case = reference(f"ms_earthquakes_poisson{k}")

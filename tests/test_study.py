@@ -298,6 +298,7 @@ def test_a_full_disk_loses_only_the_chunk_at_hand(tmp_path, monkeypatch):
     assert_frame_equal(run(folder=tmp_path).draws, run().draws, check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_the_command_resumes_after_a_signal(tmp_path, name):
@@ -317,6 +318,7 @@ def test_the_command_resumes_after_a_signal(tmp_path, name):
         assert found["size"][0]["rate"] == expected.size().rate[0]
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_a_killed_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

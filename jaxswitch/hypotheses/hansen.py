@@ -27,7 +27,8 @@ _BLOCK = 512
 class _Scanner:
     """The statistic at every threshold of a problem's samples."""
 
-    def __init__(self, problem: Problem, simulation: Simulation, variant: splits.Variant) -> None:
+    def __init__(self, problem: Problem, simulation: Simulation, variant: splits.Variant, sieve: Any = None) -> None:
+        """`sieve` has the slopes of the draws' autoregression."""
         self.problem, self.seed, self.variant, self.like = (
             problem,
             simulation.seed,
@@ -35,7 +36,7 @@ class _Scanner:
             problem.nodes[1].batched(1),
         )
         self.linear = Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
-        self.sieve = sieve_for(problem, simulation, *problem.nodes)
+        self.sieve = sieve
         self.lanes = splits.lanes_for(problem.length, len(self.like.mean.switches), variant)
         self.size = min(_BLOCK, 64 * self.lanes)
 
@@ -52,7 +53,7 @@ class _Scanner:
             np.resize(draws, self.size).reshape(-1, self.lanes),
             np.asarray(-(-len(draws) // self.lanes)),
             self.variant,
-            None if self.sieve is None else lane(self.sieve.slopes, own),
+            lane(self.sieve, own),
         )
 
     def observed(self) -> tuple[np.ndarray, list[splits.Paths]]:
@@ -85,7 +86,10 @@ def hansen_test(
         raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test can resample residuals.')
     over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))
     robust, fixed_covariance = true_or_false("robust", robust), true_or_false("fixed_covariance", fixed_covariance)
-    scan = _Scanner(problem, simulation, splits.Variant(form, robust, draws == "gaussian", over, fixed_covariance))
+    sieve = sieve_for(problem, simulation, *problem.nodes)
+    fixed_covariance |= draws == "wild" and sieve is None  # signs alone leave the squared residuals as they are
+    variant = splits.Variant(form, robust, draws == "gaussian", over, fixed_covariance)
+    scan = _Scanner(problem, simulation, variant, None if sieve is None else sieve.slopes)
     statistics, drawn = scan.observed()[0], None
 
     def simulated(sample: int, advance: Any) -> np.ndarray:
@@ -99,7 +103,7 @@ def hansen_test(
             drawn = Simulated(statistics, np.concatenate([simulated(i, bar.update) for i in range(len(statistics))]))
     name = f"Hansen's {over}-{'LM' if form == 'lm' else 'Wald'} test" + ", robust to heteroskedasticity" * robust
     method = f"fixed regressors and {ERRORS[draws] if draws == 'wild' else 'Gaussian multipliers'}"
-    method, notes = method + WITH_SIEVE * (scan.sieve is not None), problem.deciding_note + problem.left_out
+    method, notes = method + WITH_SIEVE * (sieve is not None), problem.deciding_note + problem.left_out
     return result_of(problem, question_of(problem, name), Reading(statistics), drawn, method, notes)
 
 

@@ -35,7 +35,7 @@ class Variant(NamedTuple):
     robust: bool
     gaussian: bool  # multipliers are standard normal, not random signs
     summary: str
-    fixed_covariance: bool = False
+    fixed_covariance: bool = True  # whether robust LM keeps the sample's in every draw
 
     @property
     def refits(self) -> bool:
@@ -44,8 +44,7 @@ class Variant(NamedTuple):
 
     @property
     def renews_covariance(self) -> bool:
-        """Whether each draw has its own. Random signs, unlike normal multipliers, leave squared residuals alone."""
-        return self.robust and self.form == "lm" and self.gaussian and not self.fixed_covariance
+        return self.robust and self.form == "lm" and not self.fixed_covariance
 
 
 class Paths(NamedTuple):
