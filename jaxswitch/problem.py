@@ -225,15 +225,18 @@ class Problem:
         ]
 
     @property
+    def holiday_note(self) -> list[str]:
+        count = self.design.table.holidays
+        return (
+            [f"Days with an empty value are left out as holidays, and lags step over them: {count:,}."] if count else []
+        )
+
+    @property
     def left_out(self) -> list[str]:
         """Notes that count the rows inside the one sample that add nothing to the likelihood."""
-        design, table, notes = self.design, self.design.table, []
+        design, table, notes = self.design, self.design.table, self.holiday_note
         if table.is_batch:
             return notes
-        if table.holidays:
-            notes.append(
-                f"Days with an empty value are left out as holidays, and lags step over them: {table.holidays:,}."
-            )
         if design.independent and table.weighting is None and self.nobs < table.length:
             notes.append(f"Rows with a missing value are dropped: {table.length - self.nobs:,} of {table.length:,}.")
         elif gaps := self.length - self.skip - self.nobs:

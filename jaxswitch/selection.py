@@ -56,7 +56,7 @@ class Ranking(Summarised):
             for _, row in self.table.iterrows()
         )
         notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
-        notes += self.best.problem.deciding_note
+        notes += self.best.problem.deciding_note + self.best.problem.left_out
         notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
         parts = [
             f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "

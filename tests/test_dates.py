@@ -117,6 +117,7 @@ def test_dates_in_a_column_or_the_index_leave_the_argument_alone(labels):
         series(["a", "b"], 0),
         series([1, 2, 3], "month"),
         series([]),
+        series(range(20), "x").set_axis(np.arange(1950, 1970)),
     ],
 )
 def test_a_frame_without_dates_is_returned_as_it_is(frame):

@@ -141,6 +141,7 @@ def test_numbers_as_names_and_an_unnamed_date_column(saved):
     [
         ("", "data.csv", "is empty"),
         ("date,y\n", "data.csv", "no rows of numbers"),
+        ("date,inf\n", "data.csv", "no rows of numbers"),
         (bytes(range(256)) * 9, "data.csv", "not text"),
         ("y,y\n1,2\n", "data.csv", "named 'y'"),
         ("y,x\n1,2\n1,234.5,6\n7,8\n", "data.csv", "Line 3 has 3 cells"),

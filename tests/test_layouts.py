@@ -72,6 +72,12 @@ LAYOUTS = {
         "Growth",
         YEARS,
     ),
+    "numbered series": (
+        f"row,country,{across('{t:%Y}', YEARS)}\n"
+        + "".join(f"{i},land {i},{across('{v}', YEARS)}\n" for i in range(1, 13)),
+        "land 7",
+        YEARS,
+    ),
     "Eurostat": (
         "freq,unit,geo\\TIME_PERIOD\t" + across("{t:%Y}-Q{q} ", QUARTERS, "\t") + "\n"
         "Q,PCH,AT\t: \t: c" + "\t1.5 " * 34 + "\nQ,PCH,DE\t" + across("{v} p", QUARTERS, "\t") + "\n",

@@ -152,7 +152,8 @@ def backtest(
         "date": table.frame.index[rows[origin] + np.array(steps)[step]],
         "actual": scored[places],
     }
-    frames, fits, notes = [], {}, list(next(iter(problems.values())).deciding_note)
+    benchmark_problem = next(iter(problems.values()))
+    frames, fits, notes = [], {}, benchmark_problem.deciding_note + benchmark_problem.holiday_note
     for name, problem in problems.items():
         figures, fits[name] = forecasts_of(stated[name], problem, plan, setting, steps, outcomes)
         frames.append(pd.DataFrame({"model": name} | columns | {key: v[places] for key, v in figures.items()}))

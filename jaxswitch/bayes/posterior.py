@@ -138,7 +138,8 @@ class Posterior(Summarised):
 
     @property
     def notes(self) -> list[str]:
-        return self.doubts + ["The likelihood is switched off, so this is the prior."] * (not self.stated.likelihood)
+        of_prior = [] if self.stated.likelihood else ["The likelihood is switched off, so this is the prior."]
+        return self.doubts + self.problem.left_out + of_prior
 
     @cached_property
     def core(self) -> Switching:

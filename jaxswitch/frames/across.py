@@ -18,7 +18,7 @@ _PART_OF_YEAR = re.compile(rf"(?P<name>{MONTH_NAME})\.?|q(?:tr)?_?(?P<quarter>[1
 
 def _dated_cells(row: Row) -> list[int]:
     """Their positions, if they are most of the row."""
-    dated = [i for i, cell in enumerate(row) if is_label(cell) or re.fullmatch(r"(1[6-9]|2[012])\d\d", cell)]
+    dated = [i for i, cell in enumerate(row) if cell and (is_label(cell) or re.fullmatch(r"(1[6-9]|2[012])\d\d", cell))]
     ends = [row[i] for i in dated]
     in_order = not all(map(str.isdecimal, ends)) or sorted(set(ends)) in (ends, ends[::-1])
     return dated if len(dated) >= max(4, sum(map(bool, row)) / 2) and in_order else []
@@ -29,6 +29,7 @@ def _series_names(heads: Row, labels: list[Row]) -> list[str]:
     if len(heads) == 1 and "," in heads[0]:  # several labels in one cell, the most particular last
         labels = [tuple(row[0].split(",")[::-1]) for row in labels]
     columns = list(zip(*labels)) or [("y",) * len(labels)]
+    columns = [own for own in columns if not all(map(str.isdecimal, own))] or columns  # words, before row numbers
     telling = [column for column in columns if len(set(column)) == len(column) and all(column)][:1]
     return list(map(" ".join, zip(*(telling or [own for own in columns if len(set(own)) > 1] or columns))))
 
@@ -62,7 +63,7 @@ def first_months(names: list[str]) -> dict[str, int]:
             found[name] = month or 3 * int(part["quarter"] or 0) - 2
     for months in ([*range(1, 13)], [1, 4, 7, 10]):
         own = {name: month for name, month in found.items() if key_of(name).startswith("q") == (len(months) == 4)}
-        if list(own.values()) == months:
+        if list(own.values()) == months and "13" not in names:
             return own
     return {}
 

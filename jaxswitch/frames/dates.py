@@ -83,30 +83,41 @@ def _ordering(frame: pd.DataFrame, option: str | None) -> Ordering:
         if found.dates.is_unique and found.declared:
             return _sorted(frame, found)
         (distinct if found.dates.is_unique else repeated).append(found)
-    for found in [each for each in repeated if each.declared] if distinct else repeated + _counters(frame):
+    periods = [each for each in repeated if each.declared] if distinct else repeated + _counters(frame)
+    if (panel := _panel(frame, periods)) is not None:
+        return panel
+    if not distinct:
+        _refuse_extra_rows(repeated)
+        return Ordering(frame, doubt=_doubt(frame, repeated, faults))
+    return _by_undeclared(frame, distinct, _doubt(frame, repeated, faults))
+
+
+def _panel(frame: pd.DataFrame, periods: list[_Found]) -> Ordering | None:
+    for found in periods:
         if (unit := _unit_of(frame, found.dates)) is not None:
             doubt = f"The data are a panel, with the same dates for each value of {unit}: {_ONE_UNIT}."
             return Ordering(frame, doubt=doubt, is_panel=True, is_dated_panel=isinstance(found.dates, pd.DatetimeIndex))
-    for found in [each for each in repeated if not (distinct or each.unsure) and (each.declared or 0 in each.spent)]:
+    return None
+
+
+def _refuse_extra_rows(repeated: list[_Found]) -> None:
+    """In a regular series, where no model may count a period twice."""
+    for found in [each for each in repeated if not each.unsure and (each.declared or 0 in each.spent)]:
         days = found.dates.dropna().unique().sort_values()
         regular = len(days) < 3 or period_of(days) is not None or usual_gap(days) == 1
-        if regular and len(days) > _MOSTLY * len(frame):  # a series with a row too many, which no model may count twice
+        if regular and len(days) > _MOSTLY * len(found.dates):
             raise InputError(_fault_in(found))
-    distinct = [
-        each for each in distinct if each.dates.is_monotonic_increasing or each.dates.is_monotonic_decreasing
-    ] or distinct
-    for other in distinct[1:]:
-        if not np.array_equal(distinct[0].dates.argsort(), other.dates.argsort()):
-            names = f"{distinct[0].name!r} and {other.name!r}"
-            return Ordering(
-                frame, doubt=f"The dates in {names} put the rows in different orders: set dates to one name."
-            )
-    doubt = _doubt(frame, repeated, faults)
-    # Dates of birth are distinct too. Only dates that are a series' own may reorder rows that have others.
-    if distinct and (
-        doubt is None or spacing_fault(own := distinct[0].dates.sort_values()) is None or own.equals(distinct[0].dates)
-    ):
-        return _sorted(frame, distinct[0])
+
+
+def _by_undeclared(frame: pd.DataFrame, distinct: list[_Found], doubt: str | None) -> Ordering:
+    """Dates of birth are distinct too. These must agree, and be evenly spaced or in order if others raise `doubt`."""
+    in_order = [each for each in distinct if each.dates.is_monotonic_increasing or each.dates.is_monotonic_decreasing]
+    first, *others = in_order or distinct
+    for other in [each for each in others if not np.array_equal(first.dates.argsort(), each.dates.argsort())]:
+        names = f"{first.name!r} and {other.name!r}"
+        return Ordering(frame, doubt=f"The dates in {names} put the rows in different orders: set dates to one name.")
+    if doubt is None or first.dates.is_monotonic_increasing or spacing_fault(first.dates.sort_values()) is None:
+        return _sorted(frame, first)
     return Ordering(frame, doubt=doubt)
 
 
@@ -142,7 +153,9 @@ def _sorted(frame: pd.DataFrame, found: _Found) -> Ordering:
 
 def _levels(frame: pd.DataFrame) -> Columns:
     unlabelled = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
-    return [] if unlabelled else [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    if frame.index.nlevels == 1:
+        return [] if unlabelled else [frame.index]
+    return [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
 
 
 def _column(frame: pd.DataFrame, position: int) -> pd.Index:
@@ -177,8 +190,8 @@ def _candidates(frame: pd.DataFrame, option: str | None, faults: list[str]) -> I
             continue
         values = _column(frame, position) if level is None else level
         numeric = values.dtype.kind in "iuf"
-        if level is not None and numeric and level.name is None and frame.index.nlevels == 1 and values.min() < 1600:  # ty: ignore
-            continue  # row numbers
+        if level is frame.index and numeric and values.name is None and values.is_monotonic_increasing:
+            continue  # row numbers, or years that need no sorting
         declared = named or chosen or (level is not None and not numeric)
         heads_rows = declared or (position == 0 and not numeric)
         try:

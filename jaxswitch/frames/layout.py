@@ -38,7 +38,7 @@ class Block(NamedTuple):
 
 
 def is_value(cell: str) -> bool:
-    return bool(_PLAIN.fullmatch(cell)) or numbers.is_number(cell) or is_label(cell)
+    return bool(cell) and (bool(_PLAIN.fullmatch(cell)) or numbers.is_number(cell) or is_label(cell))
 
 
 def are_dates(cells: Row, name: str | None = None) -> bool:
@@ -68,7 +68,8 @@ class Layout:
     def __init__(self, rows: Grid, spaced: bool) -> None:
         self.rows, self.spaced, self.values = rows, spaced, value_columns(rows)
         used = np.flatnonzero(rows.filled)
-        numeric = used[np.any([rows.has_number(used, column) for column in self.values[:2]], axis=0)]
+        spread = used[:: len(used) // 1000 + 1]
+        numeric = spread[np.any([rows.has_number(spread, column) for column in self.values[:2]], axis=0)]
         self.width = int(np.bincount(rows.widths[numeric if len(numeric) else used]).argmax())
         # A line of two numbers above or below wide ones says what they span or lack.
         self.stubs = (rows.widths <= 2) & (spaced and self.width > 5)
@@ -98,10 +99,7 @@ class Layout:
         metadata = bool(_METADATA.fullmatch(self.rows[position][0]))
         units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
         mistyped = sum(bool(_MISTYPED.fullmatch(cell)) for cell in cells)
-        fits = not self.spaced or self.rows.widths[position] in (
-            self.width - 1,
-            self.width,
-        )  # else its words are a title
+        fits = not self.spaced or 0 <= self.width - self.rows.widths[position] <= 1  # else its words are a title
         return fits, len(cells) - 0.6 * values + names_dates, -metadata, -units, -mistyped, position
 
     def _are_numbered_names(self) -> bool:
@@ -206,6 +204,8 @@ class Layout:
         return breaks
 
     def blocks(self) -> list[Block]:
+        if len(self.used) < 2:  # a lone row holds names, even if one of them is inf
+            return []
         body, found = self.used[self.used > self.top], []
         breaks, names, top = self._breaks(body), self._names(), self.top
         for run in np.split(body, np.flatnonzero(np.diff(breaks[body])) + 1):

@@ -39,7 +39,9 @@ def period_of(index: pd.Index) -> str | None:
 
 def spacing_fault(index: pd.Index, first: int = 0) -> str | None:
     """Why one of these ascending dates, from row `first` on, is not the period after the one before it."""
-    gaps, usual, period = gaps_in_days(index), usual_gap(index), period_of(index)
+    if not (gaps := gaps_in_days(index)).size or gaps.max() <= 1.2 * gaps.min():
+        return None
+    usual, period = usual_gap(index), period_of(index)
     days = _DAYS_IN.get(period or "", usual)
     shortest, longest = (0.4 * days, 1.6 * days) if period else (0, max(LONGEST_CLOSURE, 20 * usual))
     rows = np.flatnonzero((gaps < shortest) | (gaps > longest))

@@ -168,15 +168,21 @@ class FrameTable(Table):
         if (in_order or self._ordering.is_dated_panel) and (fault := self._order_fault()):
             raise InputError(fault)
         questioned = ~self._set_aside() & (self.frame.attrs.get("missing") != "none")
-        for name in [name for name in names if name in self.names and self._series(name).dtype.kind in "fiu"]:
-            values = np.where(questioned, self._numbers(name, np.zeros(1, int))[:, 0], np.nan)
+        for name in [name for name in names if name in self.names]:
+            if (series := self._series(name)).dtype.kind not in "fiu":
+                continue
+            self._read[name] = series.to_numpy(float, na_value=np.nan)[:, None]
+            values = np.where(questioned, self._read[name][:, 0], np.nan)
             if (code := missing_code(values)) is not None and (row := int((values == code).argmax())) >= self.accepted:
                 raise _code_found(name, code, f" at {self.place(row, 0)}")
 
     def without_holidays(self, names: Collection[str]) -> Self:
         if not isinstance(self.frame.index, pd.DatetimeIndex):
             return self
-        empty = np.any([self._series(name).isna().to_numpy() for name in names if name in self.names], axis=0)
+        own = (
+            self._read[name][:, 0] if name in self._read else self._series(name) for name in names if name in self.names
+        )
+        empty = np.any([pd.isna(values) for values in own], axis=0)
         closed = holidays(self.frame.index, empty | np.zeros(self.length, bool)) & ~self._set_aside()
         if not closed[self.accepted :].any():
             return self

@@ -10,10 +10,11 @@ from jaxswitch.display.progress import progress_bar
 from jaxswitch.errors import InputError, one_of, true_or_false
 from jaxswitch.estimation.thresholds import fewest_rows
 from jaxswitch.frames.weights import Dates, Weights
+from jaxswitch.hypotheses.autocorrelation import sieve_for
 from jaxswitch.hypotheses.linearity import against_linear, is_least_squares, question_of, threshold_problem
 from jaxswitch.hypotheses.nested import Arrow, run_nested
 from jaxswitch.hypotheses.results import TestResult
-from jaxswitch.hypotheses.tester import ERRORS, WITH_SIEVE, Simulating, Simulation, Tester, result_of, sieve_for
+from jaxswitch.hypotheses.tester import ERRORS, WITH_SIEVE, Simulating, Simulation, Tester, result_of
 from jaxswitch.inference import splits
 from jaxswitch.inference.bootstrap import Reading
 from jaxswitch.inference.replicate import Job, Simulated, replicate
@@ -86,7 +87,7 @@ def hansen_test(
         raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test can resample residuals.')
     over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))
     robust, fixed_covariance = true_or_false("robust", robust), true_or_false("fixed_covariance", fixed_covariance)
-    sieve = sieve_for(problem, simulation, *problem.nodes)
+    sieve = sieve_for(problem, simulation.draws, *problem.nodes)
     fixed_covariance |= draws == "wild" and sieve is None  # signs alone leave the squared residuals as they are
     variant = splits.Variant(form, robust, draws == "gaussian", over, fixed_covariance)
     scan = _Scanner(problem, simulation, variant, None if sieve is None else sieve.slopes)
@@ -125,7 +126,7 @@ def davies_test(
     problem = against_linear(model, data, simulation)
     if model.fixed or len(model.formulas) > 1:
         raise InputError("davies_test takes a model without restrictions: use lr_test.")
-    sieve = sieve_for(problem, simulation, *problem.nodes)
+    sieve = sieve_for(problem, simulation.draws, *problem.nodes)
     inflation = np.ones(problem.design.table.samples) if sieve is None else sieve.inflation
     if (
         problem.nodes[1].kind == "threshold"

@@ -14,10 +14,11 @@ from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_num
 from jaxswitch.estimation.decoding import quantile_residuals
 from jaxswitch.estimation.settings import settings_for
 from jaxswitch.frames.periods import label
+from jaxswitch.hypotheses.autocorrelation import sieve_for
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.refitting import refitted
 from jaxswitch.hypotheses.restrictions import refuse_thresholds
-from jaxswitch.hypotheses.tester import Simulation, sieve_for
+from jaxswitch.hypotheses.tester import Simulation
 from jaxswitch.inference import intervals, threshold_sets
 from jaxswitch.inference.covariance import Covariance, uncertainty
 from jaxswitch.inference.surface import height
@@ -93,7 +94,7 @@ def threshold_set(fit: "Fit", level: float, which: int, robust: bool) -> Thresho
         shocks = quantile_residuals(fit.core, fit.node.own(problem.sample))[: problem.length][observed]
         gaps, shocks = (np.reshape(each, (len(x), -1)) for each in (gaps, shocks))
         scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
-        sieve = sieve_for(problem, Simulation(), fit.node, fit.node)
+        sieve = sieve_for(problem, None, fit.node, fit.node)
         scale *= float(sieve.inflation[0]) if sieve is not None and sieve.autocorrelated[0] else 1.0
     critical = scale * threshold_sets.critical_value(level)
     dates = fit.dates_at(profile.index[profile.lr <= critical]) if fit.threshold_variable == "time" else None

@@ -11,9 +11,10 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation.derivatives import derivatives
 from jaxswitch.estimation.settings import Estimate
 from jaxswitch.frames.design import ONE_SAMPLE
+from jaxswitch.hypotheses.autocorrelation import sieve_for
 from jaxswitch.hypotheses.quantities import Quantities, Written, quantities_of
 from jaxswitch.hypotheses.results import TestResult
-from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of, sieve_for
+from jaxswitch.hypotheses.tester import Question, Simulation, Tester, result_of
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.covariance import Covariance, Uncertainty, finite, uncertainty
 from jaxswitch.inference.identification import alike_regimes
@@ -94,7 +95,7 @@ def restriction_test(
     question = Question(f"Wald test ({covariance_in_words(kind)})", null, describe(model), len(quantities.labels))
     if fitted is not None and not simulation.reps:
         (reading,) = compute(Lanes(problem.block, [lane(fitted, None)], None))
-        sieve = sieve_for(problem, simulation, node.linear, node)
+        sieve = sieve_for(problem, simulation.draws, node.linear, node)
         return result_of(
             problem, question, reading._replace(autocorrelated=sieve and sieve.autocorrelated), None, "", []
         )

@@ -15,23 +15,17 @@ from jaxswitch.estimation.lattice import fit_node
 from jaxswitch.estimation.nodes import Node
 from jaxswitch.estimation.settings import Effort, Estimate
 from jaxswitch.frames.table import table_of
-from jaxswitch.frames.terms import reach
 from jaxswitch.frames.weights import Dates, Weights, weighted
+from jaxswitch.hypotheses.autocorrelation import sieve_for
 from jaxswitch.hypotheses.results import TestResult
 from jaxswitch.inference.bootstrap import Bootstrap, Measure, Reading
 from jaxswitch.inference.draws import DRAWS
 from jaxswitch.inference.replicate import Simulated
 from jaxswitch.inference.sequential import EarlyStop
-from jaxswitch.inference.sieve import Sieve, moves_slowly, sieve_of
 from jaxswitch.model import Model
 from jaxswitch.numerics.multistart import SAME_OPTIMUM
-from jaxswitch.numerics.resident import Resident
-from jaxswitch.numerics.runtime import compiled
 from jaxswitch.numerics.vectors import lane
-from jaxswitch.parts import blank
 from jaxswitch.problem import Problem, checked_seed, options_of, refuse_failed, shared_design
-
-_moves_slowly = compiled(moves_slowly)
 
 MOST_REPS = 1_000_000
 MOST_DRAWS = 50_000_000  # over all the samples of a batch
@@ -127,41 +121,6 @@ def fixed_series_note(problem: Problem, subject: str = "draws") -> list[str]:
     return [f"The {subject} hold {listed(problem.outside)} fixed, which assumes exogeneity."] if problem.outside else []
 
 
-def sieve_for(problem: Problem, simulation: Simulation, null: Node, alternative: Node) -> Sieve | None:
-    """The errors' autoregression, where the alternative's z is time or another slowly moving outside series.
-
-    The user's own choice of draws has none, nor has a model with error_ar, or one without residuals.
-    """
-    design, like = problem.design, alternative.like
-    outside = [
-        i
-        for i in alternative.covariates
-        if design.response_variables.isdisjoint(dict(reach(design.covariates[i].expression)))
-    ]
-    if (
-        simulation.draws
-        or problem.skip
-        or not (outside and like.resamples and alternative.kind in ("threshold", "smooth"))
-    ):
-        return None
-    on_device = isinstance(problem.block.z, Resident)
-    if not (_moves_slowly if on_device else moves_slowly)(
-        problem.block.z.take(np.array(outside), 1), problem.block.mask
-    ).any():
-        return None
-    nodes = [
-        node.with_regimes(blank.threshold(node.like.k, len(node.covariates))) if node.kind == "smooth" else node
-        for node in (null, alternative)
-    ]
-    fitter = Bootstrap(nodes, problem.block, problem.length, options_of(problem.models, "batch"), simulation.seed, 0)
-
-    def of_block(own: np.ndarray, _: np.ndarray) -> list[Sieve]:
-        models = (lane(fitter.observed[fitter.place(node)].model, own) for node in nodes)
-        return [sieve_of(*models, tuple(node.own(lane(problem.block, own)) for node in nodes))]
-
-    return fitter.each_block(of_block)[0]
-
-
 def result_of(
     problem: Problem, question: Question, reading: Reading, drawn: Simulated | None, method: str, notes: Sequence[str]
 ) -> TestResult:
@@ -225,7 +184,7 @@ class Tester:
         return self.bootstrap.observed[self.bootstrap.place(self.problem.nodes[position])]
 
     def allow_autocorrelation(self, null: Node, alternative: Node) -> "Tester":
-        self.sieve = sieve_for(self.problem, self.simulation, null, alternative)
+        self.sieve = sieve_for(self.problem, self.simulation.draws, null, alternative)
         return self
 
     def reach_best_optima(self, known: float | None = None) -> "Tester":

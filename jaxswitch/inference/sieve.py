@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxswitch.numerics.arrays import Array
+from jaxswitch.numerics.loops import scan
 from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
@@ -86,4 +86,4 @@ def autoregressed(shocks: Array, slopes: Array) -> Array:
         value = shock + sum(slope * earlier for slope, earlier in zip(slopes, past))
         return (value, *past[:-1]), value
 
-    return lax.scan(step, (0 * shocks[0],) * len(slopes), shocks)[1]
+    return scan(step, (0 * shocks[0],) * len(slopes), shocks)[1]
