@@ -61,7 +61,7 @@ def test_labels_in_the_first_column_are_read_in_either_order(index, form):
         (MONTHS, lambda t: t.year * 100 + t.month, None),
         (DAYS, lambda t: float(f"{t:%Y%m%d}"), None),
         (pd.bdate_range("1980-01-02", periods=30), lambda t: int(f"{t:%y%m%d}"), None),
-        (pd.date_range("1981-01-01", periods=90), lambda t: t.year + (t.dayofyear - 1) / 365, None),
+        (pd.date_range("1981-01-01", periods=90), lambda t: t.year + (t.day_of_year - 1) / 365, None),
         (QUARTERS, lambda t: float(f"{t.year}.{t.quarter}"), "year.period"),
         (MONTHS, lambda t: float(f"{t.year}.{t.month}"), "year.period"),
         (MONTHS, lambda t: float(f"{t:%Y.%m}"), "year.period"),

@@ -11,7 +11,7 @@ import jaxswitch as js
 from jaxswitch.assembly import node_of
 from jaxswitch.display import parameters
 from jaxswitch.frames.table import FrameTable
-from jaxswitch.hypotheses.tester import Simulation, Tester
+from jaxswitch.hypotheses import tester
 from jaxswitch.inference.bootstrap import Measure, Reading
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -143,14 +143,14 @@ def test_forecasts_simulations_and_draws_rebuild_any_function_of_lags(formula, s
 
 
 def test_bootstrap_draws_hold_what_the_formula_says():
-    problem = (simulation := Simulation(reps=3)).problem([js.Model("y ~ abs(lag(y, 1) - 1.5):a")], DATA)
+    problem = (simulation := tester.Simulation(reps=3)).problem([js.Model("y ~ abs(lag(y, 1) - 1.5):a")], DATA)
     seen = []
 
     def keep(lanes):
         seen.append([np.asarray(block.fetch())[:59, ..., 0] for block in lanes.sample[:2]])
         return [Reading(np.zeros(lanes.sample.mask.shape[1]))]
 
-    Tester(problem, simulation).simulate(0, [Measure((), keep)], [[Reading(np.zeros(1))]], "wild")
+    tester.Tester(problem, simulation).simulate(0, [Measure((), keep)], [[Reading(np.zeros(1))]], "wild")
     y, x = seen[0]
     np.testing.assert_allclose(x[1:, 1], np.abs(y[:-1] - 1.5) * DATA.a[2:])
     assert not np.allclose(y, DATA.y[1:])

@@ -344,7 +344,8 @@ def test_a_cluster_survives_a_killed_worker(tmp_path):
                 return location + jnp.exp(self.log_scale) * jax.random.logistic(key)
 
         design = js.DGP(js.Model("y ~ 1", family=Wide()), {"Intercept": 0, "family.log_scale": 0}, 32)
-        own = [run(design, {"f": lambda sample: sample["y"].std()}, client=each).draws for each in (client, None)]
+        statistics = {"f": lambda sample: sample["y"].std(), "fit": design.model}
+        own = [run(design, statistics, reps=20, client=each).draws for each in (client, None)]
     assert_frame_equal(*own, check_exact=True)
     assert left[0] > 10
     assert_frame_equal(found.draws, run(reps=3000).draws, check_exact=True)

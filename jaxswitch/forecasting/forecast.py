@@ -18,6 +18,7 @@ from jaxswitch.frames.direct import direct_model
 from jaxswitch.frames.later import labels_of, with_later
 from jaxswitch.frames.periods import label
 from jaxswitch.frames.table import FrameTable
+from jaxswitch.hypotheses.tester import fixed_series_note
 from jaxswitch.inference.draws import pool_of
 from jaxswitch.numerics.vectors import lane
 from jaxswitch.parts.switching import Switching
@@ -119,7 +120,8 @@ def forecast(
         models, said = refits(each, SCENARIOS, plan.seed) if uncertainty else (averaged, [])
         laws.append(_predictive(each, table, own, resampled, models, notes))
         notes += said
-    notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits."] * uncertainty
+    if uncertainty:
+        notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits.", *fixed_series_note(problem)]
     method = plan.method if averaged is None else "model-averaged"
     result = Forecast(laws, index, history, scales, method, fits, notes)
     for doubt in _divergence(result, history):

@@ -108,7 +108,6 @@ def impulse_responses(
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             lower, upper = np.nanquantile(drawn / scales, [0.5 - level / 2, 0.5 + level / 2], axis=0)
         table, lost = table.assign(lower=lower.ravel(), upper=upper.ravel()), np.isnan(drawn).reshape(reps, -1).any(1)
-        notes += [f"The table's {100 * level:g}% bands are from {reps} bootstrap refits."]
-        notes += [note for note in said if note not in fixed_series_note(problem)]
+        notes += [f"The table's {100 * level:g}% bands are from {reps} bootstrap refits.", *said]
         notes += [f"{lost.sum()} of them overflow or never visit a regime, and are left out there."] * bool(lost.any())
     return ImpulseResponses(table, shocked, level, notes)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxswitch.estimation.settings import Estimate
-from jaxswitch.hypotheses.tester import Simulation, Tester, fixed_series_note
+from jaxswitch.hypotheses.tester import Simulation, Tester
 from jaxswitch.inference.bootstrap import Lanes, Measure, Reading
 from jaxswitch.inference.labels import matched
 from jaxswitch.inference.replicate import Simulated
@@ -27,4 +27,4 @@ def refitted(
     tester = Tester(fit.problem, simulation, [fit.position]).reach_best_optima(fit.loglike)
     observed = [Reading(np.zeros(1))] * count
     drawn = tester.simulate(fit.position, [Measure((fit.node,), compute)], [observed], simulation.kind("resampled"))
-    return drawn, tester.notes + fixed_series_note(fit.problem)
+    return drawn, tester.notes

@@ -21,28 +21,43 @@ from jaxswitch.parts.part import Family, Rule
 _RIDGE = 0.1  # a network has many directions that change nothing
 
 
+def _with_parameters(tree: Any, replace: Callable[[str, Any], Any], path: str = "") -> Any:
+    """A copy with `replace(path, value)` for each float or array of floats.
+
+    A module's fields are read here, and not by JAX, which knows none of a class that Dask sent from a notebook.
+    """
+
+    def replaced(keys: tuple, node: Any) -> Any:
+        where = path + jax.tree_util.keystr(keys)
+        if not isinstance(node, eqx.Module):
+            return replace(where, node) if eqx.is_inexact_array_like(node) else node
+        module, values = object.__new__(type(node)), vars(node)
+        own = [field.name for field in dataclasses.fields(node) if not field.metadata.get("static")]
+        vars(module).update(
+            values, **{name: _with_parameters(values[name], replace, f"{where}.{name}") for name in own}
+        )
+        return module
+
+    return jax.tree.map_with_path(replaced, tree, is_leaf=lambda node: isinstance(node, eqx.Module))
+
+
 class Outline:
     """A module apart from its parameters, which are its floats and arrays of floats."""
 
     def __init__(self, module: Any) -> None:
-        self.module, self.title = module, type(module).__name__
-        paths, self._structure = jax.tree.flatten_with_path(module)
-        own = [(path, leaf) for path, leaf in paths if eqx.is_inexact_array_like(leaf)]
-        self._leaves, self._parameters = [leaf for _, leaf in paths], [np.asarray(leaf) for _, leaf in own]
+        self.module, self.title, found = module, type(module).__name__, {}
+        _with_parameters(module, found.setdefault)
+        self._parameters = [np.asarray(values) for values in found.values()]
         self.names = tuple(
-            jax.tree_util.keystr(path).lstrip(".") + str(list(position)) * bool(position)
-            for path, leaf in own
-            for position in np.ndindex(np.shape(leaf))
+            path.lstrip(".") + str(list(position)) * bool(position)
+            for path, values in found.items()
+            for position in np.ndindex(np.shape(values))
         )
         self.values = np.concatenate([np.zeros(0), *map(np.ravel, self._parameters)])
 
-    def __reduce__(self) -> tuple:
-        return Outline, (self.module,)  # an Equinox module survives pickling, but its tree structure does not
-
     def build(self, values: Array) -> Any:
         arrays = iter(unflatten(self._parameters, values))
-        leaves = [next(arrays) if eqx.is_inexact_array_like(leaf) else leaf for leaf in self._leaves]
-        return jax.tree.unflatten(self._structure, leaves)
+        return _with_parameters(self.module, lambda *_: next(arrays))
 
     def call(self, method: str, values: Array, *arguments: Any) -> Array:
         if method == "draw":  # a key's own type does not survive pickling

@@ -53,8 +53,8 @@ class Folder:
         return InputError(f"{self.path} holds a study that differs in its {difference}: choose another folder.")
 
     def vouches_for(self, description: Mapping[str, Any]) -> bool:
-        """Whether the user's own code is known to be the study's. Its digests hold within one release of JAX."""
-        if self.description.get("code", []) == description["code"]:
+        """Whether the folder's digests show that it holds this computation. They hold within one release of JAX."""
+        if self.description.get("code") == description["code"]:
             return True
         if "code" in self.description and self.description["versions"]["jax"] == description["versions"]["jax"]:
             raise self.other_study("own code")

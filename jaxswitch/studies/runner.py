@@ -41,15 +41,16 @@ def _missing(design: int, done: Sequence[Chunk], reps: int, size: int) -> Iterat
         first = max(first, stop)
 
 
-def _refuse_other_values(store: Folder, tables: Mapping[Chunk, pa.Table], work_of: Sequence[tuple]) -> None:
-    """Own code that no digest vouches for must give each design's first chunk again."""
-    for _, (chunk, *_) in itertools.groupby(sorted(tables), lambda chunk: chunk.design):
-        old, new = (
-            table.to_pandas().astype({"statistic": str}).sort_values(["statistic", "replication"])["value"]
-            for table in (tables[chunk], compute(*work_of[chunk.design], chunk))
-        )
-        if len(old) != len(new) or not np.allclose(old, new, rtol=1e-4, atol=1e-6, equal_nan=True):
-            raise store.other_study("own code")
+def _refuse_other_values(store: Folder, stored: pa.Table, again: pa.Table) -> None:
+    """A few may differ, where another processor's rounding leads a search to another optimum."""
+    old, new = (
+        table.to_pandas()
+        .astype({"statistic": str})
+        .sort_values(["statistic", "replication"])[["value", "draw", "pvalue"]]
+        for table in (stored, again)
+    )
+    if len(old) != len(new) or np.isclose(old, new, rtol=1e-3, atol=1e-3, equal_nan=True).all(1).mean() < 0.99:
+        raise store.other_study("own code, or in how an earlier release computed it")
 
 
 def study(
@@ -92,13 +93,15 @@ def study(
     store = None if folder is None else Folder(folder)
     is_new = store is None or store.is_new(description)
     tables: dict[Chunk, pa.Table] = {} if store is None or is_new else dict(store.chunks())
-    if store is not None and tables and not store.vouches_for(description):
-        _refuse_other_values(store, tables, work_of)
     done = {number: list(own) for number, own in itertools.groupby(sorted(tables), lambda chunk: chunk.design)}
     by_design = [
         list(_missing(number, done.get(number, []), reps, chunk or default_size(generator.recipe.length)))
         for number, generator in enumerate(generators)
     ]
+    if store is not None and tables and not store.vouches_for(description):
+        for first in [own[0] for number, own in done.items() if by_design[number] or number == min(done)]:
+            again = compute(*work_of[first.design], first)
+            _refuse_other_values(store, tables[first], again)
     # Designs take turns, so that a fault in any shows early and the time left is well estimated.
     work = [each for turn in itertools.zip_longest(*by_design) for each in turn if each]
     jobs = ((*work_of[each.design], each) for each in work)
