@@ -144,7 +144,11 @@ def davies_test(
     else:
         arrow = Arrow(problem)
         measure, question = arrow.lr()
-        (result,) = run_nested(problem, simulation, [(measure, question._replace(name="Davies' bound for the LR"))])
+        # Regimes fit fat tails too, and no draws carry the residuals' own.
+        question = question._replace(
+            name="Davies' bound for the LR", null=f"{question.null}, and y is {model.family_name}"
+        )
+        (result,) = run_nested(problem, simulation, [(measure, question)])
         bound = _davies_bound(result.statistic / inflation, arrow.df, 2 * np.sqrt(result.statistic / inflation))
     pvalue = np.minimum(bound, 1).reshape(np.shape(result.statistic))[()]
     return dataclasses.replace(
