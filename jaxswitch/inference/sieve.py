@@ -3,16 +3,17 @@
 Autocorrelated errors wander, and so look like a break. But a true break makes the null's residuals look
 autocorrelated too, and draws that copied that would hide it. So the autoregression is fitted to residuals
 that keep the break only up to the size that chance could give.
+
+Its estimation runs in NumPy and in compiled code alike.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.numerics.arrays import Array
 from jaxswitch.numerics.loops import scan
-from jaxswitch.numerics.runtime import compiled
 from jaxswitch.parts.sample import Sample
 from jaxswitch.parts.switching import Switching
 
@@ -34,42 +35,44 @@ def moves_slowly(z: Array, mask: Array) -> Array:
     return ((z[1:] * z[:-1]).sum(0) > 0.5 * (z * z).sum(0)).any(0)
 
 
-def _burg(values: Array, rows: Array) -> tuple[Array, Array]:
+def _burg(values: Any, rows: Any) -> tuple[Any, Any]:
     """The (lag, ...) partial autocorrelations, and how many of them Hannan and Quinn's criterion keeps."""
-    forward, backward, found = values, values, []
+    arrays, forward, backward, found = values.__array_namespace__(), values, values, []
     for _ in range(min(_MOST_LAGS, len(values) - 2)):
         both = (forward[1:] != 0) & (backward[:-1] != 0)  # masked rows are zero
         forward, backward = forward[1:] * both, backward[:-1] * both
         found.append(partial := 2 * (forward * backward).sum(0) / ((forward**2 + backward**2).sum(0) + 1e-300))
         forward, backward = forward - partial * backward, backward - partial * forward
-    partials = jnp.clip(jnp.stack(found), -0.995, 0.995)
+    partials = arrays.stack(found).clip(-0.995, 0.995)
     lags = np.arange(1, len(found) + 1).reshape(-1, *(1,) * (values.ndim - 1))
-    costs = jnp.where(
-        lags * _ROWS_A_LAG <= rows, rows * jnp.log1p(-(partials**2)) + 2 * jnp.log(jnp.log(rows)), jnp.inf
-    )
-    return partials, jnp.cumulative_sum(costs, axis=0, include_initial=True).argmin(0)
+    costs = rows * arrays.log1p(-(partials**2)) + 2 * arrays.log(arrays.log(rows))
+    costs = arrays.where(lags * _ROWS_A_LAG <= rows, costs, np.inf)
+    return partials, arrays.concatenate([0 * partials[:1], costs]).cumsum(0).argmin(0)
 
 
-@compiled
-def sieve_of(null: Switching, alternative: Switching, own: tuple[Sample, Sample]) -> Sieve:
-    """For two fits with observed regimes, each with its `own` columns of a block of samples."""
-    mask, rows = own[0].mask, own[0].mask.sum(0)
-    restricted, free = (
+def residuals_of(models: tuple[Switching, ...], samples: tuple[Sample, ...]) -> list[Array]:
+    """Of fits with observed regimes, each on its own columns. Masked rows have zeros."""
+    return [
         jnp.nan_to_num(model.by_period(lambda _, y, location: y - location, sample)[:, 0])
-        * (mask[:, None] if model.mean.responses else mask)
-        for model, sample in zip((null, alternative), own)
-    )
+        * (sample.mask[:, None] if model.mean.responses else sample.mask)
+        for model, sample in zip(models, samples)
+    ]
+
+
+def sieve_of(restricted: Any, free: Any, z: Any, mask: Any, breaks: int, coefficients: int) -> Sieve:
+    """From the residuals of the null and of an alternative that adds `breaks` in so many `coefficients`."""
+    arrays, rows = free.__array_namespace__(), mask.sum(0)
     partials, order = _burg(free, rows)
     long_run = (free**2).sum(0) / rows * (1 + partials[0]) / (1 - partials[0])
-    by_chance = max(alternative.k - null.k, 1) * (_BY_CHANCE[0] + _BY_CHANCE[1] * sum(alternative.mean.switches))
-    kept = jnp.sqrt(jnp.minimum(by_chance * long_run / (((restricted - free) ** 2).sum(0) + 1e-300), 1))
+    by_chance = breaks * (_BY_CHANCE[0] + _BY_CHANCE[1] * coefficients) * long_run
+    kept = (by_chance / arrays.maximum(((restricted - free) ** 2).sum(0), by_chance + 1e-300)) ** 0.5
     partials, lags = _burg(free + kept * (restricted - free), rows)
 
-    slow, slopes, share = moves_slowly(own[1].z, mask), partials[:0], 1.0
+    slow, slopes, share = moves_slowly(z, mask), partials[:0], 1.0
     for lag, partial in enumerate(partials):  # Durbin and Levinson's recursion
-        partial = jnp.where(slow & (lag < jnp.maximum(lags, 1)), partial, 0)
-        slopes, share = jnp.concatenate([slopes - partial * slopes[::-1], partial[None]]), share * (1 - partial**2)
-    inflation = jnp.maximum(share / (1 - slopes.sum(0)) ** 2, 1)
+        partial = partial * (slow & (lag < lags.clip(1)))
+        slopes, share = arrays.concatenate([slopes - partial * slopes[::-1], partial[None]]), share * (1 - partial**2)
+    inflation = (share / (1 - slopes.sum(0)) ** 2).clip(1)
     return Sieve(slopes, inflation.reshape(-1, len(rows)).max(0), slow & (order > 0).reshape(-1, len(rows)).any(0))
 
 
