@@ -103,6 +103,7 @@ def test_a_terminal_gets_a_progress_bar(file):
     assert json.loads(done.stdout)["verdict"] == "markov"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "call"),
     [

@@ -26,6 +26,7 @@ def quarterly(data):
     return data.set_axis(pd.date_range("1985", periods=len(data), freq="QS"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("truth", KINDS)
 def test_the_true_mechanism_is_named(truth):
     result = compare(switching_data(truth, 27, gap=5.0))
@@ -92,6 +93,7 @@ def test_fat_tails_do_not_pass_for_switching_and_unadjusted_are_named():
     assert "fat tails" in as_typed.summary().split("Verdict:")[1].splitlines()[0]
 
 
+@pytest.mark.slow
 def test_a_lasting_break_is_named_as_the_rival():
     data = switching_data("none", 26)
     result = compare(quarterly(data.assign(y=data.y + 3 * (np.arange(150) >= 60))), z=None)

@@ -57,6 +57,7 @@ def test_simulated_law_of_a_regular_arrow_is_near_chi_squared():
     assert test.pvalue == pytest.approx(test.chi2_pvalue, abs=0.07)
 
 
+@pytest.mark.slow
 def test_the_threshold_limit_has_an_atom_at_zero_and_no_chi_squared():
     """An independent program finds P(LR = 0) = 0.71 where the noise is half the gap."""
     data = switching_data("none", 3, 400).assign(y=lambda d: d.y - 0.5 * d.x + 2 * (d.z > 0))

@@ -169,6 +169,7 @@ def setar(spec, k):
     return js.Model(f"{y} ~ lags({y}, {spec['order']})", mechanism)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thresholds", [1, 2])
 @pytest.mark.parametrize("series", ["lynx", "sunspots", "iip"])
 def test_setar(series, thresholds):
@@ -212,6 +213,7 @@ def test_breaks_are_thresholds_in_time(series, breaks):
         assert f"to {fit.breaks[0].date()})" in fit.summary()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("series", ["lynx", "sunspots"])
 def test_lstar(series):
     case = reference(f"lstar_{series}")
@@ -224,6 +226,7 @@ def test_lstar(series):
     assert_allclose(fit.se[["gamma", "threshold"]], case["peer_restarts"]["restarts_unbounded"]["se"][-2:], 0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thresholds", [1, 2])
 def test_tvar(thresholds):
     """The reference minimises the sum of squares, and the likelihood the determinant."""

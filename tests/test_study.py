@@ -208,7 +208,7 @@ def test_every_test_gives_a_study_what_it_gives_the_same_samples_as_a_batch(name
     data = Generator(js.DGP(SHARP, SHIFT.designs()[1].params, 60), 0).block(0)
     on_host = ArraysTable({name: values.fetch()[:70] for name, values in data.items()})
     found, expected = (_tested(test, table, 3) for table in (DrawnTable(data, 0, 70), on_host))
-    np.testing.assert_equal(found, expected)
+    jax.tree.map(partial(assert_allclose, rtol=1e-11), found, expected)  # a sieve is estimated by NumPy on the host
 
 
 def test_a_folder_extends_and_refuses_another_study(tmp_path):
