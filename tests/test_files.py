@@ -31,6 +31,7 @@ def saved(tmp_path):
 
 
 def assert_expected(frame):
+    frame = frame.set_axis(frame.index.as_unit("us"))  # pandas 2 reads Stata's dates in nanoseconds
     pd.testing.assert_frame_equal(frame, EXPECTED, check_exact=True, check_freq=False, check_index_type=False)
 
 
