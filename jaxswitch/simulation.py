@@ -18,19 +18,21 @@ from jaxswitch.results import Fit
 MOST_PERIODS = 10_000_000
 
 
-def _lacking(fit: Fit, names: set[str]) -> Any:
-    return np.isnan(fit.problem.design.values([Variable(name) for name in names])).any((1, 2))
+def _dropped_rows(fit: Fit, names: set[str]) -> np.ndarray:
+    """Rows that lack an outside series, which only a model of independent rows can drop."""
+    design = fit.problem.design
+    if not design.independent:
+        return np.zeros(0, int)
+    return np.flatnonzero(np.isnan(design.values([Variable(name) for name in names])).any((1, 2)))
 
 
 def _outside_series(
-    fit: Fit, names: set[str], lead: int, periods: int, given: FrameTable | None
+    fit: Fit, names: set[str], lead: int, periods: int, given: FrameTable | None, dropped: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Each outside series over the `lead` rows that supply lags, then the simulated periods."""
     table, only, series = fit.problem.design.table, np.zeros(1, int), {}
     for name in sorted(names):
-        fitted = table.column(name, only)[:, 0]
-        if fit.problem.design.independent:  # rows that lack an outside series were dropped
-            fitted = np.delete(fitted, lead + np.flatnonzero(_lacking(fit, names)[lead:]))
+        fitted = np.delete(table.column(name, only)[:, 0], dropped[dropped >= lead])
         if name not in table.names:
             later = lead + np.arange(1.0, periods + 1)
         else:
@@ -55,11 +57,12 @@ def simulate_fit(fit: Fit, periods: int | None, seed: int, data: Any) -> pd.Data
     names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in reach(column.expression)}
     operands = problem.recursion.operands if fit.feedback.computed else ()
     names |= {name for operand in operands for name, _ in reach(operand)}
-    dropped = _lacking(fit, names)[first : first + problem.length].sum() * design.independent
-    default = problem.length - skip - int(dropped) if given is None else given.length
+    dropped = _dropped_rows(fit, names)
+    dropped_in_sample = int(((dropped >= first) & (dropped < first + problem.length)).sum())
+    default = problem.length - skip - dropped_in_sample if given is None else given.length
     periods = whole_number("periods", default if periods is None else periods, 1, MOST_PERIODS)
     length = skip + periods
-    series = _outside_series(fit, names, first + skip, periods, given)
+    series = _outside_series(fit, names, first + skip, periods, given, dropped)
 
     expressions = [0.0 if own else column.expression for column, own in zip(columns, rebuilt)] + list(operands)
     y, values = np.zeros((length, *problem.arrays.y.shape[1:])), np.zeros((length, len(expressions), 1))

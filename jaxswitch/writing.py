@@ -14,9 +14,8 @@ PARTIAL = ".partial"
 def _rename_if_new(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
-    except (
-        OSError
-    ):  # it exists, or this drive has no hard links, where the name is claimed a moment before it is filled
+    except OSError:
+        # Either it exists, or this drive has no hard links and the name is claimed a moment before it is filled.
         target.touch(exist_ok=False)
         os.replace(source, target)
 

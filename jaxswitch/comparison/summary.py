@@ -72,7 +72,7 @@ def _variances(result: Comparison) -> str:
 
 def comparison_summary(result: Comparison) -> Text:
     model, problem = result.fits["markov"].model, result.adjusted.problem
-    covariates = result.fits["threshold"].model.mechanism.covariates if "threshold" in result.fits else ()  # ty: ignore
+    covariates = result.fits["threshold"].model.covariates if "threshold" in result.fits else ()
     details = [f"z = {', '.join(term.name for term in covariates)}"] if covariates else []
     details += [f"AR({model.error_ar}) errors"] if model.error_ar else []
     details += [f"{model.k} regimes" + (" with their own variances" if model.variance == "switching" else "")]

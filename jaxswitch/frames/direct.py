@@ -30,7 +30,7 @@ def _lagged(term: Term, shifts: dict[str, int]) -> Term:
 def direct_model(model: "Model", steps: int, is_known: Callable[[str], bool]) -> "Model":
     """Each variable's terms move back together, until the latest is `steps` old. Known variables stay."""
     mechanism, shifts = model.mechanism, {}
-    terms = [*model.terms.regressors, *(mechanism.covariates if mechanism else ())]
+    terms = [*model.terms.regressors, *model.covariates]
     for name, lag in set().union(*map(_reads, terms)):
         if name != "time" and not is_known(name):
             shifts[name] = max(shifts.get(name, 0), steps - lag)

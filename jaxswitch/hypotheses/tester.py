@@ -86,7 +86,7 @@ class Simulation:
         return cls(**options)
 
     def __post_init__(self) -> None:
-        self.kind("wild")
+        self.kind("wild")  # refuses unknown draws before any work is done
         whole_number("reps", self.reps, 0, MOST_REPS)
         checked_seed(self.seed)
 
