@@ -5,11 +5,11 @@ import numpy as np
 BURN_IN = 50
 
 
-def shocks(law, rng, shape):
+def shocks(distribution, rng, shape):
     """(time, sample) errors of variance 1: "gaussian", "t5", or "garch" with coefficients 0.15 and 0.8."""
-    errors = rng.standard_t(5, shape) * np.sqrt(3 / 5) if law == "t5" else rng.normal(size=shape)
+    errors = rng.standard_t(5, shape) * np.sqrt(3 / 5) if distribution == "t5" else rng.normal(size=shape)
     variance = 1.0
-    for t in range(len(errors) * (law == "garch")):
+    for t in range(len(errors) * (distribution == "garch")):
         errors[t] *= np.sqrt(variance)
         variance = 0.05 + 0.15 * errors[t] ** 2 + 0.8 * variance
     return errors

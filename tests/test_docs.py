@@ -5,9 +5,9 @@ import runpy
 from pathlib import Path
 
 import pytest
-from conftest import slow_if
 
-from jaxswitch.hypotheses.tester import Simulation
+from jaxswitch.inference.tester import Simulation
+from tests.support import slow_if
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

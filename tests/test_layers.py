@@ -1,6 +1,7 @@
-"""Imports run in one direction."""
+"""The tree shows the layers: imports run in one direction, and only the parts know their own kind."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,29 +11,43 @@ import pytest
 import jaxswitch
 
 PACKAGE = Path(jaxswitch.__file__).parent
-ARRAYS = ["numerics", "parts", "estimation", "inference", "dynamics", "sampling", "core"]
-FRONT = """writing frames datasets mechanisms model display assembly problem hypotheses forecasting report
-results simulation storage fitting batches comparison selection bayes backtests studies plots publishing cli"""
-LAYERS = ["errors", *ARRAYS, *FRONT.split()]
-# Models and results hand their methods to later layers, which load only when called.
-HANDED_TO = {"fitting", "batches", "simulation", "storage", "plots"}
+CORE = ["runtime", "numerics", "models", "estimation", "inference", "forecasting", "bayes"]
+NAMED = "data datasets report models estimation inference forecasting api selection bayes studies cli"
+LAYERS = ["errors", *(f"core.{folder}" for folder in CORE), *NAMED.split()]
+FILES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if path.parent != PACKAGE or path.stem == "errors"
+}
+del FILES["core"]  # it only names what the others define
 
 
-def layers_in(statements):
-    imports = [node for node in statements if isinstance(node, ast.ImportFrom)]
-    paths = [[*node.module.split("."), name.name] for node in imports for name in node.names]
-    return {path[1] for path in paths if path[0] == "jaxswitch"}
+def imported_by(module):
+    """Every module of the package that one imports, also inside a function or for type hints."""
+    found = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxswitch"):
+            for name in node.names:
+                path = f"{node.module}.{name.name}".removeprefix("jaxswitch.")
+                found.add(path if path in FILES else path.rpartition(".")[0])
+    return found & FILES.keys() - {module}
 
 
-@pytest.mark.parametrize("layer", sorted({path.stem for path in PACKAGE.glob("[!_]*")} - {"py"}))
+def layer_of(module):
+    return next(layer for layer in LAYERS if f"{module}.".startswith(f"{layer}."))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
 def test_each_layer_imports_only_from_earlier_ones(layer):
-    earlier = set(LAYERS[: LAYERS.index(layer) + 1])
-    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]:
-        tree = ast.parse(source := path.read_text("utf-8"))
-        functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-        assert layers_in(tree.body) <= earlier, path
-        assert layers_in(node for function in functions for node in ast.walk(function)) <= earlier | HANDED_TO, path
-        assert layer not in ARRAYS or "import pandas" not in source
+    earlier = LAYERS[: LAYERS.index(layer) + 1]
+    for module in (module for module in FILES if layer_of(module) == layer):
+        assert not [other for other in imported_by(module) if layer_of(other) not in earlier], module
+        assert not layer.startswith("core") or "import pandas" not in FILES[module].read_text("utf-8")
+
+
+def test_no_files_import_each_other_in_a_circle():
+    order = graphlib.TopologicalSorter({module: imported_by(module) for module in FILES}).static_order()
+    assert set(order) == set(FILES)
 
 
 def test_help_and_a_mistyped_column_load_no_jax():

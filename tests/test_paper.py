@@ -4,7 +4,8 @@ import importlib
 
 import pandas as pd
 import pytest
-from common import Run
+
+from experiments.paper.common import Run
 
 RESULTS = {
     "limit": "power",

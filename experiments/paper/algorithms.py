@@ -4,10 +4,10 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from common import BLURRED, SHARP, main, means, panels, wide
 from jax.scipy.special import ndtr
 
 import jaxswitch as js
+from experiments.paper.common import BLURRED, SHARP, main, means, panels, wide
 
 BANDWIDTHS = (0.3, 0.1, 0.01, 0.001, 0.0001)
 
@@ -42,8 +42,8 @@ def algorithms(run):
     run.table("searches", pd.DataFrame(rows))
 
     values = wide(run.study("lm", js.DGP(SHARP, means(0.5), run.lengths(100)), {"h": ordinary_lm}, 10_000))
-    laws = values.quantile([0.05, 0.5, 0.95]).T.assign(near_1=(np.abs(values - 1) < 0.01).mean())
-    run.table("lm-limit", laws.reset_index())
+    distributions = values.quantile([0.05, 0.5, 0.95]).T.assign(near_1=(np.abs(values - 1) < 0.01).mean())
+    run.table("lm-limit", distributions.reset_index())
 
     tests = {
         name: partial(test, SHARP, BLURRED, reps=0)

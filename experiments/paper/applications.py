@@ -1,9 +1,9 @@
 from itertools import pairwise
 
 import pandas as pd
-from common import main
 
 import jaxswitch as js
+from experiments.paper.common import main
 
 
 def _row(question, test):

@@ -2,9 +2,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import main, means, panels, wide
 
 import jaxswitch as js
+from experiments.paper.common import main, means, panels, wide
 from jaxswitch.studies.summaries import simulated_pvalues
 
 LEVELS = (0.01, 0.025, 0.05, 0.1, 0.2)

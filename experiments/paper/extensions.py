@@ -1,9 +1,9 @@
 from functools import partial
 
 import pandas as pd
-from common import main, null_laws
 
 import jaxswitch as js
+from experiments.paper.common import main, null_laws
 
 LEVELS = {"Intercept[0]": 0, "Intercept[1]": 1, "sigma2": 0.25}
 
@@ -49,8 +49,10 @@ def extensions(run):
         size = study.size()[["rate", "mc_error", "failed_draws"]].rename(
             columns={"rate": "size", "mc_error": "size_mc_error"}
         )
-        laws = null_laws(study, 5.991 if name in ("three regimes", "duration") else 3.841).drop(columns="statistic")
-        rows.append(pd.concat([pd.DataFrame({"case": [name]}), laws, size], axis=1))
+        distributions = null_laws(study, 5.991 if name in ("three regimes", "duration") else 3.841).drop(
+            columns="statistic"
+        )
+        rows.append(pd.concat([pd.DataFrame({"case": [name]}), distributions, size], axis=1))
     run.table("extensions", pd.concat(rows))
 
 

@@ -1,9 +1,9 @@
 from functools import partial
 
 import pandas as pd
-from common import BLURRED, SHARP, main, means, null_laws, panels
 
 import jaxswitch as js
+from experiments.paper.common import BLURRED, SHARP, main, means, null_laws, panels
 from jaxswitch.studies.summaries import share
 
 LR = {"LR": partial(js.lr_test, SHARP, BLURRED, reps=0)}
@@ -21,9 +21,9 @@ def limit(run):
             SHARP,
             {"Intercept[0]": low, "Intercept[1]": high, "sigma2": (high - low) ** 2 / 4},
             run.lengths(100),
-            series={"z": law},
+            series={"z": distribution},
         )
-        for low, high, law in (
+        for low, high, distribution in (
             (5, -15, "normal"),
             (0, 1, "normal(0, 50)"),
             (0, 1, "normal(1, 1)"),

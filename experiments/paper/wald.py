@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from common import SHARP, main, means, wide
 
 import jaxswitch as js
+from experiments.paper.common import SHARP, main, means, wide
 from jaxswitch import core
 
 STEPS = (1e-3, 1e-5, 1e-7)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from jaxswitch.api.model import Model
+from jaxswitch.data.formula import INTERCEPT, parse_formula
+from jaxswitch.data.table import FrameTable
+from jaxswitch.data.terms import Category, Lag
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, true_or_false, whole_number
-from jaxswitch.frames.formula import INTERCEPT, parse_formula
-from jaxswitch.frames.table import FrameTable
-from jaxswitch.frames.terms import Category, Lag
-from jaxswitch.mechanisms import Threshold
-from jaxswitch.model import Model
+from jaxswitch.models.mechanisms import Threshold
 
 if TYPE_CHECKING:
     from jaxswitch.bayes.posterior import Posterior
@@ -61,7 +61,7 @@ class Bayesian(Generic[P]):
     def fit(self, data: Any, *, seed: int = 0, dates: str | None = None, progress: bool = True) -> P:
         """Sample the posterior. Unless `thin` is given, chains that disagree are run for longer."""
         design = self.model.design_for(FrameTable(data, dates))
-        from jaxswitch.problem import Problem  # only now, so that a mistyped name is told before JAX loads
+        from jaxswitch.estimation.problem import Problem  # only now, so that a mistyped name is told before JAX loads
 
         problem = Problem([self.model], design)
         posterior = self.posterior_type(self, problem, problem.arrays, seed, progress)

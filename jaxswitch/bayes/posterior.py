@@ -8,18 +8,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.progress import progress_bar
-from jaxswitch.display.text import Summarised, Text, frame_table, lines, paragraph, sections
+from jaxswitch.core.bayes.chains import Chains, Hyperprior
+from jaxswitch.core.bayes.diagnostics import effective_size, rhat
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.data.design import Arrays
+from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
+from jaxswitch.estimation.problem import Problem, checked_seed
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.results import Forecast
-from jaxswitch.frames.design import Arrays
-from jaxswitch.frames.periods import label
-from jaxswitch.parts.switching import Switching
-from jaxswitch.problem import Problem, checked_seed
-from jaxswitch.sampling.chains import Chains, Hyperprior
-from jaxswitch.sampling.diagnostics import effective_size, rhat
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import Summarised, Text, frame_table, lines, paragraph, sections
 
 MOST_ROWS, MOST_COLUMNS = 100_000, 60
 MOST_RHAT = 1.01

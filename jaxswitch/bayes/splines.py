@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.bayes.posterior import Posterior, interval_of, shares_of, titled
-from jaxswitch.display.text import position_of
+from jaxswitch.core.bayes import splines
+from jaxswitch.core.bayes.conjugate import draw_coefficients
+from jaxswitch.core.bayes.splits import pilot, splits_of
+from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.means.splines import ABSENT, Splines, factors
+from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.errors import fraction
-from jaxswitch.numerics.batching import padded_length
-from jaxswitch.parts.cuts import Cuts
-from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.splines import ABSENT, Splines, factors
-from jaxswitch.parts.switching import Switching
-from jaxswitch.sampling import splines
-from jaxswitch.sampling.conjugate import draw_coefficients
-from jaxswitch.sampling.splits import pilot, splits_of
+from jaxswitch.report.text import position_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,7 +88,7 @@ class SplinePosterior(Posterior):
         own = {name: np.moveaxis(values[chosen], 0, -1) for name, values in own.items()}
         family, none = Gaussian(np.log(own.pop("sigma"))[None]), np.zeros((1, 0, count))
         ends = np.repeat(np.array([self.x.min(0), self.x.max(0)])[..., None], count, axis=2)
-        return Switching(Cuts(none[0], none[0]), Splines(none, none[0], none, (), ends=ends, **own), family)
+        return Switching(ThresholdRegimes(none[0], none[0]), Splines(none, none[0], none, (), ends=ends, **own), family)
 
     @property
     def draws(self) -> dict[str, np.ndarray]:
@@ -183,7 +183,7 @@ class SplinePosterior(Posterior):
         level: float = 0.9,
     ) -> "Axes":
         """The `effect` of a variable, by default the likeliest."""
-        from jaxswitch.plots.posteriors import plot_effect
+        from jaxswitch.bayes.plots import plot_effect
 
         seen = self.x[:, self._columns[self._position(variable)]]
         return plot_effect(
@@ -192,7 +192,7 @@ class SplinePosterior(Posterior):
 
     def plot_knots(self, ax: "Axes | None" = None, *, variable: str | None = None) -> "Axes":
         """The probability of a knot at each value of a variable."""
-        from jaxswitch.plots.posteriors import plot_places
+        from jaxswitch.bayes.plots import plot_places
 
         position, knots = self._position(variable), self._drawn.knot
         seen = self.x[:, self._columns[position]]

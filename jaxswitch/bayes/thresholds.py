@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.bayes.posterior import Posterior, interval_of, shares_of, titled
-from jaxswitch.display.text import listed, paragraph, position_of
+from jaxswitch.core.bayes import thresholds
+from jaxswitch.core.bayes.conjugate import draw_coefficients
+from jaxswitch.core.bayes.splits import pilot, splits_of
+from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.means.regression import Regression
+from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.data.terms import Lag
 from jaxswitch.errors import InputError
-from jaxswitch.frames.terms import Lag
-from jaxswitch.parts.cuts import Cuts
-from jaxswitch.parts.gaussian import Gaussian
-from jaxswitch.parts.regression import Regression
-from jaxswitch.parts.switching import Switching
-from jaxswitch.sampling import thresholds
-from jaxswitch.sampling.conjugate import draw_coefficients
-from jaxswitch.sampling.splits import pilot, splits_of
+from jaxswitch.report.text import listed, paragraph, position_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -111,7 +111,9 @@ class ThresholdPosterior(Posterior):
 
     def _models(self, chosen: np.ndarray) -> Switching:
         coefficients, sigma, cuts = (np.moveaxis(values[chosen], 0, -1) for values in self._parameters)
-        rule = Cuts(np.nan_to_num(cuts, nan=np.inf), np.eye(len(self.candidates))[:, self.states.choice.z[chosen]])
+        rule = ThresholdRegimes(
+            np.nan_to_num(cuts, nan=np.inf), np.eye(len(self.candidates))[:, self.states.choice.z[chosen]]
+        )
         mean = Regression(
             coefficients, np.zeros((0, len(chosen))), np.zeros((1, 0, len(chosen))), (True,) * len(self.names)
         )
@@ -222,7 +224,7 @@ class ThresholdPosterior(Posterior):
 
     def plot(self, ax: "Axes | None" = None, *, z: str | None = None) -> "Axes":
         """The probability of a threshold at each value of `z`, by default the likeliest."""
-        from jaxswitch.plots.posteriors import plot_places
+        from jaxswitch.bayes.plots import plot_places
 
         name = z or str(self.delays.fillna(0).idxmax())
         position = position_of(name, self.candidates, "z")

@@ -33,7 +33,7 @@ _MARKOV_BY_DEFAULT = ("lr", "wald", "lm", "cox", "embedding", "chp", "specificat
 
 
 def _content(result: Any) -> dict[str, Any]:
-    from jaxswitch.hypotheses.results import FIELDS  # only now, so that --help does not load pandas
+    from jaxswitch.inference.results import FIELDS  # only now, so that --help does not load pandas
 
     if isinstance(result, js.Choice):
         return shared.fields_of(result, "verdict explanation levels") | _content(result.tests)

@@ -28,9 +28,9 @@ def fit(
     """Fit one model and print its summary."""
     stated, data = shared.model_of(options["model"], options), shared.data_of(file, options)
     kind: Any = interval and one_of("--interval", interval, _INTERVALS)
-    from jaxswitch.fitting import fit_one  # only now, so that a mistyped name is told before JAX loads
-    from jaxswitch.frames.table import FrameTable
-    from jaxswitch.frames.weights import weighted
+    from jaxswitch.api.fit import fit_one  # only now, so that a mistyped name is told before JAX loads
+    from jaxswitch.data.table import FrameTable
+    from jaxswitch.data.weights import weighted
 
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
         search = options["seed"], options["starts"], method

@@ -13,8 +13,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxswitch as js
+from jaxswitch.data.writing import writable
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.writing import writable
 
 File = Annotated[str, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file, or the name of a bundled dataset.")]
 Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)". A ; separates one formula for each regime.')]
@@ -110,9 +110,9 @@ def read(file: str, options: Options) -> Any:
 
 def data_of(file: str, options: Options) -> Any:
     """The file's frame, once it is known to have the columns that the options name. JAX is not loaded yet."""
-    from jaxswitch.frames.design import Design  # only now, so that --help does not load pandas
-    from jaxswitch.frames.formula import parse_formula, parse_terms
-    from jaxswitch.frames.table import FrameTable
+    from jaxswitch.data.design import Design  # only now, so that --help does not load pandas
+    from jaxswitch.data.formula import parse_formula, parse_terms
+    from jaxswitch.data.table import FrameTable
 
     table = FrameTable(frame := read(file, options))
     for text in _formulas(options["formula"]):
@@ -159,7 +159,7 @@ def fields_of(source: Any, fields: str) -> dict[str, Any]:
 
 
 def print_json(content: dict[str, Any]) -> None:
-    from jaxswitch.frames.periods import label  # only now, so that --help does not load pandas
+    from jaxswitch.data.periods import label  # only now, so that --help does not load pandas
 
     print(json.dumps(_finite(content), indent=2, default=label))
 

@@ -30,6 +30,6 @@ def path(name: str) -> Path:
 
 def load(name: str) -> "pd.DataFrame":
     """A bundled dataset, indexed by date where it has dates."""
-    from jaxswitch.frames.files import read
+    from jaxswitch.data.files import read
 
     return read(path(name))

@@ -1,1 +1,1 @@
-"""Maximum likelihood as pure functions on blocks of samples. Failure is a flag, never an exception."""
+"""Fits with names and dates: from a stated model and its data to estimates, summaries and saved files."""

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from jaxswitch.display.text import Summarised, Text, frame_table, sections
+from jaxswitch.data.design import ONE_SAMPLE, Design
+from jaxswitch.data.formula import parse_formula
+from jaxswitch.data.table import FrameTable
+from jaxswitch.data.variation import Checks
 from jaxswitch.errors import InputError, fraction, whole_number
-from jaxswitch.frames.design import ONE_SAMPLE, Design
-from jaxswitch.frames.formula import parse_formula
-from jaxswitch.frames.table import FrameTable
-from jaxswitch.frames.variation import Checks
+from jaxswitch.report.text import Summarised, Text, frame_table, sections
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ class Correlogram(Summarised):
         return sections([f"{self.name}: white noise stays within +/-{self.band:.3f}", frame_table(self.table, 4)])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        from jaxswitch.plots.forecasts import plot_correlogram
+        from jaxswitch.forecasting.plots import plot_correlogram
 
         return plot_correlogram(self, ax)
 

@@ -1,30 +1,32 @@
 """Forecasts from the end of a fit's sample."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.text import listed
-from jaxswitch.dynamics.impulses import FAR
-from jaxswitch.dynamics.predictive import Predictive
+from jaxswitch.core.forecasting.impulses import FAR
+from jaxswitch.core.forecasting.predictive import Predictive
+from jaxswitch.core.inference.draws import pool_of
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.data.later import labels_of, with_later
+from jaxswitch.data.periods import label
+from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import FitWarning, InputError, one_of, true_or_false
-from jaxswitch.forecasting.launch import SCENARIOS, Launch
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.forecasting.origin import SCENARIOS, Forecaster
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.forecasting.refits import refits
 from jaxswitch.forecasting.results import Forecast
-from jaxswitch.frames.direct import direct_model
-from jaxswitch.frames.later import labels_of, with_later
-from jaxswitch.frames.periods import label
-from jaxswitch.frames.table import FrameTable
-from jaxswitch.hypotheses.tester import fixed_series_note
-from jaxswitch.inference.draws import pool_of
-from jaxswitch.numerics.vectors import lane
-from jaxswitch.parts.switching import Switching
+from jaxswitch.inference.tester import fixed_series_note
+from jaxswitch.models.direct import direct_model
+from jaxswitch.models.stated import StatedModel
+from jaxswitch.report.text import listed
 
-if TYPE_CHECKING:
-    from jaxswitch.results import Fit
+Refit = Callable[[StatedModel, FrameTable, int], FittedModel]  # from a model, its data and a seed
 
 
 def _refuse_lacking(lacking: dict[str, list[int]], index: pd.Index, origin: int, plan: Plan) -> None:
@@ -37,10 +39,10 @@ def _refuse_lacking(lacking: dict[str, list[int]], index: pd.Index, origin: int,
 
 
 def _predictive(
-    fit: "Fit", table: FrameTable, plan: Plan, resampled: bool, models: Switching | None, notes: list[str]
+    fit: FittedModel, table: FrameTable, plan: Plan, resampled: bool, models: Switching | None, notes: list[str]
 ) -> Predictive:
     problem, origin = fit.problem, fit.problem.last_row
-    launch = Launch(problem, fit.position, plan.steps, plan.levels)
+    launch = Forecaster(problem, fit.position, plan.steps, plan.levels)
     if table is not problem.design.table:
         problem.design.on(table)  # adds the dummies
     series = launch.series(table, np.array([origin]), table.names)
@@ -50,16 +52,18 @@ def _predictive(
             f"The future of {listed(guessed)} is forecast from {plan.x_lags} of its own lags, with its errors."
         )
     _refuse_lacking(launch.lacking(series), table.frame.index, origin, plan)
-    block = launch.node.own(problem.block)
-    shocks = pool_of(lane(fit.core, None), block) if resampled else None
-    models = lane(fit.core, None) if models is None else models
-    law = launch.law(plan, models, block, np.array([problem.length]), np.array([origin]), series, shocks)
-    if not np.isfinite(law.outset.past).all():
+    block = launch.spec.own(problem.block)
+    shocks = pool_of(index_batch(fit.core, None), block) if resampled else None
+    models = index_batch(fit.core, None) if models is None else models
+    distribution = launch.distribution(
+        plan, models, block, np.array([problem.length]), np.array([origin]), series, shocks
+    )
+    if not np.isfinite(distribution.outset.past).all():
         raise InputError("This forecast needs a recent value of the response that is missing.")
-    return law
+    return distribution
 
 
-def _with_future(fit: "Fit", data: Any) -> FrameTable:
+def _with_future(fit: FittedModel, data: Any) -> FrameTable:
     design, reads = fit.problem.design, fit.model.reads
     lagged = {design.table.resolve(name) for name, lag in reads if lag or fit.model.error_ar}
     unread = set(design.table.names) - lagged - design.response_variables
@@ -68,7 +72,7 @@ def _with_future(fit: "Fit", data: Any) -> FrameTable:
     return table
 
 
-def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
+def _direct_fits(fit: FittedModel, table: FrameTable, plan: Plan, refit: Refit) -> list[FittedModel]:
     stop = fit.problem.last_row + 1
     known = table.frame.iloc[stop : stop + plan.steps].notna().sum() == plan.steps
     responses = fit.problem.design.response_variables
@@ -79,7 +83,7 @@ def _direct_fits(fit: "Fit", table: FrameTable, plan: Plan) -> list["Fit"]:
     models = [direct_model(fit.model, step, is_known) for step in range(1, plan.steps + 1)]
     fits = {repr(model): model for model in models}
     frame, weights = fit.problem.frame.iloc[:stop], fit.problem.design.table.weighting
-    fits = {key: model.fit(frame, seed=plan.seed, weights=weights) for key, model in fits.items()}
+    fits = {key: refit(model, FrameTable(frame).with_weighting(weights), plan.seed) for key, model in fits.items()}
     return [fits[repr(model)] for model in models]
 
 
@@ -97,9 +101,15 @@ def _divergence(forecast: Forecast, history: pd.DataFrame) -> list[str]:
 
 
 def forecast(
-    fit: Any, plan: Plan, data: Any, shocks: str = "model", uncertainty: bool = False, averaged: Switching | None = None
+    fit: Any,
+    plan: Plan,
+    data: Any,
+    shocks: str = "model",
+    uncertainty: bool = False,
+    averaged: Switching | None = None,
+    refit: Refit | None = None,
 ) -> Forecast:
-    """Of a `Fit`; or of a posterior, whose draws are the lanes of `averaged`."""
+    """Of a `FittedModel`; or of a posterior, whose draws are the lanes of `averaged`. Direct forecasts need `refit`."""
     problem, notes = fit.problem, []
     plan, stop = plan.checked(len(problem.design.responses)), problem.last_row + 1
     uncertainty = true_or_false("uncertainty", uncertainty)
@@ -113,17 +123,17 @@ def forecast(
         names, scales = problem.level_names, problem.recursion.scales
         levels = problem.design.values(problem.recursion.series)[stop - len(history) : stop, :, 0]
         history = pd.DataFrame(levels, history.index, names)
-    fits = _direct_fits(fit, table, plan) if plan.method == "direct" else [fit]
+    fits = _direct_fits(fit, table, plan, refit) if refit and plan.method == "direct" else [fit]
     plans = [plan._replace(steps=step) for step in range(plan.steps + 1 - len(fits), plan.steps + 1)]
-    laws = []
+    distributions = []
     for each, own in zip(fits, plans):
         models, said = refits(each, SCENARIOS, plan.seed) if uncertainty else (averaged, [])
-        laws.append(_predictive(each, table, own, resampled, models, notes))
+        distributions.append(_predictive(each, table, own, resampled, models, notes))
         notes += said
     if uncertainty:
         notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits.", *fixed_series_note(problem)]
     method = plan.method if averaged is None else "model-averaged"
-    result = Forecast(laws, index, history, scales, method, fits, notes)
+    result = Forecast(distributions, index, history, scales, method, fits, notes)
     for doubt in _divergence(result, history):
         warnings.warn(doubt, FitWarning, stacklevel=3)
         notes.append(doubt)

@@ -8,23 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.progress import counted, progress_bar
-from jaxswitch.display.text import Summarised, Text, frame_table, paragraph, position_of, sections
-from jaxswitch.dynamics.impulses import FAR, Shocks, responses
+from jaxswitch.core.forecasting.impulses import FAR, Shocks, responses
+from jaxswitch.core.runtime.batching import blocks, in_parallel
+from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.errors import FitWarning, InputError, fraction, true_or_false, whole_number
-from jaxswitch.forecasting.launch import Launch
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.problem import checked_seed
+from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.forecasting.plan import MOST_DRAWS
 from jaxswitch.forecasting.refits import refits
-from jaxswitch.forecasting.stability import regime_roots
-from jaxswitch.hypotheses.tester import fixed_series_note
-from jaxswitch.numerics.batching import blocks, in_parallel
-from jaxswitch.numerics.vectors import lane
-from jaxswitch.problem import checked_seed
+from jaxswitch.forecasting.stability import regime_roots, stability
+from jaxswitch.inference.tester import fixed_series_note
+from jaxswitch.report.progress import counted, progress_bar
+from jaxswitch.report.text import Summarised, Text, frame_table, paragraph, position_of, sections
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from jaxswitch.results import Fit
 
 _BAND_PATHS = 400
 
@@ -47,12 +46,12 @@ class ImpulseResponses(Summarised):
 
     def plot(self, ax: "Axes | None" = None, *, response: str | None = None, regime: int | None = None) -> "Axes":
         """A colour for each starting regime, with its bands."""
-        from jaxswitch.plots.forecasts import plot_impulses
+        from jaxswitch.forecasting.plots import plot_impulses
 
         return plot_impulses(self, ax, response, regime)
 
 
-def _diverge(fit: "Fit", effects: Any, far: np.ndarray, seed: int) -> bool:
+def _diverge(fit: FittedModel, effects: Any, far: np.ndarray, seed: int) -> bool:
     """They overflow, are `far` out, or are still growing at the last step because the model is explosive."""
     sizes = np.abs(effects[np.isfinite(effects[:, :, 0]).all((1, 2))])  # a regime that is never visited has none
     if not (sizes <= far).all():
@@ -60,11 +59,11 @@ def _diverge(fit: "Fit", effects: Any, far: np.ndarray, seed: int) -> bool:
     growing = ((sizes[:, :, -1] >= sizes.max(2)) & (sizes[:, :, -1] > 1.01 * sizes[:, :, 0])).any()
     if not growing or ((roots := regime_roots(fit)[0]) <= 1).all():
         return False
-    return bool((roots > 1).all()) or not fit.stability(seed=seed).stable
+    return bool((roots > 1).all()) or not stability(fit, periods=2000, paths=200, seed=seed).stable
 
 
 def impulse_responses(
-    fit: "Fit",
+    fit: FittedModel,
     horizon: int,
     sizes: float | Sequence[float],
     shock: str | None,
@@ -86,9 +85,9 @@ def impulse_responses(
     reps, position = whole_number("reps", reps, 0, 100_000), position_of(shock, names, "shock")
     shocked, given = names[position], np.array(list(dict.fromkeys(given.tolist())), float)
     names, scales = (problem.level_names, problem.recursion.scales) if levels else (names, 1.0)
-    record, seeds = Launch(problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
+    record, seeds = Forecaster(problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
     shocks = Shocks(given, np.asarray(position), np.asarray(orthogonal), np.asarray(float(levels)))
-    effects = responses(lane(fit.core, None), record, shocks, seeds, paths, steps)[0]
+    effects = responses(index_batch(fit.core, None), record, shocks, seeds, paths, steps)[0]
     regime, size, step, response = np.indices(effects.shape).reshape(4, -1)
     columns = {"regime": regime, "shock": given[size], "step": step, "response": np.array(names, object)[response]}
     table = pd.DataFrame(columns | {"effect": (effects / scales).ravel()})
@@ -101,7 +100,7 @@ def impulse_responses(
         models, said = refits(fit, reps, seed)
 
         def of_block(own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-            return np.asarray(responses(lane(models, own), record, shocks, seeds, _BAND_PATHS, steps))[wanted]
+            return np.asarray(responses(index_batch(models, own), record, shocks, seeds, _BAND_PATHS, steps))[wanted]
 
         with progress_bar(reps, "draw", True) as bar:
             drawn = np.concatenate(list(counted(in_parallel(of_block, blocks(reps, 8)), bar, len)))

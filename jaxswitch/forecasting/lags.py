@@ -1,19 +1,17 @@
 """A fit's coefficients as polynomials in the lag operator, and the multipliers that follow from them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.special
 
-from jaxswitch.dynamics.multipliers import multipliers
+from jaxswitch.core.forecasting.multipliers import multipliers
+from jaxswitch.data.formula import parse_terms
+from jaxswitch.data.terms import Category, as_filters, reach, renamed
 from jaxswitch.errors import InputError, fraction, whole_number
-from jaxswitch.frames.formula import parse_terms
-from jaxswitch.frames.terms import Category, as_filters, reach, renamed
-from jaxswitch.problem import checked_covariance
-
-if TYPE_CHECKING:
-    from jaxswitch.results import Fit
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.problem import checked_covariance
 
 
 class OwnLags(NamedTuple):
@@ -30,7 +28,7 @@ class OwnLags(NamedTuple):
         )
 
 
-def own_lags(fit: "Fit") -> OwnLags:
+def own_lags(fit: FittedModel) -> OwnLags:
     """In the responses if their lags are all that enters, and else in the series that they are differences of."""
     feedback, width = fit.feedback, len(fit.problem.design.responses)
     carried = np.reshape(feedback.y, (len(feedback.y), width))
@@ -55,7 +53,7 @@ def largest_roots(matrices: np.ndarray) -> np.ndarray:
     return np.abs(np.linalg.eigvals(companions(matrices))).max(1)
 
 
-def _outside_lags(fit: "Fit", variable: str) -> np.ndarray:
+def _outside_lags(fit: FittedModel, variable: str) -> np.ndarray:
     """(regressor, lag): each column's weights on lags 0, 1, ... of a variable."""
     design, terms = fit.problem.design, parse_terms(variable)
     if len(terms) != 1 or isinstance(terms[0].expression, Category):
@@ -64,7 +62,7 @@ def _outside_lags(fit: "Fit", variable: str) -> np.ndarray:
     names = {name for name, _ in reach(series)}
     if names & design.response_variables:
         raise InputError(f"{variable} is a response: use impulse_responses for the effect of its shocks.")
-    for column in (design.regressors[i] for i in fit.node.regressors):
+    for column in (design.regressors[i] for i in fit.spec.regressors):
         parts = as_filters(column.expression, [series])
         rows.append(parts.pop(series, np.zeros(0)))
         if any(name in names for part in parts for name, _ in reach(part)):
@@ -74,7 +72,7 @@ def _outside_lags(fit: "Fit", variable: str) -> np.ndarray:
     return np.array([np.pad(row, (0, longest - len(row))) for row in rows])
 
 
-def multipliers_of(fit: "Fit", variable: str, horizon: int, cov: str, level: float) -> pd.DataFrame:
+def multipliers_of(fit: FittedModel, variable: str, horizon: int, cov: str, level: float) -> pd.DataFrame:
     fit, horizon = fit.estimated, whole_number("horizon", horizon, 0, 1000)
     outside, own, k = _outside_lags(fit, variable), own_lags(fit), fit.model.k
     if not fit.feedback.is_linear:

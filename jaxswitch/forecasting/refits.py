@@ -1,22 +1,18 @@
 """The uncertainty of a fit's parameters, as models refitted to its bootstrap samples."""
 
-from typing import TYPE_CHECKING
-
 import jax
 import numpy as np
 
+from jaxswitch.core.estimation.settings import Estimate
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.pytrees import unflatten
 from jaxswitch.errors import InputError
-from jaxswitch.estimation.settings import Estimate
-from jaxswitch.hypotheses.refitting import refitted
-from jaxswitch.hypotheses.tester import Simulation
-from jaxswitch.numerics.vectors import unflatten
-from jaxswitch.parts.switching import Switching
-
-if TYPE_CHECKING:
-    from jaxswitch.results import Fit
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.inference.refitting import refitted
+from jaxswitch.inference.tester import Simulation
 
 
-def refits(fit: "Fit", count: int, seed: int) -> tuple[Switching, list[str]]:
+def refits(fit: FittedModel, count: int, seed: int) -> tuple[Switching, list[str]]:
     """A model with `count` lanes, and notes. Sound draws stand in for failed ones."""
     fit = fit.estimated
 

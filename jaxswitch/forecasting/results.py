@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.parameters import index_of
-from jaxswitch.display.text import Summarised, Text, frame_table, lines, paragraph, sections
+from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, fraction
-from jaxswitch.frames.periods import label
+from jaxswitch.report.text import Summarised, Text, frame_table, lines, paragraph, sections
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 class Forecast(Summarised):
     """Each figure is a Series by date, or a frame with a column for each of several responses."""
 
-    laws: Sequence[Any]  # one, or for a direct forecast one for each step
+    distributions: Sequence[Any]  # one, or for a direct forecast one for each step
     index: pd.Index
     history: pd.DataFrame
     scales: Any
@@ -29,7 +28,11 @@ class Forecast(Summarised):
     notes: list[str]
 
     def _joined(self, read: Callable[[Any], np.ndarray]) -> np.ndarray:
-        return read(self.laws[0])[0] if len(self.laws) == 1 else np.array([read(law)[0, -1] for law in self.laws])
+        return (
+            read(self.distributions[0])[0]
+            if len(self.distributions) == 1
+            else np.array([read(distribution)[0, -1] for distribution in self.distributions])
+        )
 
     def _labelled(self, values: np.ndarray) -> Any:
         names = self.history.columns
@@ -45,16 +48,16 @@ class Forecast(Summarised):
 
     @property
     def means(self) -> np.ndarray:
-        return self._joined(lambda law: law.mean) / self.scales
+        return self._joined(lambda distribution: distribution.mean) / self.scales
 
     @property
     def drawn(self) -> np.ndarray:
         """(step, response, path)."""
-        return self._joined(lambda law: law.paths) / np.reshape(self.scales, (-1, 1))
+        return self._joined(lambda distribution: distribution.paths) / np.reshape(self.scales, (-1, 1))
 
     def exact_steps(self, what: str = "moments") -> int:
         """For how many of the first steps the "regimes", the "moments" or the whole "law" have a closed form."""
-        counts = [getattr(law.exact, what) for law in self.laws]
+        counts = [getattr(distribution.exact, what) for distribution in self.distributions]
         return counts[0] if len(counts) == 1 else int(np.cumprod(np.greater(counts, range(len(counts)))).sum())
 
     @property
@@ -63,7 +66,7 @@ class Forecast(Summarised):
 
     @property
     def _variances(self) -> np.ndarray:
-        return self._joined(lambda law: law.variance) / np.square(self.scales)
+        return self._joined(lambda distribution: distribution.variance) / np.square(self.scales)
 
     @property
     def variance(self) -> Any:
@@ -77,8 +80,12 @@ class Forecast(Summarised):
 
     def _quantiles(self, q: float) -> np.ndarray:
         upright = np.greater(self.scales, 0)
-        values = self._joined(lambda law: law.quantile(q))
-        values = values if upright.all() else np.where(upright, values, self._joined(lambda law: law.quantile(1 - q)))
+        values = self._joined(lambda distribution: distribution.quantile(q))
+        values = (
+            values
+            if upright.all()
+            else np.where(upright, values, self._joined(lambda distribution: distribution.quantile(1 - q)))
+        )
         return values / self.scales
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
@@ -89,11 +96,11 @@ class Forecast(Summarised):
     @property
     def probabilities(self) -> pd.DataFrame:
         """Of each regime; for a smooth transition, its expected weight."""
-        values = self._joined(lambda law: law.regimes)
+        values = self._joined(lambda distribution: distribution.regimes)
         return pd.DataFrame(values, self.index, pd.RangeIndex(values.shape[1], name="regime"))
 
     def _by_path(self, values: np.ndarray) -> pd.DataFrame:
-        if len(self.laws) > 1:
+        if len(self.distributions) > 1:
             raise InputError("A direct forecast has a model for each step, and so no paths.")
         return pd.DataFrame(values, self.index, pd.RangeIndex(values.shape[1], name="path"))
 
@@ -105,21 +112,21 @@ class Forecast(Summarised):
 
     @property
     def regime_paths(self) -> pd.DataFrame:
-        return self._by_path(self._joined(lambda law: law.regime_paths))
+        return self._by_path(self._joined(lambda distribution: distribution.regime_paths))
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each date and response, with the interval at `level` and the regimes' probabilities."""
         tail, names = (1 - fraction("level", level)) / 2, self.history.columns
         quantiles = {name: self._quantiles(q) for name, q in (("median", 0.5), ("lower", tail), ("upper", 1 - tail))}
         columns = {name: v.ravel() for name, v in {"mean": self.means, "sd": self._variances**0.5, **quantiles}.items()}
-        regimes = self._joined(lambda law: law.regimes).repeat(len(names), axis=0).T
+        regimes = self._joined(lambda distribution: distribution.regimes).repeat(len(names), axis=0).T
         if len(regimes) > 1 and self.method != "model-averaged":
             columns |= {f"P(regime {j})": own for j, own in enumerate(regimes)}
         index = pd.MultiIndex.from_product([self.index, names.rename("response")]) if len(names) > 1 else self.index
-        return pd.DataFrame(np.column_stack(list(columns.values())), index, index_of(tuple(columns)), copy=False)
+        return pd.DataFrame(np.column_stack(list(columns.values())), index, pd.Index(list(columns)), copy=False)
 
     def summary(self, level: float = 0.9) -> Text:
-        steps, paths = len(self.index), f"{self.laws[0].drawing.paths:,} paths"
+        steps, paths = len(self.index), f"{self.distributions[0].drawing.paths:,} paths"
 
         def source(what: str) -> str:
             exact = self.exact_steps(what)
@@ -136,6 +143,6 @@ class Forecast(Summarised):
         self, ax: "Axes | None" = None, *, levels: Sequence[float] = (0.5, 0.8, 0.95), response: str | None = None
     ) -> "Axes":
         """A fan chart of one response, by default the first, after its recent values."""
-        from jaxswitch.plots.forecasts import plot_fan
+        from jaxswitch.forecasting.plots import plot_fan
 
         return plot_fan(self, ax, levels, response)

@@ -1,21 +1,18 @@
 """Whether a fitted model's paths stay near its data, and if not, when and why they leave."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from jaxswitch.display.text import Summarised, Text, frame_table, listed, paragraph, sections
-from jaxswitch.dynamics.impulses import FAR, escapes
+from jaxswitch.core.forecasting.impulses import FAR, escapes
 from jaxswitch.errors import whole_number
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.problem import checked_seed
 from jaxswitch.forecasting.lags import companions, largest_roots, own_lags
-from jaxswitch.forecasting.launch import Launch
-from jaxswitch.hypotheses.tester import fixed_series_note
-from jaxswitch.problem import checked_seed
-
-if TYPE_CHECKING:
-    from jaxswitch.results import Fit
+from jaxswitch.forecasting.origin import Forecaster
+from jaxswitch.inference.tester import fixed_series_note
+from jaxswitch.report.text import Summarised, Text, frame_table, listed, paragraph, sections
 
 _LARGEST_OPERATOR = 1500
 _ROUNDING = 1e-7  # an exact unit root is found only to this
@@ -35,7 +32,7 @@ class Stability(Summarised):
         return sections([head, frame_table(self.roots.to_frame(), 4), paragraph(self.explanation)])
 
 
-def _variance_growth(fit: "Fit", matrices: np.ndarray) -> float:
+def _variance_growth(fit: FittedModel, matrices: np.ndarray) -> float:
     """The spectral radius of the map of second moments, which is below 1 just if they converge."""
     steps, regimes = companions(matrices), fit.core.regimes
     if regimes.uses_z or regimes.ages > 1 or len(steps) * steps.shape[1] ** 2 > _LARGEST_OPERATOR:
@@ -45,7 +42,7 @@ def _variance_growth(fit: "Fit", matrices: np.ndarray) -> float:
     return float(np.abs(np.linalg.eigvals(operator)).max())
 
 
-def regime_roots(fit: "Fit") -> tuple[np.ndarray, float]:
+def regime_roots(fit: FittedModel) -> tuple[np.ndarray, float]:
     """Each regime's largest root, and the growth of the variance."""
     k, ar = fit.model.k, np.asarray(fit.natural.ar)
     systems = [own_lags(fit).matrices(np.asarray(fit.natural.coefficients)), np.resize(ar, (k, ar.shape[1], 1, 1))]
@@ -57,13 +54,13 @@ def regime_roots(fit: "Fit") -> tuple[np.ndarray, float]:
     return roots, float(growth)
 
 
-def stability(fit: "Fit", periods: int, paths: int, seed: int) -> Stability:
+def stability(fit: FittedModel, periods: int, paths: int, seed: int) -> Stability:
     periods, paths = whole_number("periods", periods, 1, 100_000), whole_number("paths", paths, 2, 10_000) // 2 * 2
     fit.model.require("draw(key, location)", "A stability check")
     k, (roots, growth) = fit.model.k, regime_roots(fit)
     seen = np.asarray(fit.sample.unweighted().y)[fit.sample.mask > 0]
     ends = np.array([seen.min(0), seen.max(0)])
-    record, seeds = Launch(fit.problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
+    record, seeds = Forecaster(fit.problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
     found = escapes(fit.core, record, ends, seeds, paths, np.asarray(periods))
     gone, explosive = np.asarray(found.period) > 0, listed([str(j) for j in np.flatnonzero(roots >= 1)])
     said = [f"None of {paths} paths of {periods:,} periods diverged."]

@@ -1,1 +1,1 @@
-"""Procedures that loop over simulating and fitting."""
+"""Tests and confidence intervals. Each takes models and data, as one sample or a batch."""

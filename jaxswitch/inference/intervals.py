@@ -1,63 +1,157 @@
-"""The limits of profile-likelihood and bootstrap intervals."""
+"""Confidence intervals for a fit's parameters and functions of them, and confidence sets for its thresholds."""
 
-import functools
-from collections.abc import Callable
-from typing import NamedTuple
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import scipy.special
 
-_FARTHEST = 60.0  # standard errors; a limit that lies beyond is the parameter's own bound
+from jaxswitch.core.estimation.decoding import quantile_residuals
+from jaxswitch.core.estimation.settings import settings_for
+from jaxswitch.core.inference import intervals, threshold_sets
+from jaxswitch.core.inference.covariance import Covariance, uncertainty
+from jaxswitch.core.inference.surface import height
+from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.data.periods import label
+from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
+from jaxswitch.estimation import parameters
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.problem import checked_covariance, options_of
+from jaxswitch.inference.autocorrelation import sieve_for
+from jaxswitch.inference.quantities import Quantities, Written, quantities_of
+from jaxswitch.inference.refitting import refitted
+from jaxswitch.inference.restrictions import refuse_thresholds
+from jaxswitch.inference.tester import Simulation
+from jaxswitch.report.text import listed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-class Survey(NamedTuple):
-    """The log-likelihood and some quantities at one point, with their gradients."""
-
-    loglik: float
-    gradient: np.ndarray
-    values: np.ndarray
-    slopes: np.ndarray
+METHODS = ("delta", "profile", "bootstrap")
 
 
-def profile_limits(
-    survey: Callable[[np.ndarray], Survey], best: np.ndarray, covariance: np.ndarray, usable: np.ndarray, level: float
+@dataclass(frozen=True, repr=False, eq=False)
+class ThresholdSet:
+    """The thresholds that a likelihood-ratio test does not reject. The set may have gaps."""
+
+    estimate: float
+    level: float
+    profile: pd.DataFrame  # the LR of each threshold from a value of z up to, but not at, the `next`
+    critical: float
+    scale: float  # the robust factor in `critical`
+    dates: pd.Index | None = None  # for a break: each date in the set, as the last one before it
+    variable: str | None = None
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The profile, with the set shaded."""
+        from jaxswitch.inference.plots import plot_profile
+
+        return plot_profile(self, ax)
+
+    @property
+    def pieces(self) -> list[tuple[float, float]]:
+        """Intervals that hold their lower end but not their upper one."""
+        inside = np.diff((self.profile.lr <= self.critical).to_numpy(int), prepend=0, append=0)
+        starts, ends = self.profile.index[inside[:-1] > 0], self.profile["next"][inside[1:] < 0]
+        return list(zip(map(float, starts), map(float, ends)))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """From the lowest threshold in the set to the highest."""
+        return self.pieces[0][0], self.pieces[-1][1]
+
+    def __repr__(self) -> str:
+        pieces = listed([f"[{low:.6g}, {high:.6g})" for low, high in self.pieces])
+        dates = "" if self.dates is None else f": a break after {label(self.dates[0])} to {label(self.dates[-1])}"
+        return f"Threshold {self.estimate:.6g}, {100 * self.level:g}% set {pieces}{dates}"
+
+
+def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> ThresholdSet:
+    regimes, problem = fit.core.regimes, fit.problem
+    if not isinstance(regimes, ThresholdRegimes) or regimes.known or fit.model.k == 1:
+        raise InputError("threshold_set needs a Threshold model whose threshold was estimated.")
+    level, which = fraction("level", level), whole_number("which", which, 0, fit.model.k - 2)
+    settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
+    found = threshold_sets.profile(
+        index_batch(fit.core, None), fit.spec.own(problem.block), settings, np.asarray(which)
+    )
+    ratios = 2 * (fit.loglike - found.loglik)
+    if fit.model.variance == "common" and fit.model.family_name == "Gaussian" and not fit.core.mean.responses:
+        ratios = fit.nobs * np.expm1(ratios / fit.nobs)
+    values, known = np.asarray(found.values), ~np.isnan(ratios[:-1])
+    profile = pd.DataFrame(
+        np.column_stack([ratios[:-1], values[1:]])[known],
+        pd.Index(values[:-1][known], name="threshold"),
+        ["lr", "next"],
+    )
+    estimate, scale = float(regimes.thresholds[which]), 1.0
+    if robust and fit.model.family_has("cdf"):
+        observed = fit.sample.mask > 0
+        x, z = (np.asarray(columns)[observed] for columns in fit.sample[1:3])
+        gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
+        shocks = quantile_residuals(fit.core, fit.spec.own(problem.sample))[: problem.length][observed]
+        gaps, shocks = (np.reshape(each, (len(x), -1)) for each in (gaps, shocks))
+        scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
+        sieve = sieve_for(problem, None, fit.spec, fit.spec)
+        scale *= float(sieve.inflation[0]) if sieve is not None and sieve.autocorrelated[0] else 1.0
+    critical = scale * threshold_sets.critical_value(level)
+    dates = fit.dates_at(profile.index[profile.lr <= critical]) if fit.threshold_variable == "time" else None
+    return ThresholdSet(estimate, level, profile, critical, scale, dates, fit.threshold_variable)
+
+
+def _profiled(fit: FittedModel, quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:
+    model, sample = index_batch(fit.core, None), fit.spec.own(fit.problem.block)
+    ratio = fit.problem.variance_ratio
+
+    def survey(point: np.ndarray) -> intervals.Survey:
+        found = height(model, sample, ratio, point[:, None])
+        values, gradients = quantities.at(found.natural)
+        slopes = quantities.slopes(gradients, found.slopes)
+        return intervals.Survey(float(found.loglik[0]), np.asarray(found.gradient)[:, 0], values[0], slopes[0])
+
+    covariance = uncertainty(fit.derivatives, Covariance("hessian")).covariance[0]
+    return intervals.profile_limits(survey, np.asarray(fit.derivatives.point)[:, 0], covariance, usable, level)
+
+
+def _resampled(
+    fit: FittedModel, quantities: Quantities, values: np.ndarray, level: float, simulation: Simulation
 ) -> np.ndarray:
-    """(quantity, 2): the extremes of each `usable` quantity where the likelihood is not rejected. NaN if not found."""
-    from scipy.optimize import minimize
-
-    values, vectors = np.linalg.eigh(covariance)
-    root = (vectors * np.sqrt(np.maximum(values, 0)))[:, values > 1e-12 * values.max()]
-    top, quantile = survey(best), scipy.special.ndtri(0.5 + level / 2)
-
-    @functools.lru_cache(1)
-    def at(steps: tuple[float, ...]) -> Survey:
-        return survey(best + root @ steps)
-
-    def slack(steps: np.ndarray) -> float:
-        return float(np.nan_to_num(at(tuple(steps)).loglik - top.loglik, nan=-1e6, neginf=-1e6)) + quantile**2 / 2
-
-    def limit(i: int, side: int) -> float:
-        direction = top.slopes[i] @ root
-        scale = side / np.linalg.norm(direction)
-        found = minimize(
-            lambda steps: -scale * (at(tuple(steps)).values[i] - top.values[i]),
-            0.5 * quantile * scale * direction,
-            jac=lambda steps: -scale * at(tuple(steps)).slopes[i] @ root,
-            method="SLSQP",
-            bounds=[(-_FARTHEST, _FARTHEST)] * root.shape[1],
-            constraints={"type": "ineq", "fun": slack, "jac": lambda steps: at(tuple(steps)).gradient @ root},
-            options={"ftol": 1e-7, "maxiter": 300},
-        )
-        return at(tuple(found.x)).values[i] if found.success and slack(found.x) > -1e-4 else np.nan
-
-    return np.array([[limit(i, side) if wanted else np.nan for side in (-1, 1)] for i, wanted in enumerate(usable)])
+    simulation.require_level((1 - level) / 2)
+    drawn, notes = refitted(fit, simulation, lambda refit: quantities.at(refit.natural)[0].T, len(values))
+    if failed := min(int(each.failed[0]) for each in drawn):
+        notes.append(f"{failed} of {simulation.reps} draws failed or exploded, and widen the intervals.")
+    for note in notes:
+        warnings.warn(note, FitWarning, stacklevel=4)
+    return np.array([intervals.percentile_limits(value, each.draws[0], level) for value, each in zip(values, drawn)])
 
 
-def percentile_limits(estimate: float, draws: np.ndarray, level: float) -> np.ndarray:
-    """Bias-corrected percentiles. Failed draws are taken to lie outside, half on each side."""
-    sound = draws[np.isfinite(draws)]
-    if not len(sound):
-        return np.full(2, np.nan)
-    bias = scipy.special.ndtri(((sound < estimate).sum() + 0.5) / (len(sound) + 1))
-    tails = scipy.special.ndtri(0.5 + np.array([-0.5, 0.5]) * min(level * len(draws) / len(sound), 1))
-    return np.quantile(sound, scipy.special.ndtr(2 * bias + tails), method="weibull")
+def conf_int(
+    fit: FittedModel, written: Written | None, level: float, method: str, cov: str, simulation: Simulation
+) -> pd.DataFrame:
+    level, method = fraction("level", level), one_of("method", method, METHODS)
+    entries, regular = parameters.nameable(fit.problem.design, fit.spec), [e.name for e in fit.entries if e.field]
+    quantities = quantities_of(regular if written is None else written, entries)
+    values, gradients = quantities.at(index_batch(fit.natural, None))
+    if written is not None:
+        refuse_thresholds(fit.problem, fit.position, quantities, gradients)
+    slopes = quantities.slopes(gradients, fit.derivatives.natural)
+    values, errors = values[0], np.sqrt(np.diag(fit.covariance_of(slopes, checked_covariance(cov))))
+    if method == "delta":
+        limits = values[:, None] + scipy.special.ndtri(0.5 + level / 2) * np.outer(errors, [-1, 1])
+    elif method == "profile":
+        limits = _profiled(fit, quantities, np.isfinite(errors), level)
+    else:
+        limits = np.where(np.isfinite(errors)[:, None], _resampled(fit, quantities, values, level, simulation), np.nan)
+    columns = ["estimate", "se", "lower", "upper"]
+    frame = pd.DataFrame(np.column_stack([values, errors, limits]), quantities.labels if written else regular, columns)
+    if written is not None:
+        return frame
+    frame = frame.reindex(fit.params.index).assign(estimate=fit.params)
+    for entry in fit.entries:
+        if entry.field == "thresholds" and fit.spec.kind == "threshold":
+            frame.loc[entry.name, ["lower", "upper"]] = threshold_set(fit, level, entry.position[0], True).interval
+    return frame

@@ -1,1 +1,1 @@
-"""Fits and comparisons in words."""
+"""Text, tables, figures and pages, for any result."""

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 import pyarrow as pa
 
+from jaxswitch.core.runtime.batching import in_parallel
 from jaxswitch.errors import InputError
-from jaxswitch.numerics.batching import in_parallel
 from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.statistics import COLUMNS, figures_of
 

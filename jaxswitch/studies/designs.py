@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxswitch.api.model import Model
 from jaxswitch.errors import InputError, whole_number
-from jaxswitch.model import Model
 
 MOST_DESIGNS = 10_000
 MOST_LENGTH = 1_000_000
@@ -33,16 +33,18 @@ _ERROR_LAWS = {
 }
 
 
-def _law(text: Any, laws: Mapping[str, tuple], role: str) -> tuple[str, tuple[float, ...]]:
+def _law(text: Any, distributions: Mapping[str, tuple], role: str) -> tuple[str, tuple[float, ...]]:
     found = re.fullmatch(r"(\w+)(?:\((.*)\))?", text.lower().replace(" ", "")) if isinstance(text, str) else None
     try:
-        defaults, valid = laws[found[1] if found else ""]
+        defaults, valid = distributions[found[1] if found else ""]
         values = tuple(map(float, found[2].split(","))) if found and found[2] else defaults
         if found and len(values) == len(defaults) and all(map(math.isfinite, values)) and valid(*values):
             return found[1], values
     except (KeyError, ValueError):
         pass
-    examples = (name + f"({', '.join(f'{v:g}' for v in values)})" * bool(values) for name, (values, _) in laws.items())
+    examples = (
+        name + f"({', '.join(f'{v:g}' for v in values)})" * bool(values) for name, (values, _) in distributions.items()
+    )
     raise InputError(f"{role} must be a law such as {', '.join(examples)}; got {text!r}.")
 
 
@@ -89,10 +91,12 @@ class DGP:
                 raise InputError(f"params must give {name} a finite number, or a list of them; got {value!r}.")
         for length in _each(self.length):
             whole_number("length", length, 2, MOST_LENGTH)
-        for name, law in ((name, law) for name, laws in self.series.items() for law in _each(laws)):
-            series_law(name, law)
-        for law in _each(self.errors):
-            error_law(law)
+        for name, distribution in (
+            (name, distribution) for name, distributions in self.series.items() for distribution in _each(distributions)
+        ):
+            series_law(name, distribution)
+        for distribution in _each(self.errors):
+            error_law(distribution)
 
     @property
     def _axes(self) -> list[list]:

@@ -10,15 +10,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.frames.design import ONE_SAMPLE, Arrays, Design
-from jaxswitch.frames.table import Table
-from jaxswitch.frames.terms import Expression, evaluate_with, reach
-from jaxswitch.frames.variation import LARGEST, Checks, faults, other_than_counts
-from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.batching import padded_length
-from jaxswitch.numerics.resident import Resident, resident
-from jaxswitch.numerics.runtime import compiled
-from jaxswitch.numerics.vectors import lane
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.batching import padded_length
+from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.core.runtime.resident import Resident, resident
+from jaxswitch.data.design import ONE_SAMPLE, Arrays, Design
+from jaxswitch.data.table import DataTable
+from jaxswitch.data.terms import Expression, evaluate_with, reach
+from jaxswitch.data.variation import LARGEST, Checks, faults, other_than_counts
 
 Expressions = tuple[Expression, ...]
 
@@ -64,7 +64,7 @@ def _earlier(data: Mapping[str, Array], series: Expressions, scales: Array, firs
     return values if len(series) > 1 else values[:, 0]
 
 
-class DrawnTable(Table):
+class DrawnTable(DataTable):
     """A block of (sample, time) arrays, of which the first `samples` are the replications from `first` on."""
 
     def __init__(self, data: Mapping[str, Resident], first: int, samples: int) -> None:
@@ -76,7 +76,7 @@ class DrawnTable(Table):
 
     def lanes(self, arrays: Any, samples: np.ndarray) -> Any:
         """With a sound sample in place of each lost one."""
-        return lane(arrays, np.where(self.lost[samples], self.lost.argmin(), samples))
+        return index_batch(arrays, np.where(self.lost[samples], self.lost.argmin(), samples))
 
 
 class DrawnDesign(Design):

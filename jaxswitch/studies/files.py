@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import jaxswitch as js
+from jaxswitch.api.model import Model
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.hypotheses.tester import Simulating
-from jaxswitch.model import Model
+from jaxswitch.inference.tester import Simulating
 from jaxswitch.studies.designs import DGP
 from jaxswitch.studies.statistics import TESTS
 

@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jaxswitch.data.writing import PARTIAL, write_whole
 from jaxswitch.errors import InputError
 from jaxswitch.studies.chunks import SCHEMA, Chunk
-from jaxswitch.writing import PARTIAL, write_whole
 
 FORMAT = 1
 _DESCRIPTION = "study.json"

@@ -7,21 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.assembly import node_of
+from jaxswitch.core.inference.draws import key_of
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.simulate import Computed, Feedback, Stepper, fused, random_inputs, walk
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.batching import block_size
+from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.core.runtime.resident import Resident, resident
+from jaxswitch.data.design import Design
+from jaxswitch.data.recursion import recursion_of
+from jaxswitch.data.table import ArraysTable
+from jaxswitch.data.terms import Category, Expression, Variable, evaluate_with
 from jaxswitch.errors import InputError
-from jaxswitch.frames.design import Design
-from jaxswitch.frames.recursion import recursion_of
-from jaxswitch.frames.table import ArraysTable
-from jaxswitch.frames.terms import Category, Expression, Variable, evaluate_with
-from jaxswitch.inference.draws import key_of
-from jaxswitch.numerics import chance
-from jaxswitch.numerics.arrays import Array
-from jaxswitch.numerics.batching import block_size
-from jaxswitch.numerics.resident import Resident, resident
-from jaxswitch.numerics.vectors import lane
-from jaxswitch.parts.sample import Sample
-from jaxswitch.parts.simulate import Computed, Feedback, Stepper, chance_for, fused, walk
-from jaxswitch.parts.switching import Switching
+from jaxswitch.estimation.assembly import specification_of
 from jaxswitch.studies.designs import DGP, error_law, series_law
 from jaxswitch.studies.identity import digest
 from jaxswitch.studies.truth import truth_of
@@ -43,32 +42,36 @@ class Recipe(NamedTuple):
     lead: int  # rows before the sample
 
 
-def _series(law: str, arguments: Array, key: Array, rows: int) -> Array:
-    if law == "fixed":
+def _series(distribution: str, arguments: Array, key: Array, rows: int) -> Array:
+    if distribution == "fixed":
         return jnp.pad(arguments, (rows - len(arguments), 0), mode="wrap")
-    if law in ("uniform", "bernoulli"):
-        uniform = chance.uniforms(key, (rows,))
-        return 1.0 * (uniform < arguments[0]) if law == "bernoulli" else arguments[0] + uniform * jnp.diff(arguments)
-    normal = chance.normals(key, (rows + 1,))
-    if law == "normal":
+    if distribution in ("uniform", "bernoulli"):
+        uniform = jax.random.uniform(key, (rows,))
+        return (
+            1.0 * (uniform < arguments[0])
+            if distribution == "bernoulli"
+            else arguments[0] + uniform * jnp.diff(arguments)
+        )
+    normal = jax.random.normal(key, (rows + 1,))
+    if distribution == "normal":
         return arguments[0] + arguments[1] * normal[1:]
     shocks = jnp.sqrt(1 - arguments[0] ** 2) * normal[1:]
     return lax.scan(lambda last, shock: (arguments[0] * last + shock,) * 2, normal[0], shocks)[1]
 
 
-def _shocks(law: str, arguments: Array, key: Array, shape: tuple[int, ...]) -> Array | None:
-    if law == "t":
+def _shocks(distribution: str, arguments: Array, key: Array, shape: tuple[int, ...]) -> Array | None:
+    if distribution == "t":
         return jax.random.t(key, arguments[0], shape) * jnp.sqrt(1 - 2 / arguments[0])
-    if law == "chi2":
+    if distribution == "chi2":
         return (jax.random.chisquare(key, arguments[0], shape) - arguments[0]) / jnp.sqrt(2 * arguments[0])
-    if law != "garch":
-        return chance.normals(key, shape) if law == "gaussian" else None
+    if distribution != "garch":
+        return jax.random.normal(key, shape) if distribution == "gaussian" else None
 
     def step(variance: Array, normal: Array) -> tuple[Array, Array]:
         shock = jnp.sqrt(variance) * normal
         return 1 + arguments[0] * (shock**2 - 1) + arguments[1] * (variance - 1), shock
 
-    return lax.scan(step, jnp.ones(shape[1:]), chance.normals(key, shape))[1]
+    return lax.scan(step, jnp.ones(shape[1:]), jax.random.normal(key, shape))[1]
 
 
 @resident
@@ -80,8 +83,10 @@ def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
         regime_key, shock_key, *keys = jax.random.split(
             jax.random.fold_in(key_of(stream), number), 2 + len(recipe.series)
         )
-        outside = {name: _series(*law, key, rows) for (name, law), key in zip(recipe.series.items(), keys)}
-        return outside, chance_for(truth, regime_key, rows, _shocks(*recipe.errors, shock_key, shape))
+        outside = {
+            name: _series(*distribution, key, rows) for (name, distribution), key in zip(recipe.series.items(), keys)
+        }
+        return outside, random_inputs(truth, regime_key, rows, _shocks(*recipe.errors, shock_key, shape))
 
     outside, drawn = jax.vmap(luck, out_axes=-1)(numbers)
     known, zero = (
@@ -91,9 +96,9 @@ def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
     columns = [zero + (0 if column is None else evaluate_with(jnp, column, known)) for column in recipe.columns]
     feedback, columns = recipe.feedback, jnp.stack([zero, *columns], axis=1)[:, 1:]
     x, z, operands = jnp.split(columns, np.cumsum([len(feedback.x), len(feedback.z)]), axis=1)
-    like = Sample(jnp.zeros((*shape, 1)), x, z, jnp.ones((rows, 1)))
-    stepper = Stepper(lane(truth, None), feedback._replace(past=feedback.past[..., None], operands=operands))
-    regimes, series = fused(truth, lambda *given: walk(stepper, *given)[1:], like, *drawn)
+    template = Sample(jnp.zeros((*shape, 1)), x, z, jnp.ones((rows, 1)))
+    stepper = Stepper(index_batch(truth, None), feedback._replace(past=feedback.past[..., None], operands=operands))
+    regimes, series = fused(truth, lambda *given: walk(stepper, *given)[1:], template, *drawn)
     series = series.reshape(rows, -1, len(numbers)) / recipe.scales[:, None]
     found = {"regime": regimes} | outside | dict(zip(recipe.responses, series.swapaxes(0, 1)))
     return {name: values[recipe.lead :].T for name, values in found.items()}
@@ -110,11 +115,11 @@ class Generator:
         # Any numbers will do to learn the columns.
         example = dict(zip(names, 1 + np.random.default_rng(0).random((len(names), 1, 2 * longest + 50))))
         columns = Design(model.terms, model.covariates, ArraysTable(example), False)
-        node, recursion = node_of(model, columns), recursion_of(columns, columns.arrays())
+        spec, recursion = specification_of(model, columns), recursion_of(columns, columns.arrays())
         responses = tuple(series.name for series in recursion.series if isinstance(series, Variable))
         if len(responses) < len(recursion.series):
             raise InputError("A design's response must be a variable or its difference, such as y or diff(y).")
-        truth, self.true_values = truth_of(model, columns, node, design.params)
+        truth, self.true_values = truth_of(model, columns, spec, design.params)
         computed, errors = Computed.of(*recursion.computed), error_law(design.errors)  # ty: ignore
         feedback = Feedback(0 * recursion.past[..., 0], recursion.y, recursion.x, recursion.z, computed)
         model.require("draw(key, location)", "A design")
@@ -126,15 +131,19 @@ class Generator:
             raise InputError(
                 f'A statistic reads {lacking[0]}, which a design lacks: add series={{"{lacking[0]}": "normal"}}.'
             )
-        laws = {name: series_law(name, design.series.get(name, "normal")) for name in outside}
-        for name in [name for name, (law, values) in laws.items() if law == "fixed" and len(values) != design.length]:
+        distributions = {name: series_law(name, design.series.get(name, "normal")) for name in outside}
+        for name in [
+            name
+            for name, (distribution, values) in distributions.items()
+            if distribution == "fixed" and len(values) != design.length
+        ]:
             raise InputError(f"The fixed series {name} must have the design's length, {design.length}.")
         expressions = [column.expression for column in (*columns.regressors, *columns.covariates)]
         remembers = len(feedback.past) or model.error_ar or errors[0] == "garch"
         self.recipe = Recipe(
             truth,
             feedback,
-            {name: (law, np.asarray(values)) for name, (law, values) in laws.items()},
+            {name: (distribution, np.asarray(values)) for name, (distribution, values) in distributions.items()},
             (errors[0], np.asarray(errors[1])),
             (*(None if own else each for each, own in zip(expressions, feedback.rebuilt)), *recursion.operands),
             responses,

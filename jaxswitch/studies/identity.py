@@ -13,10 +13,10 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxswitch.mechanisms import Custom
-from jaxswitch.model import Model
-from jaxswitch.numerics.frozen import Frozen
-from jaxswitch.parts.own import Outline, own_density, own_rule
+from jaxswitch.api.model import Model
+from jaxswitch.core.models.custom import ModuleStructure, custom_density, own_rule
+from jaxswitch.core.runtime.traced import TracedFunction
+from jaxswitch.models.mechanisms import Custom
 
 
 def _default(field: dataclasses.Field) -> Any:
@@ -26,7 +26,7 @@ def _default(field: dataclasses.Field) -> Any:
 def plain(value: Any) -> Any:
     """For JSON. Options left at their defaults are left out, so that a later option changes no description."""
     if isinstance(value, eqx.Module):
-        outline = Outline(value)
+        outline = ModuleStructure(value)
         return {"module": outline.title, "values": dict(zip(outline.names, outline.values.tolist()))}
     if dataclasses.is_dataclass(value):
         fields = {
@@ -57,18 +57,18 @@ def digest(design: Any) -> str:
 
 def code_in(value: Any) -> list[str]:
     """Digests of what the user's own code computes, in a model, a frozen function, or a test and its options."""
-    if isinstance(value, Frozen):
+    if isinstance(value, TracedFunction):
         return [value.digest]
     if isinstance(value, Model):
-        parts: list[Any] = [] if isinstance(value.family, str) else [own_density(value.family)]
+        parts: list[Any] = [] if isinstance(value.family, str) else [custom_density(value.family)]
         parts += [own_rule(value.mechanism.rule, len(value.covariates))] if isinstance(value.mechanism, Custom) else []
         return [method.digest for part in parts for _, method in part.blueprint.methods]
     if isinstance(value, functools.partial) and value.func.__module__.startswith("jaxswitch"):
         return [each for option in (*value.args, *value.keywords.values()) for each in code_in(option)]
     if hasattr(value, "init") and hasattr(value, "update"):  # an optimiser
-        return code_in(Frozen(lambda point: value.update(point, value.init(point), point)[0], np.ones(2)))
+        return code_in(TracedFunction(lambda point: value.update(point, value.init(point), point)[0], np.ones(2)))
     if callable(value):  # a restriction, which shows the parameters that it reads when it is called
         with contextlib.suppress(Exception):
             value(parameters := collections.defaultdict(lambda: np.ones(())))
-            return code_in(Frozen(value, dict(parameters)))
+            return code_in(TracedFunction(value, dict(parameters)))
     return []

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxswitch.display.text import Summarised, Text, frame_table, lines, listed, sections
 from jaxswitch.errors import InputError, fraction
+from jaxswitch.report.text import Summarised, Text, frame_table, lines, listed, sections
 from jaxswitch.studies import summaries
 from jaxswitch.studies.chunks import SCHEMA, Chunk
 
@@ -23,13 +23,20 @@ def _levels(level: Levels) -> list[float]:
 
 
 def _design_row(design: Mapping[str, Any], model: str) -> dict[str, Any]:
-    laws = {f"{name} law": law if isinstance(law, str) else "fixed" for name, law in design.get("series", {}).items()}
+    distributions = {
+        f"{name} law": distribution if isinstance(distribution, str) else "fixed"
+        for name, distribution in design.get("series", {}).items()
+    }
     opening = {
         "name": design.get("name") or model,
         "length": design.get("length", 100),
         "errors": design.get("errors", "model"),
     }
-    return opening | laws | {name + "_" * (name in opening): float(value) for name, value in design["params"].items()}
+    return (
+        opening
+        | distributions
+        | {name + "_" * (name in opening): float(value) for name, value in design["params"].items()}
+    )
 
 
 class Study(Summarised):
@@ -135,13 +142,13 @@ class Study(Summarised):
 
     def plot_distribution(self, statistic: str, df: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Each design's distribution function, beside that of chi-squared with `df` degrees of freedom."""
-        from jaxswitch.plots.studies import plot_distribution
+        from jaxswitch.studies.plots import plot_distribution
 
         return plot_distribution(self, statistic, df, ax)
 
     def plot_discrepancy(self, statistic: str, ax: "Axes | None" = None) -> "Axes":
         """The rejection rate less the level, against the level, by simulated p-values or else asymptotic ones."""
-        from jaxswitch.plots.studies import plot_discrepancy
+        from jaxswitch.studies.plots import plot_discrepancy
 
         return plot_discrepancy(self, statistic, ax)
 
@@ -149,7 +156,7 @@ class Study(Summarised):
         self, over: str, null: str | int | None = None, level: float = 0.05, ax: "Axes | None" = None
     ) -> "Axes":
         """Power against a column of `designs`, size-adjusted if `null` is given."""
-        from jaxswitch.plots.studies import plot_power
+        from jaxswitch.studies.plots import plot_power
 
         return plot_power(self, over, null, level, ax)
 

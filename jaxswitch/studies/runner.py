@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxswitch.display.progress import progress_bar
-from jaxswitch.display.text import describe
 from jaxswitch.errors import InputError, whole_number
-from jaxswitch.problem import checked_seed
+from jaxswitch.estimation.problem import checked_seed
+from jaxswitch.models.descriptions import describe
+from jaxswitch.report.progress import progress_bar
 from jaxswitch.studies import statistics as measures
 from jaxswitch.studies.chunks import Chunk, compute, default_size, finished
 from jaxswitch.studies.designs import DGP, designs_of

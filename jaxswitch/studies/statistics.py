@@ -10,14 +10,14 @@ import jax
 import numpy as np
 
 import jaxswitch as js
+from jaxswitch.api.model import Model
+from jaxswitch.core.runtime.batching import blocks
+from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.resident import Resident
+from jaxswitch.core.runtime.traced import TracedFunction
 from jaxswitch.errors import InputError
-from jaxswitch.hypotheses.results import Choice, TestResult
-from jaxswitch.hypotheses.transitions import TransitionChoice
-from jaxswitch.model import Model
-from jaxswitch.numerics.batching import blocks
-from jaxswitch.numerics.frozen import Frozen
-from jaxswitch.numerics.resident import Resident
-from jaxswitch.numerics.runtime import compiled
+from jaxswitch.inference.results import Choice, TestResult
+from jaxswitch.inference.transitions import TransitionChoice
 from jaxswitch.studies.drawn import DrawnTable, Unfit
 
 # For each quantity, its columns. A column that does not apply is left out.
@@ -89,15 +89,15 @@ def _estimated(model: Model, table: DrawnTable, seed: int) -> Figures:
 def frozen(statistics: Mapping[str, Any], columns: Sequence[str], length: int) -> dict[str, Any]:
     """With each of the user's functions as it is now, for samples of this shape."""
     sample = {name: np.zeros(length, int if name == "regime" else float) for name in columns}
-    return {name: Frozen(each, sample) if is_own(each) else each for name, each in statistics.items()}
+    return {name: TracedFunction(each, sample) if is_own(each) else each for name, each in statistics.items()}
 
 
 @compiled
-def _mapped(function: Frozen, samples: Mapping[str, Any]) -> Any:
+def _mapped(function: TracedFunction, samples: Mapping[str, Any]) -> Any:
     return jax.vmap(function)(samples)
 
 
-def own_values(function: Frozen, data: Mapping[str, Resident], count: int) -> Figures:
+def own_values(function: TracedFunction, data: Mapping[str, Resident], count: int) -> Figures:
     parts = []
     for own, wanted in blocks(count, _BLOCK, last=False):
         found = _mapped(function, {name: values.take(own, 0) for name, values in data.items()})

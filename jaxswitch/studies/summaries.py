@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from jaxswitch.inference.replicate import TIE
+from jaxswitch.core.inference.replicate import TIE
 
 
 def share(events: np.ndarray) -> tuple[float, float]:

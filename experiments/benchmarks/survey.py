@@ -1,0 +1,141 @@
+"""Time every public function and command: cold, cached and warm, small and large, beside its fastest peer.
+
+    uv run --group peers python experiments/survey.py [name ...] [--warm]
+
+Cold is a new process with an empty cache, and cached a new one after it; both include the imports.
+Run it on an idle machine.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+from tabulate import tabulate
+
+from experiments.benchmarks.timing import peak_memory, timed
+
+LENGTHS = (150, 1500)
+STATSMODELS_SCRIPT = """import sys, pandas as pd, statsmodels.api as sm
+y = pd.read_csv(sys.argv[1], index_col="date", parse_dates=True).growth.asfreq("QS")
+print(sm.tsa.MarkovAutoregression(y, 2, 4, switching_ar=False).fit().summary())"""
+
+
+def measure(name, length, thorough):
+    """In this process, which is new."""
+    start, compiles = time.perf_counter(), []
+    import jax
+
+    from experiments.benchmarks.calls import CALLS, sample
+
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiles.append("backend_compile" in event)
+    )
+    result = (call := CALLS[name](sample(length)))()
+    found = {
+        "first": time.perf_counter() - start,
+        "compiles": sum(compiles),
+        "loglike": getattr(result, "loglike", None),
+    }
+    if thorough:
+        once, busy = timed(call)[1], time.process_time()
+        repeats, start = int(min(31, 1 + 0.5 / once)), time.perf_counter()
+        found["warm"] = min(once, timed(call, repeats)[1])
+        found["cores"] = (time.process_time() - busy) / (time.perf_counter() - start)
+        CALLS[name](sample(length + 3, seed=12))()
+        found |= {"again": sum(compiles) - found["compiles"], "memory": peak_memory()}
+    print(json.dumps(found, default=lambda _: None))
+
+
+def run(arguments, cache):
+    command = [sys.executable, "-W", "ignore", *map(str, arguments)]
+    return timed(
+        lambda: subprocess.check_output(
+            command,
+            env=os.environ | {"JAXSWITCH_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""},
+            cwd=Path(__file__).parent,
+        )
+    )
+
+
+def function_row(name, length, options):
+    from experiments.benchmarks.calls import sample
+    from experiments.benchmarks.rivals import RIVALS
+
+    def measured(thorough, cache):
+        return json.loads(run(["-c", f"import survey; survey.measure({name!r}, {length}, {thorough})"], cache)[0])
+
+    with tempfile.TemporaryDirectory() as cache:
+        cold = measured(True, options.warm or cache)
+        cached = {"first": None} if options.warm else measured(False, cache)
+    peer, seconds, loglike = (name in RIVALS and RIVALS[name](sample(length), options.rscript)) or (None,) * 3
+    return {
+        "call": name,
+        "rows": length,
+        "cold (s)": cold["first"],
+        "cached (s)": cached["first"],
+        "warm (ms)": 1000 * cold["warm"],
+        "GB": cold["memory"],
+        "compiles": f"{cold['compiles']}, {cold['again']}",
+        "cores": cold["cores"],
+        "peer": peer,
+        "ratio": seconds and seconds / cold["warm"],
+        "optimum": f"{round(cold['loglike'] - loglike, 2) + 0:+.2f}" if loglike and cold["loglike"] else None,
+    }
+
+
+def command_row(name, length):
+    from experiments.benchmarks.calls import COMMANDS, STUDY, sample, scratch, written
+
+    scratch("study.toml").write_text(STUDY.format(length))
+    with tempfile.TemporaryDirectory() as cache:
+        arguments = [scratch("study.toml") if name == "study" else written(sample(length)), *COMMANDS[name]]
+        times = []
+        for _ in range(2):
+            shutil.rmtree(scratch("study.study"), ignore_errors=True)
+            times.append(run(["-m", "jaxswitch", name, *arguments], cache)[1])
+    return {"command": name, "rows": length, "cold (s)": times[0], "cached (s)": times[1]}
+
+
+def hamilton_row():
+    """The medians of five turns each."""
+    import numpy as np
+
+    import jaxswitch as js
+
+    path, turns = js.datasets.path("hamilton_gnp"), []
+    ours = ["-m", "jaxswitch", "fit", path, "growth ~ 1", "--error-ar", 4]
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as cache:
+            turns.append([run(arguments, cache)[1] for arguments in (ours, ours, ["-c", STATSMODELS_SCRIPT, path])])
+    figures = dict(zip(("cold (s)", "cached (s)", "statsmodels script (s)"), np.median(turns, axis=0)))
+    return {"command": "fit, Hamilton's model", "rows": 135} | figures
+
+
+def main():
+    from experiments.benchmarks.calls import CALLS, COMMANDS
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"commands, hamilton, {', '.join(map(repr, CALLS))}")
+    parser.add_argument("--warm", metavar="CACHE", help="share this compile cache, and time only warm calls")
+    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="an Rscript that has tsDyn and flexmix")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    names = options.names or [*CALLS, "commands", "hamilton"]
+    functions = []
+    for name, length in ((name, length) for name in names if name in CALLS for length in LENGTHS):
+        functions.append(function_row(name, length, options))
+        print(*(f"{v:.3g}" if isinstance(v, float) else v for v in functions[-1].values()), sep="\t", file=sys.stderr)
+    commands = [command_row(name, length) for name in COMMANDS for length in LENGTHS if "commands" in names]
+    for rows in (functions, commands + ([hamilton_row()] if "hamilton" in names else [])):
+        print(tabulate(rows, "keys", "github", floatfmt=".3g"), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`Model` and `Fit`, whose methods lead to estimation, inference and forecasting."""

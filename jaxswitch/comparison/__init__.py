@@ -1,1 +1,0 @@
-"""Which kind of switching does a sample support?"""

@@ -1,0 +1,1 @@
+"""Reversible-jump samplers, over states that are padded to a fixed shape."""

@@ -1,0 +1,97 @@
+"""Exact scores and Hessians."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.core.estimation.bounds import active_bounds, within_bounds
+from jaxswitch.core.estimation.e_step import expect_within_bounds
+from jaxswitch.core.estimation.least_squares import loglik_of_products, products_under, solves
+from jaxswitch.core.estimation.standardise import Standardised, standardise
+from jaxswitch.core.models.means.regression import Window
+from jaxswitch.core.models.natural import Natural, natural
+from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.numerics.linalg import outer
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.loops import scan, time_sum
+from jaxswitch.core.runtime.pytrees import jacobian
+
+_MOST_VALUES = 2**24
+_MOST_LANES = 64
+
+
+class Derivatives(NamedTuple):
+    """In the free parameters of the standardised model. Samples are the last axis."""
+
+    point: Array
+    hessian: Array
+    scores: Array  # (time, parameter, sample)
+    squares: Array  # the sum of the scores' outer products
+    natural: Natural  # (..., parameter, sample)
+    level: Array  # (regressor, sample): the change of coefficients that adds a constant to the mean
+    nobs: Array
+    coefficients: Array  # how many each equation estimates
+
+
+def _through_filter(inner: Switching, standard: Standardised, ratio: Array, point: Array) -> tuple[Array, Array]:
+    """The Hessian and the scores. Each lane differentiates one sample's filter in one direction."""
+    (size, samples), sample = point.shape, standard.sample
+    room = min(_MOST_VALUES // (len(sample.y) * inner.chain.count * 8), _MOST_LANES)
+    together = int(np.clip(room // samples, 1, size))
+    point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, sample))
+
+    def gradient_and_terms(at: Array) -> tuple[Array, Array]:
+        evaluation, terms = expect_within_bounds(inner, ratio, data, at)
+        return evaluation.gradient, terms
+
+    units = np.eye(size, -(-size // together) * together).reshape(size, -1, together).swapaxes(0, 1)
+    slopes = jax.lax.map(
+        lambda unit: jax.jvp(gradient_and_terms, (point,), (jnp.repeat(unit, samples, axis=1),))[1], units
+    )
+    hessian, scores = (a.swapaxes(0, 1).reshape(a.shape[1], -1, samples)[:, :size] for a in slopes)
+    return hessian, scores
+
+
+def _through_products(inner: Switching, standard: Standardised, ratio: Array, point: Array) -> tuple[Array, Array]:
+    """The same for least squares, where the Hessian needs only cross-products and each score only its own row."""
+    sample, sums = standard.sample, products_under(inner, standard, standard.sample.z)
+
+    def bounded(at: Array) -> Switching:
+        return within_bounds(inner.with_vector(at), ratio)
+
+    model, pull_back = jax.vjp(bounded, point)
+
+    def score(_: None, period: Sample) -> tuple[None, Array]:
+        y, x, z, mask = period[:4]
+        window, shares = Window(y[None], x[None]), inner.regimes.moves(z)[0] * mask
+        slopes = jax.grad(lambda at: (shares * at.family.log_density(y, at.mean.location(window))).sum())
+        return None, pull_back(slopes(model))[0]
+
+    hessian = jacobian(jax.grad(lambda at: loglik_of_products(bounded(at), *sums).sum()), point)
+    return hessian, scan(score, None, sample)[1]
+
+
+@compiled
+def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
+    """For a block of samples."""
+    standard, samples = standardise(model, sample), model.batch[0]
+    inner = standard.inward.convert(model)
+    # A parameter on its bound is pushed beyond it, where it has no derivative of its own.
+    point = inner.vector + active_bounds(inner, ratio).vector
+    least_squares = isinstance(model.regimes, ThresholdRegimes) and solves(model)
+    hessian, scores = (_through_products if least_squares else _through_filter)(inner, standard, ratio, point)
+    return Derivatives(
+        inner.vector,
+        0.5 * (hessian + hessian.swapaxes(0, 1)),
+        scores,
+        time_sum(lambda score: outer(*[jnp.where(jnp.isfinite(score), score, 0)] * 2), scores),
+        jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at).with_fixed(inner))), inner.vector),
+        time_sum(lambda row: row[0] * row[1], (standard.sample.x, sample.mask)) / standard.nobs,
+        standard.nobs,
+        jnp.full(samples, model.coefficients_per_equation),
+    )

@@ -1,0 +1,95 @@
+"""Exact forecasts, for as long as the regime's odds do not depend on a y still to come.
+
+Given the chain's state, y is affine in the memory, so each state's mean and covariance follow a recursion.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from jaxswitch.core.forecasting.origin import ForecastOrigin, offset
+from jaxswitch.core.forecasting.scores import Mixture
+from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.simulate import Feedback, Memory, Stepper
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.pytrees import folded
+
+
+class ForecastMoments(NamedTuple):
+    """(lane, step, ...) arrays."""
+
+    regimes: Array
+    mean: Array
+    variance: Array
+    mixture: Mixture  # the law itself, where the state leaves y normal or the memory known
+
+
+def _mixed(weights: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
+    mean = weights @ means
+    return mean, jnp.tensordot(weights, covariances, 1) + (weights * (means - mean).T) @ (means - mean)
+
+
+def _outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
+    model, chain = outset.model, outset.model.state_table
+    stepper, shape = Stepper(model, feedback), model.mean.responses
+    count, width = chain.count, max(shape, default=1)
+    # Only autoregressive errors read the window.
+    start, unpacked = ravel_pytree((outset.past, outset.window if model.mean.memory else None))
+    sources, entered = np.divmod(np.maximum(chain.arrivals, 0), model.k)
+
+    def memory_at(point: Any) -> Memory:
+        past, window = unpacked(point)
+        return outset.memory(0)._replace(past=past, window=window or outset.window)
+
+    def step(carry: tuple[Array, Array, Array], row: Sample) -> tuple[tuple, ForecastMoments]:
+        shares, means, covariances = carry
+        centre = shares @ means
+
+        def expected(point: Array) -> tuple[Array, tuple]:
+            prediction = stepper.prediction(memory_at(point), row)
+            distribution, location = model.in_histories((prediction.distribution, prediction.location), chain.history)
+            mean, noise = distribution.moments(location) if model.family.has_moments else (location, jnp.ones(1))
+            mean = jnp.broadcast_to(mean.reshape(-1, width), (count, width))
+            return mean, (mean, noise.reshape(-1, width, width), prediction, distribution, location)
+
+        def onward(joint: Array) -> Array:
+            """From the memory and y: the next memory, then what is forecast."""
+            memory, y = memory_at(joint[: len(start)]), joint[len(start) :].reshape(shape)
+            later = stepper.after(memory, stepper.prediction(memory, row), jnp.zeros((), int), y)
+            kept = ravel_pytree((later.past, later.window if model.mean.memory else None))[0]
+            return jnp.concatenate([kept, jnp.ravel(y + offset(stepper, memory, levels))])
+
+        slopes, (level, noise, prediction, distribution, location) = jax.jacfwd(expected, has_aux=True)(centre)
+        moves = prediction.moves
+        flows = (chain.arrivals >= 0) * shares[sources] * moves[chain.row[sources] % len(moves), entered]
+        shares = flows.sum(1)
+        means, covariances = jax.vmap(_mixed)(flows / (shares[:, None] + 1e-300), means[sources], covariances[sources])
+        y = level + jnp.einsum("srn,sn->sr", slopes, means - centre)
+        onward_slopes = jax.jacfwd(onward)(jnp.concatenate([centre, level[0]]))
+        of_y = onward_slopes[:, len(start) :]
+        of_memory = onward_slopes[:, : len(start)] + of_y @ slopes
+        means = jax.vmap(onward)(jnp.concatenate([means, y], axis=1))
+        covariances = of_memory @ covariances @ of_memory.mT + of_y @ noise @ of_y.T
+
+        own, variances = means[:, -width:], jnp.diagonal(covariances, axis1=1, axis2=2)[:, -width:]
+        mean = shares @ own
+        mixture = Mixture(shares, distribution.alone(), location, offset(stepper, memory_at(centre), levels))
+        if type(distribution) is Gaussian:
+            normal = Gaussian(0.5 * jnp.log(variances.reshape(count, *shape)))
+            mixture = Mixture(shares, normal, own.reshape(count, *shape), jnp.zeros(shape))
+        outlook = ForecastMoments(folded(shares, model.k), mean, shares @ (variances + (own - mean) ** 2), mixture)
+        return (shares, means[:, :-width], covariances[:, :-width, :-width]), outlook
+
+    first = (outset.states, jnp.tile(start, (count, 1)), jnp.zeros((count, len(start), len(start))))
+    return lax.scan(step, first, outset.rows)[1]
+
+
+@compiled
+def outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
+    return jax.vmap(_outlook, (-1, None, None))(outset, feedback, levels)

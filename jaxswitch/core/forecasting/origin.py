@@ -1,0 +1,76 @@
+"""Where a forecast starts from."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.core.models.means.regression import Window
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.simulate import Feedback, Memory, Stepper
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.batching import padded_length
+from jaxswitch.core.runtime.compilation import compiled
+
+
+class ForecastOrigin(NamedTuple):
+    model: Switching
+    states: Array  # the chain's law at the origin
+    past: Array  # as in `Feedback`
+    window: Window
+    x: Array  # (step, regressor): the outside series, and then any operands of the feedback
+    z: Array
+
+    @property
+    def rows(self) -> Sample:
+        steps = len(self.x)
+        return Sample(jnp.zeros((steps, *self.model.mean.responses)), self.x, self.z, jnp.ones(steps))
+
+    def memory(self, state: Array | int) -> Memory:
+        return memory_of(self.model, state, self.past, self.window)
+
+
+def memory_of(model: Switching, state: Array | int, past: Array, window: Window) -> Memory:
+    states = model.state_table
+    return Memory(jnp.asarray(states.row)[state], jnp.asarray(states.history)[state], past, window)
+
+
+def offset(stepper: Stepper, memory: Memory, levels: Array) -> Array:
+    """What to add to y to get what is forecast: with `levels`, the series that y is a difference of."""
+    return levels * stepper.series(memory, jnp.zeros(()))
+
+
+def padded_steps(steps: int) -> int:
+    """The size class of a horizon."""
+    return steps if steps <= 2 else -(-steps // 4) * 4 if steps <= 24 else padded_length(steps)
+
+
+@compiled
+def _final_states(model: Switching, sample: Sample, rows: Array) -> Array:
+    longer = jax.tree.map(lambda a: jnp.concatenate([a, 0 * a[:1]]) * jnp.ones(len(rows)), sample)
+    return jnp.take_along_axis(model.earlier_states(longer), rows[None, None], axis=0)[0]
+
+
+def origin_of(model: Switching, sample: Sample, rows: np.ndarray, past: Array, x: Array, z: Array) -> ForecastOrigin:
+    """After the first `rows` of each lane's sample, or of one that all share."""
+    states = _final_states(model, sample, rows) if model.remembers else np.full((model.k, len(rows)), 1 / model.k)
+    own = sample.unweighted()
+    recent = np.maximum(rows - 1 - np.arange(model.mean.memory + 1)[:, None], 0)
+    window = Window(
+        *(np.moveaxis(np.asarray(a)[recent, ..., np.arange(len(rows)) % a.shape[-1]], 1, -1) for a in own[:2])
+    )
+    steps = np.minimum(np.arange(padded_steps(len(x))), len(x) - 1)
+    return ForecastOrigin(model, states, past, window, x[steps], z[steps])
+
+
+def known_steps(weights: Array) -> float:
+    """For how many steps the columns with these (column, lag, ...) weights need no forecast of y."""
+    used = np.any(weights, axis=(0, *range(2, weights.ndim)))
+    return int(used.argmax()) + 1 if used.any() else np.inf
+
+
+def without_past(feedback: Feedback) -> Feedback:
+    """For programs that take each lane's past and operands from elsewhere."""
+    return feedback._replace(past=np.zeros(0), operands=None)

@@ -1,0 +1,73 @@
+"""Simulated futures."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxswitch.core.forecasting.origin import ForecastOrigin, offset
+from jaxswitch.core.forecasting.scores import Mixture, Rating
+from jaxswitch.core.inference.draws import Pool, key_of
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.simulate import Feedback, Memory, Stepper, noise_for, uniforms_for
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.pytrees import index_batch
+
+
+class SimulatedPaths(NamedTuple):
+    """(lane, step, ...) arrays."""
+
+    values: Array  # (..., response, path)
+    regimes: Array  # (..., path)
+    probabilities: Array  # (..., regime)
+    rating: Rating | None
+
+
+@compiled
+def futures(
+    outset: ForecastOrigin,
+    feedback: Feedback,
+    levels: Array,
+    keys: Array,
+    count: int,
+    residuals: Pool | None = None,
+    outcomes: Array | None = None,
+) -> SimulatedPaths:
+    """`count` paths for each lane. Probabilities and ratings average each path's own law, not its draw.
+
+    Shocks come from one sample's `residuals`, if given. `outcomes` is (lane, step, [response]).
+    """
+
+    def of_lane(outset: ForecastOrigin, numbers: Array, outcomes: Array | None) -> SimulatedPaths:
+        model, stepper, key = outset.model, Stepper(index_batch(outset.model, None), feedback), key_of(numbers)
+
+        def noise_of(key: Array) -> Array:
+            if residuals is None:
+                return noise_for(model, key, count).T
+            return residuals.resampled(jax.random.uniform(key, (count, 1)))[..., 0].T
+
+        def step(memory: Memory, period: tuple[Sample, Array, Array, Array | None]) -> tuple[Memory, SimulatedPaths]:
+            row, key, noise, outcome = period
+            found = stepper.draw(memory, index_batch(row, None), uniforms_for(model, key, (count,)), noise)
+            shift, rating = offset(stepper, memory, levels), None
+            if outcome is not None:
+                rating = Mixture(found.odds, found.distribution.alone(), found.location, shift).rate(outcome[..., None])
+            values, regimes = (found.y + shift).reshape(-1, count), found.regime.astype(jnp.int8)
+            future = SimulatedPaths(values, regimes, found.odds.mean(-1), rating)
+            return stepper.after(memory, found.prediction, found.regime, found.y), future
+
+        states = jnp.zeros(count, int)
+        if model.remembers:
+            totals, few = jnp.cumsum(outset.states)[:-1], model.chain.count <= 16
+            states = jnp.searchsorted(
+                totals, jax.random.uniform(key, (count,)), "right", method="compare_all" if few else "scan"
+            )
+        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(jnp.arange(len(outset.x)))
+        periods = outset.rows, keys[:, 0], jax.vmap(noise_of)(keys[:, 1]), outcomes  # in one piece, the cores share it
+        return lax.scan(step, jax.vmap(outset.memory, out_axes=-1)(states), periods)[1]
+
+    return lax.map(
+        lambda own: of_lane(*own), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (outset, keys)), outcomes)
+    )

@@ -1,0 +1,155 @@
+"""The law of the next values of y: exact for the steps that allow it, and simulated for the rest."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from jaxswitch.core.forecasting import scores
+from jaxswitch.core.forecasting.moments import ForecastMoments, outlook
+from jaxswitch.core.forecasting.origin import ForecastOrigin, known_steps, padded_steps, without_past
+from jaxswitch.core.forecasting.paths import SimulatedPaths, futures
+from jaxswitch.core.inference.draws import Pool
+from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.simulate import Feedback
+
+_MOST_COVARIANCES = 2**24  # lanes times states times the squared size of the memory
+
+
+class Drawing(NamedTuple):
+    paths: int
+    keys: np.ndarray  # (counter, lane)
+    residuals: Pool | None = None
+
+
+class Exact(NamedTuple):
+    """For how many steps each of these has a closed form."""
+
+    regimes: int
+    moments: int
+    distribution: int
+
+
+class Predictive:
+    """Results are (case, step, response). Each lane is a case, or, if `pooled`, all are scenarios of one."""
+
+    def __init__(
+        self, outset: ForecastOrigin, feedback: Feedback, steps: int, drawing: Drawing, levels: bool, pooled: bool
+    ) -> None:
+        self.outset, self.steps, self.drawing, self.pooled = outset, steps, drawing, pooled
+        self._given = (outset, without_past(feedback), np.asarray(float(levels)))
+        model, family = outset.model, outset.model.family
+        size = math.prod(outset.past.shape[:-1]) + model.mean.memory * (outset.x.shape[1] + 1)
+        fits = outset.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
+        regimes = min(steps, known_steps(feedback.z)) if fits else 0
+        means_known = 1 if model.mean.memory else known_steps(feedback.x)
+        settled = min(regimes, means_known, known_steps(levels * feedback.y[None]))
+        affine = family.affine and model.mean.is_linear and feedback.is_linear
+        moments = family.has_moments * (regimes if affine else min(regimes, means_known))
+        self._is_normal = type(family) is Gaussian and not model.regimes.is_latent
+        distribution = moments if self._is_normal else min(moments, settled)
+        if drawing.residuals is not None:  # a normal law's residuals are rescaled to its own variance
+            moments, distribution = moments * (type(family) is Gaussian and not family.responses), 0
+        self.exact = Exact(int(regimes), int(moments), 0 if pooled else int(distribution))
+
+    @cached_property
+    def _outlook(self) -> ForecastMoments:
+        steps = padded_steps(max(self.exact))
+        return outlook(self.outset._replace(x=self.outset.x[:steps], z=self.outset.z[:steps]), *self._given[1:])
+
+    def _simulate(self, outcomes: np.ndarray | None = None) -> SimulatedPaths:
+        paths, keys, residuals = self.drawing
+        count = -(-paths // keys.shape[1]) if self.pooled else paths
+        return futures(*self._given, keys, count, residuals, outcomes)
+
+    @cached_property
+    def _futures(self) -> SimulatedPaths:
+        return self._simulate()
+
+    def _by_case(self, values: np.ndarray) -> np.ndarray:
+        return values.mean(0, keepdims=True) if self.pooled else values
+
+    def _paths(self, values: np.ndarray) -> np.ndarray:
+        if self.pooled:
+            values = np.moveaxis(values, 0, -1).reshape(1, *values.shape[1:-1], -1)[..., : self.drawing.paths]
+        return values[:, : self.steps]
+
+    def _spliced(self, count: int, exact: Callable[[], np.ndarray], drawn: Callable[[], np.ndarray]) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = [exact()[:, :count]] if count else []
+            return np.concatenate(parts + ([drawn()[:, count : self.steps]] if count < self.steps else []), axis=1)
+
+    @property
+    def paths(self) -> np.ndarray:
+        return self._paths(np.asarray(self._futures.values))
+
+    @property
+    def regime_paths(self) -> np.ndarray:
+        return self._paths(np.asarray(self._futures.regimes))
+
+    @cached_property
+    def _sorted_paths(self) -> np.ndarray:
+        return np.sort(self.paths)
+
+    @property
+    def regimes(self) -> np.ndarray:
+        sources = (lambda: self._outlook.regimes), (lambda: self._futures.probabilities)
+        return self._by_case(self._spliced(self.exact.regimes, *sources))  # ty: ignore[invalid-argument-type]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self._spliced(
+            self.exact.moments, lambda: self._by_case(np.asarray(self._outlook.mean)), lambda: self.paths.mean(-1)
+        )
+
+    @property
+    def variance(self) -> np.ndarray:
+        def exact() -> np.ndarray:
+            means = np.asarray(self._outlook.mean)
+            return self._by_case(self._outlook.variance + (means - self._by_case(means)) ** 2)
+
+        too_fat = np.exp(getattr(self.outset.model.family, "log_df", np.full((1, 1), np.inf))).T[..., None] <= 2
+        too_fat = too_fat.any() if self.pooled else too_fat
+        return np.where(too_fat, np.inf, self._spliced(self.exact.moments, exact, lambda: self.paths.var(-1, ddof=1)))
+
+    def _by_response(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[:2], -1)
+
+    def quantile(self, level: float) -> np.ndarray:
+        def exact() -> np.ndarray:
+            found = self._outlook
+            if self._is_normal:
+                return found.mean + np.sqrt(found.variance) * scipy.special.ndtri(level)
+            return self._by_response(np.asarray(scores.quantiles(found.mixture, np.asarray(float(level)))))
+
+        return self._spliced(
+            self.exact.distribution, exact, lambda: self._sorted_paths[..., int(level * self.drawing.paths)]
+        )
+
+    def rate(self, outcomes: np.ndarray) -> dict[str, np.ndarray]:
+        """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
+        if self._is_normal and self.exact.distribution == self.steps:
+            return scores.of_normal(self.mean, np.sqrt(self.variance), outcomes)
+        lanes, shape = self.outset.x.shape[-1], self.outset.model.mean.responses
+        given = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.outset.x) - self.steps), (0, 0)])
+        given = np.broadcast_to(given, (lanes, *given.shape[1:])).reshape(lanes, -1, *shape)
+        exact = (
+            scores.ratings(self._outlook.mixture, given[:, : self._outlook.mean.shape[1]])
+            if self.exact.distribution
+            else None
+        )
+        if self.exact.distribution < self.steps:
+            self._futures = self._simulate(given)
+
+        def spliced(field: str) -> np.ndarray:
+            sources = (lambda: getattr(exact, field)), (lambda: getattr(self._futures.rating, field))
+            return self._by_response(self._spliced(self.exact.distribution, *sources))
+
+        density = spliced("log_density")
+        density = scipy.special.logsumexp(density, 0, 1 / lanes, keepdims=True) if self.pooled else density
+        with np.errstate(over="ignore", invalid="ignore"):
+            crps = scores.ranked_score(self._sorted_paths, outcomes)
+        return {"log_score": density, "pit": self._by_case(spliced("below")), "crps": crps}

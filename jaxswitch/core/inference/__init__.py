@@ -1,0 +1,1 @@
+"""Test statistics, covariances, and their simulated distributions."""

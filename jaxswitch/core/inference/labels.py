@@ -1,0 +1,44 @@
+"""Giving a refitted model the regime labels of the fit that its sample was drawn from."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.core.estimation.ordering import names_regimes
+from jaxswitch.core.estimation.settings import Estimate
+from jaxswitch.core.models.natural import Natural, natural
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.compilation import compiled
+
+
+@compiled
+def _reordered(model: Switching, order: Array) -> tuple[Switching, Natural]:
+    return model.reordered(order), natural(model.reordered(order))
+
+
+@compiled
+def _distances(old: Switching, new: Switching, sample: Sample) -> Array:
+    """(old regime, new regime, sample)."""
+
+    def distance(before: Array, after: Array, scale: Array | float = 1.0) -> Array:
+        squares = (before[:, None] - after) ** 2 / scale
+        return squares.sum(tuple(range(2, squares.ndim - 1)))
+
+    fitted = (jnp.einsum("tps,jp...s,ts->jt...s", sample.x, each.mean.coefficients, sample.mask) for each in (old, new))
+    variances = natural(old).variances
+    cost = distance(*fitted, len(sample.mask) * (1.0 if variances is None else variances[:, None, None]))
+    cost = cost + distance(old.mean.ar, new.mean.ar)
+    return cost + 2 * sum(map(distance, *(jax.tree.leaves(each.family) for each in (old, new))))
+
+
+def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
+    """Regimes are ordered by their means, which swap by chance when they differ mainly in something else."""
+    from scipy.optimize import linear_sum_assignment
+
+    if names_regimes(fit.model):
+        return fit
+    costs = np.nan_to_num(_distances(origin.model, fit.model, sample).transpose(2, 0, 1))
+    model, values = _reordered(fit.model, np.stack([linear_sum_assignment(cost)[1] for cost in costs], axis=1))
+    return fit._replace(model=model, natural=values)

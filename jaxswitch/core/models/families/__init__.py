@@ -1,0 +1,1 @@
+"""Families: the distribution of y, given its location."""

@@ -1,0 +1,44 @@
+"""Counts, with the log link."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammainc, gammaincc, gammaln
+
+from jaxswitch.core.models.base import AbstractFamily
+from jaxswitch.core.runtime.arrays import Array
+
+_LARGE_RATE = 1e4  # JAX draws counts in 32 bits, which distorts them beyond this
+
+
+class Poisson(AbstractFamily):
+    name = "Poisson"
+    discrete = True
+
+    def log_density(self, y: Array, location: Array) -> Array:
+        return y * location - jnp.exp(location) - gammaln(y + 1)
+
+    def draw(self, key: Array, location: Array) -> Array:
+        rate, normal = jnp.exp(location), jax.random.normal(key)
+        skewed = jnp.round(rate + jnp.sqrt(rate) * normal + (normal**2 - 1) / 6)  # Cornish and Fisher's expansion
+        small = rate < _LARGE_RATE
+        return jnp.where(small, jax.random.poisson(key, jnp.where(small, rate, 1)), skewed)
+
+    def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
+        rate, half = jnp.exp(location), 0.5 * jnp.exp(self.log_density(y, location))
+        return jnp.where(y > 0, gammaincc(jnp.maximum(y, 1), rate), 0) + half, gammainc(y + 1, rate) + half
+
+    def cdf(self, y: Array, location: Array) -> Array:
+        rate = jnp.exp(location)
+        return jnp.where(y < 0, 0, gammaincc(jnp.floor(jnp.clip(y, 0, 2 * rate + 200)) + 1, rate))
+
+    def moments(self, location: Array) -> tuple[Array, Array]:
+        return jnp.exp(location), jnp.exp(location)
+
+    def link(self, y: Array) -> Array:
+        return jnp.log(y + 0.5)
+
+    def curvature(self, location: Array) -> Array:
+        return jnp.exp(location)
+
+    def information(self, counts: Array) -> Array:
+        return jnp.zeros((0, 0, *counts.shape[1:]))

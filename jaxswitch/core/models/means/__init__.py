@@ -1,0 +1,1 @@
+"""Means: the location of y in each regime."""

@@ -1,0 +1,129 @@
+"""The mean: a linear regression, optionally with autoregressive errors (Hamilton's form)."""
+
+import dataclasses
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.core.models.base import AbstractPart
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.numerics.linalg import along_diagonal, outer
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.loops import add, leading, time_sum
+from jaxswitch.core.runtime.pytrees import flatten, permuted, taken
+
+
+class Window(NamedTuple):
+    """y and x at lags 0 to `memory`."""
+
+    y: Array  # (lag, ...)
+    x: Array  # (lag, regressor, ...)
+
+
+class Regression(AbstractPart):
+    """y_t = x_t'b[S_t] + u_t, where u_t = sum_l ar[S_t, l] u_(t-l) + error. Several responses have no `ar`."""
+
+    switching: Array  # (regime, switching regressor, [response], ...)
+    common: Array  # (common regressor, [response], ...)
+    ar: Array  # (1 or regime, lag, ...)
+    switches: tuple[bool, ...] = eqx.field(static=True)
+
+    is_linear = True
+
+    @property
+    def k(self) -> int:
+        return len(self.switching)
+
+    @property
+    def responses(self) -> tuple[int, ...]:
+        """The shape of one y."""
+        return self.common.shape[1 : 2 + self.common.ndim - self.ar.ndim]
+
+    @property
+    def memory(self) -> int:
+        """How many past regimes the location depends on."""
+        return self.ar.shape[1]
+
+    @property
+    def switching_count(self) -> int:
+        return sum(self.switches) + (self.memory if len(self.ar) > 1 else 0)
+
+    @property
+    def switching_first(self) -> np.ndarray:
+        """The regressors' positions, in the order that the parameters hold them."""
+        return np.argsort(np.logical_not(self.switches), kind="stable")
+
+    @property
+    def coefficients(self) -> Array:
+        """(regime, regressor, ...), with common coefficients repeated."""
+        common = jnp.broadcast_to(self.common, (self.k, *self.common.shape))
+        return permuted(jnp.concatenate([self.switching, common], axis=1), np.argsort(self.switching_first), 1)
+
+    def with_coefficients(self, coefficients: Array) -> "Regression":
+        """From (1 or regime, regressor, ...). Common coefficients are read from the first regime."""
+        ordered, count = permuted(coefficients, self.switching_first, 1), sum(self.switches)
+        switching = jnp.broadcast_to(ordered[:, :count], (self.k, count, *ordered.shape[2:]))
+        return dataclasses.replace(self, switching=switching, common=ordered[0, count:])
+
+    def windows(self, sample: Sample) -> Window:
+        """One window a period. Lags wrap around only into the leading rows, which are masked."""
+        if not self.memory:
+            return Window(sample.y[:, None], sample.x[:, None])
+        lags, own = range(self.memory + 1), sample.unweighted()
+        y, x = (jnp.stack([jnp.roll(a, lag, axis=0) for lag in lags], axis=1) for a in own[:2])
+        if sample.scale is None:
+            return Window(y, x)
+        return Window(y / sample.scale[:, None], x / sample.scale[:, None, None])  # lags take the current row's weight
+
+    def location(self, window: Window, unrolled: bool = False) -> Array:
+        """The mean of y_t in each state: (state, ...). `unrolled` is for a gradient, whose sums then need no loop."""
+
+        def copies(values: Array, count: int, axis: int) -> Array:
+            return jnp.stack([values] * count, axis) if unrolled else jnp.expand_dims(values, axis)
+
+        x = window.x[:, None, :, None] if self.responses else window.x[:, None]
+        fitted = add(x * self.coefficients, 2)
+        location = fitted[0]
+        for lag in range(1, self.memory + 1):
+            terms = copies(self.ar[:, lag - 1], self.k, 1) * copies(window.y[lag] - fitted[lag], self.k, 0)
+            earlier = location.reshape(self.k, -1, *location.shape[1:])
+            location = copies(earlier, self.k, 2) + copies(terms, earlier.shape[1], 1)
+            location = location.reshape(-1, *location.shape[3:])
+        return location
+
+    def information(self, windows: Window, weights: Array, precisions: Array | None) -> Array:
+        """Complete-data information, for (time, state, lane) weights on the squared errors.
+
+        With several responses they are weighted by the (1 or regime, response, response, lane) `precisions` too.
+        """
+        if self.memory:
+            return self._through_errors(windows, weights)
+        x, count = permuted(windows.x[:, 0], self.switching_first, 1), sum(self.switches)
+        products = time_sum(lambda period: period[1][:, None, None] * outer(period[0], period[0]), (x, weights))
+        if precisions is not None:
+            size, count = len(self.switches) * precisions.shape[1], count * precisions.shape[1]
+            products = products[:, :, None, :, None] * precisions[:, None, :, None]
+            products = products.reshape(self.k, size, size, products.shape[-1])
+        cross = products[:, :count, count:].reshape(self.k * count, products.shape[1] - count, products.shape[-1])
+        bottom = jnp.concatenate([cross.swapaxes(0, 1), add(products[:, count:, count:])], axis=1)
+        return jnp.concatenate([jnp.concatenate([along_diagonal(products[:, :count, :count]), cross], axis=1), bottom])
+
+    def _through_errors(self, windows: Window, weights: Array) -> Array:
+        """Gauss-Newton, with the gradient averaged over past regimes. Only step lengths depend on that."""
+        batch_axes = weights.ndim - 2
+        current = leading(np.repeat(np.eye(self.k), weights.shape[1] // self.k, axis=1), batch_axes)
+
+        def term(period: tuple[Window, Array]) -> Array:
+            pull_back = jax.vjp(lambda mean: mean.location(period[0], unrolled=True), self)[1]
+            shares = period[1] * current
+            slopes = jax.vmap(lambda share: flatten(pull_back(share), batch_axes))(shares)
+            return add(slopes[:, :, None] * (slopes / (add(shares, 1)[:, None] + 1e-100))[:, None])
+
+        return time_sum(term, (windows, weights))
+
+    def reordered(self, order: Array) -> "Regression":
+        ar = taken(self.ar, order) if len(self.ar) > 1 else self.ar
+        return dataclasses.replace(self, switching=taken(self.switching, order), ar=ar)

@@ -1,0 +1,1 @@
+"""Regime processes: how each period's regime arises."""

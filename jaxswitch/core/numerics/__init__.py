@@ -1,0 +1,1 @@
+"""Filters, optimisers, sorting and small linear systems. Nothing here knows a model."""

@@ -1,0 +1,103 @@
+"""Small symmetric systems, shaped (n, n, *batch) and solved elementwise across the batch."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.loops import add, as_one_kernel, leading
+
+_SINGULAR = 1e-11
+_MOST_UNROLLED = 6
+
+
+def outer(a: Array, b: Array) -> Array:
+    return a[:, None] * b[None]
+
+
+def apply(matrix: Array, vector: Array) -> Array:
+    return add(matrix * vector[None], 1)
+
+
+def product(a: Array, b: Array) -> Array:
+    return add(a[:, :, None] * b[None], 1)
+
+
+def identity(size: int, batch_axes: int) -> Array:
+    return leading(np.eye(size), batch_axes)
+
+
+def diagonal_matrix(diagonal: Array) -> Array:
+    return identity(len(diagonal), diagonal.ndim - 1) * diagonal
+
+
+def block_diagonal(blocks: list[Array]) -> Array:
+    size, offset, total = sum(map(len, blocks)), 0, jnp.zeros(())
+    for block in filter(len, blocks):
+        margins = [(offset, size - offset - len(block))] * 2 + [(0, 0)] * (block.ndim - 2)
+        total, offset = total + jnp.pad(block, margins), offset + len(block)
+    return total
+
+
+def along_diagonal(blocks: Array) -> Array:
+    """The block-diagonal matrix of (block, n, n, *batch) blocks."""
+    count, size, batch = *blocks.shape[:2], blocks.shape[3:]
+    same_block = leading(np.eye(count)[:, None, :, None], len(batch))
+    return (same_block * blocks[:, :, None]).reshape(count * size, count * size, *batch)
+
+
+def eliminate(matrix: Array) -> tuple[Array, Array]:
+    """The entries below the diagonal, by rows, of the unit triangle L that makes L A L' diagonal; and that diagonal."""
+    size = len(matrix)
+    rows = list(jnp.concatenate([matrix, identity(size, matrix.ndim - 2) + 0 * matrix], axis=1))
+    for i in range(size):
+        rows[i + 1 :] = [row - rows[i] * row[i] / jnp.maximum(rows[i][i], 1e-200) for row in rows[i + 1 :]]
+    below = jnp.concatenate([row[size : size + i] for i, row in enumerate(rows)])
+    return below, jnp.stack([row[i] for i, row in enumerate(rows)])
+
+
+def _reciprocal(pivot: Array, at_first: Array) -> Array:
+    usable = pivot > _SINGULAR * at_first + 1e-200
+    return jnp.where(usable, 1 / jnp.where(usable, pivot, 1), 0)
+
+
+def sweep(matrix: Array, count: int, unrolled: bool = False) -> Array:
+    """Sweep the first `count` pivots of [[A, B], [B', C]] to [[-inv A, inv A B], [., C - B' inv A B]].
+
+    On the cross-products of [x, y] that leaves the coefficients in the last column and the sum of
+    squared residuals in the corner. A column that depends on earlier ones gets zeros.
+    """
+    if count == 0:
+        return matrix
+    position = leading(np.arange(len(matrix)), matrix.ndim - 2)
+
+    def step(i: Array, current: Array) -> Array:
+        row, pivot, here = current[i], current[i, i], position == i
+        row = jnp.where(here, -1, row)
+        return jnp.where(here[:, None] | here[None], 0, current) - outer(row, row * _reciprocal(pivot, matrix[i, i]))
+
+    if unrolled:  # for use in a loop's step, or under a derivative
+        return lax.fori_loop(0, count, step, matrix, unroll=True)
+    return as_one_kernel(lambda first: lax.fori_loop(0, count, step, first), matrix)
+
+
+def remainder(matrix: Array, count: int) -> Array:
+    """The corner C - B' inv A B of `sweep`. Each step leaves a smaller matrix to work on."""
+    if count > _MOST_UNROLLED:
+        return sweep(matrix, count)[count:, count:]
+    rest = matrix
+    for i in range(count):
+        rest = rest[1:, 1:] - outer(rest[0, 1:], rest[0, 1:] * _reciprocal(rest[0, 0], matrix[i, i]))
+    return rest
+
+
+def inverse(matrix: Array) -> Array:
+    """A generalised inverse of a positive semi-definite matrix."""
+    return -sweep(matrix, len(matrix))
+
+
+def inverse_by_blocks(matrix: Array, count: int, size: int) -> Array:
+    """`inverse`, where the first `count` blocks of this size along the diagonal stand alone."""
+    blocks = jnp.stack([matrix[i : i + size, i : i + size] for i in range(0, count * size, size)], axis=2)
+    rest = matrix[count * size :, count * size :]
+    return block_diagonal([along_diagonal(jnp.moveaxis(inverse(blocks), 2, 0)), inverse(rest)])

@@ -1,0 +1,1 @@
+"""How array code is compiled, cached and run in batches. Batch axes always come last."""

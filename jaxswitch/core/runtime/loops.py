@@ -1,0 +1,126 @@
+"""Loops and sums in the forms that XLA runs fastest when the batch axis is last."""
+
+import contextvars
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+from jax import lax
+
+from jaxswitch.core.runtime.arrays import Array
+
+if jax.__version_info__ < (0, 11):  # later versions need no kernel, and may drop this
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+_LONGEST_UNROLLED = 8
+_in_kernel = contextvars.ContextVar("in_kernel", default=False)
+
+
+def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function`, which holds no sort or scatter, as a single CPU kernel.
+
+    JAX 0.10 otherwise dispatches every operation of every loop step on its own, which is three
+    times slower. Later versions make the kernel unasked.
+    """
+    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu" or _in_kernel.get():
+        return function(*args)
+    outer = _in_kernel.set(True)
+    try:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    finally:
+        _in_kernel.reset(outer)
+    inputs = [jnp.asarray(a) for a in (*traced.consts, *jax.tree.leaves(args))]
+
+    @jax.jit
+    def kernel(*filled: Array) -> tuple[Any, Any]:
+        given = iter(filled)
+        values = [next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in inputs]
+        split = len(traced.consts)
+        outputs = jax.core.eval_jaxpr(traced.jaxpr, values[:split], *values[split:])
+        return outputs, sum(a[(0,) * a.ndim].astype(float) for a in filled)
+
+    # XLA aborts on a kernel with an unused input. So the witness depends on every input, and the
+    # barriers keep constant inputs from being folded in and the witness from being dropped.
+    outputs, witness = kernel(*lax.optimization_barrier([a for a in inputs if a.size]))
+    witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier((outputs, witness))[0])
+
+
+def scan(step: Callable[[Any, Any], Any], first: Any, periods: Any, reverse: bool = False) -> Any:
+    """`lax.scan` for a short step over many periods."""
+    return as_one_kernel(functools.partial(lax.scan, step, reverse=reverse), first, periods)
+
+
+def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
+    """The sum of `term(period)`. A loop never stores the terms, and beats XLA's reduction threefold."""
+    term = jax.jit(term)
+    one_period = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), periods)
+    zero = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(term, one_period))
+    return scan(lambda total, period: (jax.tree.map(lax.add, total, term(period)), None), zero, periods)[0]
+
+
+def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
+    """Entry t is the sum of `term(period)` over the first t periods, from none to all."""
+    length, first = len(jax.tree.leaves(periods)[0]), jax.eval_shape(term, jax.tree.map(lambda a: a[0], periods))
+
+    def step(total: Array, t: Array) -> tuple[Array, Array]:
+        return total + term(jax.tree.map(lambda a: row_of(a, jnp.minimum(t, length - 1)), periods)), total
+
+    return scan(step, jnp.zeros(first.shape, first.dtype), jnp.arange(length + 1))[1]
+
+
+def row_of(array: Array, position: Array) -> Array:
+    """Without the checks of indexing, for a position that is in range."""
+    return lax.dynamic_index_in_dim(array, position, keepdims=False, allow_negative_indices=False)
+
+
+def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:
+    """Combine the slices along a short axis one by one, so that the work fuses with its neighbours."""
+    slices = [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]
+    return functools.reduce(combine, slices)
+
+
+def add(array: Array, axis: int = 0) -> Array:
+    """The sum along an axis of regimes or regressors."""
+    if 0 < array.shape[axis] <= _LONGEST_UNROLLED:
+        return fold(operator.add, array, axis)
+    return array.sum(axis)
+
+
+def largest(array: Array, axis: int = 0) -> Array:
+    """The maximum along an axis of regimes or states."""
+    while (size := array.shape[axis]) > _LONGEST_UNROLLED:
+        halves = (lax.slice_in_dim(array, first, first + (size + 1) // 2, axis=axis) for first in (0, size // 2))
+        array = lax.max(*halves)
+    return fold(lax.max, array, axis)
+
+
+def entry(array: Array, position: Array) -> Array:
+    """Of an axis with one entry for all, or one for each. A gather would keep its neighbours from being vectorised."""
+    if len(array) > _LONGEST_UNROLLED:
+        index = jnp.reshape(position, (1,) * (array.ndim - jnp.ndim(position)) + jnp.shape(position))
+        return jnp.take_along_axis(jnp.asarray(array), index % len(array), 0)[0]
+    chosen = array[0]
+    for i in range(1, len(array)):
+        chosen = jnp.where(position == i, array[i], chosen)
+    return chosen
+
+
+def leading(array: Any, batch_axes: int) -> Array:
+    """`array` with unit axes appended, so that it broadcasts against batch-last values."""
+    array = jnp.asarray(array)
+    return array.reshape(array.shape + (1,) * batch_axes)
+
+
+def select(condition: Array | bool, chosen: Any, otherwise: Any) -> Any:
+    """Choose between two pytrees, lane by lane."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def gather_batch(tree: Any, lanes: Array) -> Any:
+    """Gather along the last axis of every array in a pytree."""
+    return jax.tree.map(lambda a: jnp.take(a, lanes, axis=-1, mode="clip"), tree)

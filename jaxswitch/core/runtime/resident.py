@@ -1,0 +1,52 @@
+"""Arrays that pass from one compiled program to the next without leaving the device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.compilation import compiled
+
+
+class Resident:
+    """It has no arithmetic, which outside a program would round it to 32 bits or copy it to the host."""
+
+    def __init__(self, whole: jax.Array, picks: dict[int, np.ndarray] | None = None) -> None:
+        """`picks` are the positions kept along some axes. They are gathered only when a program reads them."""
+        self._whole, self._picks = whole, picks or {}
+        self.shape = tuple(len(self._picks.get(axis, range(size))) for axis, size in enumerate(whole.shape))
+        self.ndim = len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("This array is on the device: pass it to a compiled function, or fetch it.")
+
+    def take(self, positions: np.ndarray, axis: int) -> "Resident":
+        axis %= self.ndim
+        kept = self._picks[axis][positions] if axis in self._picks else positions
+        return Resident(self._whole, self._picks | {axis: kept})
+
+    @functools.cached_property
+    def on_device(self) -> jax.Array:
+        return _gathered(self._whole, self._picks).on_device if self._picks else self._whole
+
+    def fetch(self) -> np.ndarray:
+        return np.asarray(self.on_device)
+
+
+def resident(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`compiled`, with each array of the result as a `Resident`."""
+    return compiled(function, Resident)
+
+
+@resident
+def _gathered(array: Array, picks: dict[int, Array]) -> Array:
+    for axis, positions in picks.items():
+        array = jnp.take(array, positions, axis, mode="clip")
+    return array

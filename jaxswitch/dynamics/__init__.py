@@ -1,1 +1,0 @@
-"""What a fitted model says about periods to come. Arrays only: inputs have their lanes last, results first."""

@@ -1,0 +1,293 @@
+"""A fitted model, with names and dates attached."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxswitch.core.estimation.decoding import Decoded, decode, quantile_residuals, staying
+from jaxswitch.core.estimation.derivatives import Derivatives, derivatives
+from jaxswitch.core.estimation.settings import Estimate
+from jaxswitch.core.estimation.specification import Specification
+from jaxswitch.core.inference.covariance import Covariance, uncertainty
+from jaxswitch.core.inference.identification import alike_regimes
+from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.natural import Natural
+from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.models.simulate import Feedback
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.data.design import Design
+from jaxswitch.data.later import with_later
+from jaxswitch.errors import InputError
+from jaxswitch.estimation import parameters
+from jaxswitch.estimation.assembly import absent_entries
+from jaxswitch.estimation.fitting import unbounded_thresholds
+from jaxswitch.estimation.problem import Problem, checked_covariance
+
+if TYPE_CHECKING:
+    pass
+
+
+def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
+    """Akaike's, the Bayesian, and Hannan and Quinn's."""
+    return tuple(penalty * nparams - 2 * loglike for penalty in (2, np.log(nobs), 2 * np.log(np.log(nobs))))
+
+
+def threshold_variable_of(design: Design, spec: Specification, estimate: Estimate) -> Any:
+    if spec.kind not in ("threshold", "smooth"):
+        return None
+    return np.array([design.covariates[i].name for i in spec.covariates])[estimate.model.regimes.variable.argmax(0)]  # ty: ignore
+
+
+def small_sample_factor(spec: Specification, cov: Covariance, nobs: Any) -> Any:
+    """Least squares has an exact correction of its covariance, which other programs apply too."""
+    template = spec.template
+    if (
+        cov.kind != "hessian"
+        or not isinstance(template.regimes, ThresholdRegimes)
+        or type(template.family) is not Gaussian
+    ):
+        return np.ones_like(nobs)
+    return nobs / (nobs - template.coefficients_per_equation)
+
+
+class FittedModel:
+    """The estimates of a `Fit`, and what follows from them alone: standard errors and regime probabilities."""
+
+    def __init__(
+        self, problem: Problem, position: int, estimate: Estimate, source: Self | None = None, seed: int | None = None
+    ) -> None:
+        """`source` is the fit to fewer rows whose parameters this one keeps."""
+        self.problem, self.position, self.estimate, self._source = problem, position, estimate, source
+        self.model, self.spec = problem.models[position], problem.specs[position]
+        self.converged = bool(estimate.converged)
+        self.starts, self.starts_agreed = int(estimate.starts), int(estimate.agreed)
+        self.nobs, self.seed = problem.nobs, seed if source is None else source.seed
+
+    @property
+    def estimated(self) -> Self:
+        """The fit whose rows gave the parameters: this one, unless it was extended."""
+        return self._source or self
+
+    @cached_property
+    def loglike(self) -> float:
+        return float(self.estimate.loglik if self._source is None else np.sum(self.decoded.terms))
+
+    @cached_property
+    def nparams(self) -> int:
+        return self.spec.template.nparams
+
+    @property
+    def aic(self) -> float:
+        return float(criteria(self.loglike, self.nparams, self.nobs)[0])
+
+    @property
+    def bic(self) -> float:
+        return float(criteria(self.loglike, self.nparams, self.nobs)[1])
+
+    @property
+    def hq(self) -> float:
+        return float(criteria(self.loglike, self.nparams, self.nobs)[2])
+
+    @property
+    def core(self) -> Switching:
+        """The fitted model of the array layer."""
+        return self.estimate.model
+
+    @property
+    def sample(self) -> Sample:
+        """The arrays that `core` was fitted to."""
+        return jax.tree.map(lambda a: a[: self.problem.length], self.spec.own(self.problem.sample))
+
+    @property
+    def feedback(self) -> Feedback:
+        """How `core.simulate` rebuilds the lags of the response in `sample`."""
+        return self.spec.own(self.problem.feedback.lanes(0))
+
+    @property
+    def natural(self) -> Natural:
+        assert self.estimate.natural is not None
+        return self.estimate.natural
+
+    @cached_property
+    def entries(self) -> list[parameters.Parameter]:
+        problem = self.estimated.problem
+        design, z = problem.design, problem.arrays.z[problem.used, self.spec.covariates, 0]
+        absent = absent_entries(self.model, design, self.spec)
+        return [entry for entry in parameters.of_fit(design, self.spec, self.estimate, z) if entry not in absent]
+
+    def values_of(self, entries: list[parameters.Parameter]) -> pd.Series:
+        return pd.Series({entry.name: float(entry.read(self.estimate.natural)) for entry in entries}, dtype=float)
+
+    @cached_property
+    def params(self) -> pd.Series:
+        return self.values_of(self.entries)
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        block = self.spec.own(self.estimated.problem.block)
+        return derivatives(index_batch(self.core, None), block, self.problem.variance_ratio)
+
+    def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
+        """For functions with (1, function, parameter) `slopes` in the coordinates of `derivatives`."""
+        factor = small_sample_factor(self.spec, cov, self.estimated.nobs)
+        return uncertainty(self.derivatives, cov).of(slopes)[0] * factor
+
+    def _covariance(self, cov: str, entries: list[parameters.Parameter] | None) -> tuple[np.ndarray, pd.Index]:
+        entries, kind, jacobian = entries or self.entries, checked_covariance(cov), self.derivatives.natural
+        slopes = np.array([entry.slopes(jacobian)[:, 0] for entry in entries])
+        return self.covariance_of(slopes[None], kind), pd.Index(list(entry.name for entry in entries))
+
+    def covariance(self, cov: str = "hessian", entries: list[parameters.Parameter] | None = None) -> pd.DataFrame:
+        """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", "hc1" or "hac"."""
+        matrix, names = self._covariance(cov, entries)
+        return pd.DataFrame(matrix, names, names)
+
+    def standard_errors(self, cov: str = "hessian", entries: list[parameters.Parameter] | None = None) -> pd.Series:
+        """NaN for a threshold, and for a parameter that is fixed, on a bound or not identified."""
+        matrix, names = self._covariance(cov, entries)
+        return pd.Series(np.sqrt(matrix.diagonal()), names, copy=False)
+
+    @cached_property
+    def se(self) -> pd.Series:
+        return self.standard_errors()
+
+    def to_frame(self, cov: str = "hessian", entries: list[parameters.Parameter] | None = None) -> pd.DataFrame:
+        """Estimates and standard errors, with z where zero is a natural hypothesis.
+
+        Its p-value is missing for the parameters of `alike_regimes`.
+        """
+        entries = entries or self.entries
+        values, errors = self.values_of(entries), self.standard_errors(cov, entries)
+        tested = [entry.field in ("coefficients", "ar", "line", "ageing", "correlation") for entry in entries]
+        ratios = (values / errors).where(tested)
+        pvalues = ratios.abs().div(2**0.5).map(math.erfc).mask([self._is_of_alike_regime(entry) for entry in entries])
+        return pd.DataFrame({"estimate": values, "se": errors, "z": ratios, "pvalue": pvalues}).rename_axis("parameter")
+
+    @cached_property
+    def alike_regimes(self) -> list[int]:
+        """Those that differ from another no more than a search could make noise do."""
+        return np.flatnonzero(
+            alike_regimes(self.spec.template, index_batch(self.natural, None), self.derivatives)[0]
+        ).tolist()
+
+    def _is_of_alike_regime(self, entry: parameters.Parameter) -> bool:
+        if entry.field == "coefficients":
+            return self.core.mean.switches[entry.position[1]] and entry.position[0] in self.alike_regimes
+        if entry.field == "ar":
+            return len(self.natural.ar) > 1 and entry.position[0] in self.alike_regimes
+        return bool(self.alike_regimes)
+
+    @property
+    def responses(self) -> pd.DataFrame:
+        """The values that the model explains."""
+        return self.problem.responses
+
+    @cached_property
+    def quantile_residuals(self) -> Any:
+        """Each response's place in its one-step prediction: independent standard normals, if the model is right.
+
+        A Series, or a frame with a column for each of several responses.
+        """
+        self.model.require("cdf(y, location)", "A quantile residual")
+        values = self.problem.by_response(quantile_residuals(self.core, self.spec.own(self.problem.sample)))
+        return values if values.shape[1] > 1 else values.iloc[:, 0].rename("quantile residual")
+
+    @cached_property
+    def decoded(self) -> Decoded:
+        everything = decode(self.core, self.spec.own(self.problem.sample))
+        return jax.tree.map(lambda a: a[self.problem.used], everything)
+
+    def _by_regime(self, values: Any) -> pd.DataFrame:
+        return pd.DataFrame(values, self.problem.index, pd.RangeIndex(self.model.k, name="regime"))
+
+    @property
+    def predicted(self) -> pd.DataFrame:
+        """Each regime's probability, given the responses before that date."""
+        return self._by_regime(self.decoded.probabilities.predicted)
+
+    @property
+    def filtered(self) -> pd.DataFrame:
+        """Each regime's probability, given the responses up to that date."""
+        return self._by_regime(self.decoded.probabilities.filtered)
+
+    @property
+    def smoothed(self) -> pd.DataFrame:
+        """Each regime's probability, given the whole sample."""
+        return self._by_regime(self.decoded.probabilities.smoothed)
+
+    @property
+    def most_likely(self) -> pd.Series:
+        """The single most likely path of regimes (Viterbi's)."""
+        return pd.Series(self.decoded.path, self.problem.index, name="regime")
+
+    @property
+    def transitions(self) -> pd.DataFrame:
+        """The probability of each move into each date, with columns (from, to)."""
+        columns = pd.MultiIndex.from_product([range(self.model.k)] * 2, names=["from", "to"])
+        return pd.DataFrame(self.decoded.transitions.reshape(-1, len(columns)), self.problem.index, columns)
+
+    @property
+    def transition_matrix(self) -> pd.DataFrame:
+        """Rows are the regime left. Where z drives the moves, each row is averaged over the time spent there."""
+        k, natural = self.model.k, self.natural
+        if natural.probabilities is not None:
+            matrix = np.broadcast_to(natural.probabilities, (k, k))
+        else:
+            visits = self.decoded.probabilities.smoothed[:-1, :, None] + 1e-300
+            matrix = (visits * self.decoded.transitions[1:]).sum(0) / visits.sum(0)
+        return pd.DataFrame(matrix, pd.RangeIndex(k, name="from"), pd.RangeIndex(k, name="to"))
+
+    @property
+    def expected_durations(self) -> pd.Series:
+        """The mean length of a stay in each regime, in periods."""
+        return (1 / (1 - pd.Series(np.diag(self.transition_matrix)))).rename_axis("regime")
+
+    @property
+    def staying(self) -> pd.DataFrame:
+        """The probability of one more period in each regime, by the periods spent in it, at the mean of any z."""
+        if (ages := self.core.regimes.ages) == 1:
+            raise InputError("staying is for a model with duration, such as Markov(duration=9).")
+        values = staying(self.core, np.mean(self.sample.z[self.problem.used], axis=0))
+        return pd.DataFrame(
+            values.T, pd.RangeIndex(1, ages + 1, name="age"), pd.RangeIndex(self.model.k, name="regime")
+        )
+
+    @property
+    def threshold_variable(self) -> str | None:
+        """The z that a threshold or smooth model uses, which the fit chooses when given several."""
+        chosen = threshold_variable_of(self.problem.design, self.spec, self.estimate)
+        return None if chosen is None else str(chosen)
+
+    @property
+    def breaks(self) -> pd.Index:
+        """Under z="time", the last date before each break, or before the middle of each gradual change."""
+        if self.threshold_variable != "time":
+            raise InputError('breaks are for a Threshold or Smooth model with z="time".')
+        return self.dates_at(self.natural.thresholds)
+
+    def dates_at(self, times: Any) -> pd.Index:
+        """The last date whose value of the term time is not above each of these."""
+        time = np.asarray(self.sample.z[self.problem.used] @ self.core.regimes.variable)  # ty: ignore
+        return self.problem.index[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]
+
+    @cached_property
+    def unbounded(self) -> Estimate | None:
+        """Where thresholds are estimated, the best with no trimming, which shows whether trim decided them."""
+        return unbounded_thresholds(self.problem, self.position)
+
+    def extend(self, later_rows: Any) -> Self:
+        """This fit, over its own rows and later ones, with its parameters and standard errors as they are."""
+        responses = self.problem.design.values([response.expression for response in self.problem.design.responses])
+        kept = int(np.flatnonzero(~np.isnan(responses).all((1, 2)))[-1]) + 1
+        table = with_later(self.problem.frame, kept, later_rows)
+        problem = self.problem.on(table)
+        problem.design.refuse_incomplete(max(problem.last_row + 1, kept))
+        if problem.length == self.problem.length:
+            raise InputError(f"The new rows have no value of {problem.design.responses[0].name} after the sample's.")
+        return type(self)(problem, self.position, self.estimate, self.estimated)

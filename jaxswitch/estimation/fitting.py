@@ -1,0 +1,58 @@
+"""Run the estimator on one sample."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxswitch.core.estimation.lattice import fit_from, fit_specification
+from jaxswitch.core.estimation.settings import Estimate, Options, Status
+from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.estimation.problem import (
+    Problem,
+    checked_seed,
+    options_of,
+    refuse_failed,
+)
+from jaxswitch.models.stated import OBSERVED_VARIANCE_RATIO
+
+FAR_HIGHER = 10.0  # log-likelihood points
+
+
+def _is_invented(problem: Problem, estimate: Estimate) -> bool:
+    """Whether the likelihood wants a regime for a few extreme rows, and was refused it.
+
+    The optima that remain then split the ordinary rows only to make room for those.
+    """
+    template = problem.specs[0].template
+    refused = template.regimes.is_latent and not template.fixed and estimate.highest > estimate.loglik + FAR_HIGHER
+    return bool(refused and estimate.status > Status.EQUAL_REGIMES and len(problem.deciding.rows))
+
+
+def _with_equal_regimes(problem: Problem, searched: Estimate, options: Options) -> Estimate:
+    spec, rest = problem.specs[0], (np.zeros(1, np.uint32), problem.length, options)
+    linear = fit_specification(spec.linear, problem.block, np.ones(1, bool), *rest)
+    # A search that is not wanted returns the linear fit that it would fall back on.
+    equal = index_batch(fit_from(spec, [(spec.linear, linear)], problem.block, np.zeros(1, bool), *rest), 0)
+    return equal._replace(starts=searched.starts, highest=searched.highest)
+
+
+def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
+    """Of a problem's one model. `search` is the starts, method and steps."""
+    options, seeds = options_of(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
+    estimate = index_batch(
+        fit_specification(problem.specs[0], problem.block, np.ones(1, bool), seeds, problem.length, options), 0
+    )
+    refuse_failed(problem.models[0], estimate)
+    return _with_equal_regimes(problem, estimate, options) if _is_invented(problem, estimate) else estimate
+
+
+def unbounded_thresholds(problem: Problem, position: int) -> Estimate | None:
+    """The fit of estimated thresholds with no trimming, and any variances."""
+    spec = problem.specs[position]
+    if spec.kind != "threshold" or spec.known is not None:
+        return None
+    options = options_of(problem.models, "single")
+    loosest = options._replace(trim=0.0, variance_ratio=min(options.variance_ratio, OBSERVED_VARIANCE_RATIO))
+    return index_batch(
+        fit_specification(spec, problem.block, np.ones(1, bool), np.zeros(1, np.uint32), problem.length, loosest), 0
+    )

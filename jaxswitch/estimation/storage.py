@@ -1,0 +1,128 @@
+"""A fit as a JSON file. It holds names and numbers only, so opening one runs no code."""
+
+import dataclasses
+import datetime
+import os
+import re
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import orjson
+import pandas as pd
+
+import jaxswitch
+from jaxswitch.core.models.switching import Switching
+from jaxswitch.data.table import source_of
+from jaxswitch.data.terms import reach
+from jaxswitch.data.writing import writable, write_bytes
+from jaxswitch.errors import InputError
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.problem import Problem
+from jaxswitch.models import mechanisms
+from jaxswitch.models.stated import StatedModel
+
+FORMAT = 2  # format 1 with weights; a fit without any is still written as 1, which older releases read
+MOST_MEGABYTES = 1000
+
+# A file's keys never change. These tables give them for the fields that are now named otherwise.
+SEARCH_KEYS = {
+    name: name for name in ("loglik", "converged", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
+} | {"status": "tier"}
+_ARRAY_KEYS = {"regimes.initial_logits": "regimes.first_index"}
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are written as text. Of the user's own code only the name is kept."""
+    if isinstance(value, np.ndarray | np.generic | float):
+        if (value := np.asarray(value)).dtype.kind == "f" and (other := ~np.isfinite(value)).any():
+            value = value.astype(object)
+            value[other] = value[other].astype(str)
+        return value.tolist()
+    if isinstance(value, StatedModel | mechanisms.Mechanism):
+        own = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return own if isinstance(value, StatedModel) else {"kind": type(value).__name__.lower(), **own}
+    if isinstance(value, str | bool | int | None):
+        return value
+    if isinstance(value, eqx.Module) or callable(value) or hasattr(value, "log_density"):
+        return {"module": type(value).__name__}
+    return {str(key): _plain(item) for key, item in value.items()} if hasattr(value, "items") else [*map(_plain, value)]
+
+
+def saved_arrays(model: Switching) -> dict[str, Any]:
+    arrays = {f"{part.name}.{field.name}": leaf for (part, field), leaf in jax.tree.leaves_with_path(model)}
+    return {_ARRAY_KEYS.get(path, path): array for path, array in arrays.items()}
+
+
+def zone_name(text: str) -> Any:
+    """A name that pandas opens, from how any library prints a time zone."""
+    if named := re.fullmatch(r"tzfile\('(?:.*zoneinfo[\\/]+(?:posix/)?)?(.*)'\)", text):
+        return "tzlocal()" if named[1].endswith("localtime") else re.sub(r"\\+", "/", named[1])
+    if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)|pytz\.FixedOffset\((-?\d+)\)", text):
+        return str(datetime.timezone(datetime.timedelta(seconds=int(offset[1] or 0), minutes=int(offset[2] or 0))))
+    return "UTC" if text == "tzutc()" else text
+
+
+def _data(problem: Problem) -> dict[str, Any]:
+    """Only the columns that the model reads."""
+    design, frame, columns = problem.design, problem.frame, {}
+    own = dict(zip(design.table.names, frame.columns.tolist()))  # without the dummies, which come last
+    read = {
+        name for c in (*design.responses, *design.regressors, *design.covariates) for name, _ in reach(c.expression)
+    }
+    if isinstance(by_row := getattr(design.table.weighting, "by_row", None), str):
+        read.add(by_row)
+    for name in sorted(read - ({"time"} if design.table.counts_time else set())):
+        if (source := name if name in own else source_of(name)) == name:
+            columns[name] = {"values": _plain(design.table.column(name, np.zeros(1, int))[:, 0])}
+        else:
+            levels = pd.Categorical(frame[own[source]]).remove_unused_categories()
+            labels = [level if isinstance(level, int | float) else str(level) for level in levels.categories.tolist()]
+            columns[source] = {"levels": _plain(labels), "codes": levels.codes.tolist()}
+    index = frame.index
+    if isinstance(index, pd.DatetimeIndex):
+        instants = index if index.tz is None else index.tz_convert(None)
+        rows = {
+            "dates": instants.astype(str).tolist(),
+            "zone": index.tz and zone_name(str(index.tz)),
+            "unit": index.unit,
+        }
+    else:
+        rows = {"labels": index.tolist() if index.dtype.kind in "iu" else index.map(str).tolist()}
+    return rows | {"dates_option": frame.attrs.get("dates"), "holidays": design.table.holidays, "columns": columns}
+
+
+def save(fit: FittedModel, path: str | os.PathLike) -> None:
+    path, problem, estimate = writable(path, ".json"), fit.problem, fit.estimate
+    weighting = problem.design.table.weighting
+    content = {
+        "format": 1 if weighting is None else FORMAT,
+        "jaxswitch": jaxswitch.__version__,
+        "params": {entry.name: np.float64(entry.read(estimate.natural)) for entry in fit.entries},
+        "loglike": fit.loglike,
+        "seed": fit.seed,
+        "models": problem.models,
+        "position": fit.position,
+        "rows": {
+            "formula": str(problem.design.formula),
+            "z": [term.code for term in problem.design.covariate_terms],
+            **{name: getattr(problem.design, name) for name in ("gaps", "spare")},
+            **{name: getattr(problem, name) for name in ("skip", "widen")},
+            "estimated_on": None if fit.estimated is fit else fit.estimated.problem.last_row + 1,
+        },
+        "arrays": saved_arrays(fit.core),
+        "on_bound": saved_arrays(fit.core.with_vector(estimate.active_bounds)),
+        "search": {key: getattr(estimate, field) for field, key in SEARCH_KEYS.items()},
+    }
+    if weighting is not None:
+        content["weights"] = weighting._asdict()
+    if not isinstance(fit.model.family, str) or fit.model.kind == "custom":
+        content["own_loglike"] = np.sum(fit.estimated.decoded.terms)
+    lines = (
+        b'"%s": %s' % (key.encode(), orjson.dumps(own))
+        for key, own in (_plain(content) | {"data": _data(problem)}).items()
+    )
+    if len(text := b"{\n%s\n}\n" % b",\n".join(lines)) > MOST_MEGABYTES * 1e6:
+        raise InputError(f"This fit's data take over {MOST_MEGABYTES:,} MB, the limit of a saved fit.")
+    write_bytes(path, text)

@@ -1,0 +1,71 @@
+"""One fit as text."""
+
+import numpy as np
+
+from jaxswitch.core.estimation.least_squares import solves
+from jaxswitch.estimation.assembly import is_fixed
+from jaxswitch.estimation.equations import equations
+from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.notes import notes_on
+from jaxswitch.estimation.parameters import as_threshold
+from jaxswitch.estimation.problem import checked_covariance
+from jaxswitch.models.descriptions import describe
+from jaxswitch.report.text import Text, covariance_in_words, label, lines, listed, paragraph, sections, table
+
+
+def _coefficients(fit: FittedModel, cov: str) -> tuple[str, list[str]]:
+    """The table, and the parameters that should have a standard error but cannot."""
+    smooth_rows = np.flatnonzero(~np.asarray(fit.estimate.sharp))
+    entries = fit.entries + [entry for row in smooth_rows for entry in as_threshold(fit.spec, row)]
+    rows, missing = [], []
+    for entry, (value, error, ratio, pvalue) in zip(entries, fit.to_frame(cov, entries).to_numpy()):
+        held = is_fixed(entry, fit.spec.template)
+        cells = [entry.name, f"{value:.6g}", f"{error:.4g}" if np.isfinite(error) else "fixed" if held else "-", "", ""]
+        if np.isfinite(ratio):
+            cells[3:] = f"{ratio:.2f}", f"{pvalue:.3f}" if np.isfinite(pvalue) else "-"
+        if np.isnan(error) and not held and entry.field not in ("", "thresholds", "sigma_z"):
+            missing.append(entry.name)
+        rows += [cells] * bool(np.isfinite(value))
+    return table(rows, ["", "estimate", "std. error", "z", "p-value"]), missing
+
+
+def _regimes(fit: FittedModel) -> str:
+    if fit.spec.kind == "smooth" or fit.threshold_variable == "time":
+        return table(([str(j), f"{share:.3f}"] for j, share in enumerate(fit.smoothed.mean())), ["regime", "share"])
+    rows = zip(fit.smoothed.mean(), fit.expected_durations, fit.transition_matrix.to_numpy())
+    moves = [
+        f"{'mean ' * (bool(fit.spec.covariates) or fit.core.regimes.ages > 1)}P(to {regime})"
+        for regime in range(fit.model.k)
+    ]
+    cells = (
+        [str(j), f"{share:.3f}", f"{stay:.4g}", *(f"{p:.4f}" for p in row)] for j, (share, stay, row) in enumerate(rows)
+    )
+    return table(cells, ["regime", "share", "duration", *moves])
+
+
+def _search(fit: FittedModel) -> str:
+    if fit.spec.kind not in ("none", "threshold"):
+        return f"{fit.starts_agreed} of {fit.starts} starts agreed"
+    if not fit.estimate.exhaustive:
+        return "the best of a refined grid"
+    searched = fit.spec.kind == "threshold" and fit.spec.known is None
+    return "exact" if solves(fit.core) else "climbed from least squares" + " at every threshold" * searched
+
+
+def fit_summary(fit: FittedModel, cov: str) -> Text:
+    index = fit.problem.index
+    coefficients, missing = _coefficients(fit, cov)
+    head = [
+        f"{fit.model.title}  ({describe(fit.model)})",
+        f"Observations: {fit.nobs}, {label(index[0])} to {label(index[-1])}",
+        f"Log-likelihood: {fit.loglike:.4f}   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}   Parameters: {fit.nparams}",
+        f"Optimum: {_search(fit)}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
+    ]
+    notes = notes_on(fit) + [f"No standard error for {listed(missing)}: on a bound, or not identified."] * bool(missing)
+    if alike := fit.alike_regimes:
+        notes.append(
+            f"Regimes {listed(list(map(str, alike)))} differ no more than a search can make noise do, so the usual "
+            "p-values do not hold for their parameters. Test for the regimes with lr_test or compare."
+        )
+    parts = [lines(head), lines(equations(fit)), coefficients, _regimes(fit) if fit.model.k > 1 else ""]
+    return sections([*parts, lines(paragraph(note, "* ") for note in notes)])

@@ -1,1 +1,0 @@
-"""The tests that users call. Each takes models and data, one sample or a batch, and gives a `TestResult`."""

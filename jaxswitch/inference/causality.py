@@ -1,0 +1,115 @@
+"""Granger's test: do the lags of one series help to predict another?"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxswitch.core.estimation.least_squares import solves
+from jaxswitch.core.estimation.settings import Estimate
+from jaxswitch.core.estimation.specification import Specification
+from jaxswitch.core.inference.auxiliary import white_wald
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.data.terms import reach
+from jaxswitch.errors import InputError, whole_number
+from jaxswitch.estimation import parameters
+from jaxswitch.estimation.assembly import is_fixed
+from jaxswitch.estimation.problem import Problem, checked_covariance
+from jaxswitch.inference.restrictions import restriction_test
+from jaxswitch.inference.results import TestResult
+from jaxswitch.inference.tester import Simulating, Simulation
+from jaxswitch.models.stated import StatedModel
+from jaxswitch.report.text import listed, position_of
+
+_ROWS_FOR_F = 100  # a regime
+
+
+def _shortcut(spec: Specification, tested: tuple[int, ...], cov: str) -> Callable[[Sample], Array] | None:
+    """For the usual case: one linear equation, with White's covariance."""
+    template, kind = spec.template, checked_covariance(cov).kind
+    if (
+        template.k > 1
+        or template.fixed
+        or template.mean.responses
+        or not solves(template)
+        or kind not in ("sandwich", "hc1")
+    ):
+        return None
+    return lambda sample: white_wald(spec.own(sample), tested, kind == "hc1")
+
+
+def causality_test(
+    problem: Problem,
+    position: int,
+    fitted: Estimate | None,
+    cause: str | Sequence[str],
+    effect: str | None,
+    regime: int | None,
+    cov: str,
+    simulation: Simulation,
+) -> TestResult:
+    design, spec = problem.design, problem.specs[position]
+    causes = [design.table.resolve(name) for name in ([cause] if isinstance(cause, str) else cause)]
+
+    def lags_in(column: Any) -> list[int]:
+        return [lag for name, lag in reach(column.expression) if name in causes]
+
+    equations = [i for i, response in enumerate(design.responses) if not lags_in(response)]
+    if effect is not None:
+        equations = [position_of(effect, [response.name for response in design.responses], "effect")]
+    regime = None if regime is None else whole_number("regime", regime, 0, spec.template.k - 1)
+    columns = [design.regressors[i] for i in spec.regressors]
+    if any(min(lags_in(column), default=1) == 0 for column in columns):
+        raise InputError(f"Granger's test is of lags alone, but the formula has the current {listed(causes, 'or')}.")
+    tested = [
+        entry
+        for entry in parameters.coefficients(design, spec)
+        if lags_in(columns[entry.position[1]])
+        and max(entry.position[2:], default=0) in equations
+        and (regime in (None, entry.position[0]) or not spec.template.mean.switches[entry.position[1]])
+        and not is_fixed(entry, spec.template)
+    ]
+    if not tested:
+        raise InputError(f"No other series' equation has a free coefficient on a lag of {listed(causes, 'or')}.")
+    shortcut = _shortcut(spec, tuple(entry.position[1] for entry in tested), cov)
+    wald = restriction_test(problem, position, fitted, [e.name for e in tested], cov, simulation, "wild", shortcut)
+    effects, left = (
+        listed([design.responses[i].name for i in equations]),
+        problem.counts - spec.template.coefficients_per_equation,
+    )
+    # White's covariance is too small within a regime of few rows, and the F law then rejects twice as often as it says.
+    wald = (
+        dataclasses.replace(wald, df=None)
+        if spec.template.k > 1 and problem.nobs < _ROWS_FOR_F * spec.template.k
+        else wald
+    )
+    indirect = any(lags_in(design.covariates[i]) for i in spec.covariates)
+    return dataclasses.replace(
+        wald,
+        name=wald.name.replace("Wald test", "Granger causality, F test"),
+        null=f"lags of {listed(causes)} do not predict {effects}" + f" in regime {regime}" * (regime is not None),
+        statistic=wald.statistic / len(tested),
+        simulated=wald.simulated / len(tested),
+        df2=None if wald.df is None else np.round(left) if design.table.is_batch else round(left[0]),
+        notes=(*wald.notes, *[f"{listed(causes)} also drives the regime, which this does not test."] * indirect),
+    )
+
+
+def granger_test(
+    model: StatedModel,
+    data: Any,
+    *,
+    cause: str | Sequence[str],
+    effect: str | None = None,
+    regime: int | None = None,
+    cov: str = "hc1",
+    **options: Unpack[Simulating],
+) -> TestResult:
+    """Test that every lag of `cause` has a zero coefficient, in one `regime` or in all.
+
+    With several responses, `effect` names one equation; by default all the others' are tested.
+    """
+    problem = (simulation := Simulation.of(options)).problem([model], data)
+    return causality_test(problem, 0, None, cause, effect, regime, cov, simulation)

@@ -1,0 +1,104 @@
+"""Before fitting a smooth transition: is there one, in which z, and of which shape?"""
+
+import dataclasses
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from jaxswitch.core.inference import auxiliary
+from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
+from jaxswitch.core.runtime.pytrees import index_batch, joined
+from jaxswitch.errors import InputError, fraction
+from jaxswitch.inference.linearity import taylor_test, threshold_problem
+from jaxswitch.inference.results import TestResult
+from jaxswitch.inference.tester import Simulating, Simulation, Tester
+from jaxswitch.models.mechanisms import Smooth, Threshold
+from jaxswitch.models.stated import StatedModel
+from jaxswitch.report.text import Summarised, Text, lines, paragraph, sections, table
+
+_STEPS = ("cubic", "quadratic", "linear")
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class TransitionChoice(Summarised):
+    """`verdict` is "linear", "logistic" or "exponential". For a batch it and `z` are arrays."""
+
+    verdict: Any
+    z: Any
+    linearity: TestResult
+    steps: pd.DataFrame  # the F test of each power of z given the lower ones, by sample and power
+
+    def summary(self) -> Text:
+        if not isinstance(self.verdict, str):
+            counts = ", ".join(f"{name} {count}" for name, count in pd.Series(self.verdict).value_counts().items())
+            return sections([self.linearity.summary(), f"Verdicts: {counts}."])
+        rows = (
+            [str(step), f"{f:.3f}", f"{df:g}, {df2:g}", f"{p:.4g}"] for step, (f, df, df2, p) in self.steps.iterrows()
+        )
+        why = {
+            "linear": "Linearity is not rejected.",
+            "exponential": "The quadratic terms have the smallest p-value, which points to an exponential transition.",
+            "logistic": "The quadratic terms do not have the smallest p-value, which points to a logistic transition.",
+        }
+        steps = table(rows, [f"terms in {self.z}", "F", "df", "F p"])
+        return sections(
+            [self.linearity.summary(), steps, lines([f"Verdict: {self.verdict}", paragraph(why[self.verdict])])]
+        )
+
+
+def _evidence(statistic: np.ndarray, df: np.ndarray, df2: np.ndarray) -> np.ndarray:
+    """Grows as the p-value of an F test falls, even once that has underflowed."""
+    pvalue = np.nan_to_num(scipy.special.fdtrc(df, df2, statistic), nan=1.0)
+    return np.where(pvalue > 1e-300, -np.log(pvalue + 1e-300), 700 + statistic * df)
+
+
+def transition_test(
+    model: StatedModel, data: Any, *, level: float = 0.05, **options: Unpack[Simulating]
+) -> TransitionChoice:
+    """Teräsvirta's (1994) sequence: test linearity, take the z that rejects it most, and choose the shape."""
+    problem = threshold_problem("transition_test", model, data, simulation := Simulation.of(options), Smooth)
+    level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
+    spec, linear = problem.specs[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
+    size = block_size(problem.length, len(spec.regressors) + 1, 64 if problem.design.table.is_batch else 1)
+
+    def by_order(own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """(order, figure, z, sample)."""
+        given = spec.batched(size), *index_batch((linear, spec.own(problem.block)), own)
+        return np.array([auxiliary.taylor_f(*given, order) for order in (1, 2, 3)], float)[..., wanted]
+
+    tests = joined(list(in_parallel(by_order, blocks(problem.design.table.samples, size))))
+    chosen = _evidence(*tests[-1]).argmax(0)
+    statistic, df, df2 = np.take_along_axis(tests, chosen[None, None, None], axis=2)[:, :, 0].swapaxes(0, 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        squares, added = 1 / (1 + np.nan_to_num(statistic) * df / df2), np.diff(df, axis=0, prepend=0)
+        figures = np.array([-np.diff(squares, axis=0, prepend=1) / squares * df2 / added, added, df2])[:, ::-1]
+    shape = np.where(_evidence(*figures).argmax(0) == 1, "exponential", "logistic")
+    pvalue = (
+        linearity.pvalue
+        if simulation.reps
+        else scipy.special.fdtrc(df[-1], df2[-1], statistic[-1]) * len(spec.covariates)
+    )
+    verdict = np.where(np.asarray(pvalue) <= level, shape, "linear")
+    z = np.array([problem.design.covariates[i].name for i in spec.covariates])[chosen]
+
+    columns = dict(zip(("statistic", "df", "df2"), (values.T.ravel() for values in figures)))
+    steps = pd.DataFrame(columns, pd.MultiIndex.from_product([range(len(z)), _STEPS], names=["sample", "terms"]))
+    steps["pvalue"] = scipy.special.fdtrc(steps.df, steps.df2, steps.statistic)
+    if problem.design.table.is_batch:
+        return TransitionChoice(verdict, z, linearity, steps)
+    return TransitionChoice(str(verdict[0]), str(z[0]), linearity, steps.droplevel(0))
+
+
+def constancy_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
+    """Lin and Teräsvirta's (1994) test of a linear model against coefficients that change with time.
+
+    Only the terms in `switching` may change. Their paths are polynomials of this `order`.
+    """
+    if not isinstance(model, StatedModel) or not (model.mechanism is None or model.mechanism.z == "time"):
+        raise InputError('constancy_test takes the model without switching, such as Model("y ~ x"), then the data.')
+    changing = dataclasses.replace(model, mechanism=Threshold(z="time"))
+    problem = threshold_problem("constancy_test", changing, data, simulation := Simulation.of(options))
+    result = taylor_test(problem, simulation, "Lin-Terasvirta test of constancy", order)
+    return dataclasses.replace(result, null="constant coefficients", alternative="coefficients that change with time")

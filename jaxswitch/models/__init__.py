@@ -1,0 +1,1 @@
+"""Models as users state them, and the registry of their names. Importing them loads no JAX."""

@@ -1,1 +1,0 @@
-"""Pictures. Each takes and returns matplotlib axes."""

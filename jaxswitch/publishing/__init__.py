@@ -1,1 +1,0 @@
-"""Results for papers and for colleagues: tables side by side, and a report in one page."""

@@ -1,1 +1,0 @@
-"""Reversible-jump samplers over padded, masked states. Arrays only."""

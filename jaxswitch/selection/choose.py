@@ -1,0 +1,253 @@
+"""Rank candidate models by an information criterion, on one sample."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxswitch.api.fit import Fit
+from jaxswitch.api.model import Model
+from jaxswitch.core.estimation.settings import Status
+from jaxswitch.data.formula import Formula, parse_terms
+from jaxswitch.data.periods import label
+from jaxswitch.data.table import FrameTable
+from jaxswitch.data.terms import Lag, Term
+from jaxswitch.data.weights import Dates, Weights, weighted
+from jaxswitch.errors import InputError, one_of, whole_number
+from jaxswitch.estimation.fitting import estimate_of
+from jaxswitch.estimation.notes import doubts
+from jaxswitch.estimation.problem import Problem, checked_seed, options_of, shared_design
+from jaxswitch.models.descriptions import describe
+from jaxswitch.models.mechanisms import MOST_REGIMES
+from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.text import Summarised, Text, lines, paragraph, sections, table
+
+MOST_CANDIDATES = 1000
+Counts = int | Iterable[int] | None
+Checked = tuple[dict[str, Problem], dict[str, str]]  # by candidate: its problem, or why the data cannot bear it
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Ranking(Summarised):
+    """`table` and `fits` run from the best candidate to the worst. `skipped` says why the others were left out."""
+
+    criterion: str
+    table: pd.DataFrame
+    fits: list[Fit]
+    skipped: dict[str, str]
+
+    @property
+    def best(self) -> Fit:
+        return self.fits[0]
+
+    @property
+    def seed(self) -> int | None:
+        return self.best.seed
+
+    def summary(self) -> Text:
+        index, figures = self.best.problem.index, ["loglike", "nparams", "aic", "bic", "hq"]
+        cells = (
+            [row.candidate, f"{row.loglike:.3f}", str(row.nparams), *(f"{row[name]:.2f}" for name in figures[2:])]
+            for _, row in self.table.iterrows()
+        )
+        notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
+        notes += self.best.problem.deciding_note + self.best.problem.left_out
+        notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
+        parts = [
+            f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "
+            f"{label(index[0])} to {label(index[-1])}",
+            table(cells, ["candidate", "log-likelihood", "parameters", "AIC", "BIC", "HQ"]),
+            lines(paragraph(note, "* ") for note in notes),
+            paragraph(describe(self.best.model, True), "Best: "),
+        ]
+        return sections(parts)
+
+
+def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:
+    """The formula with these lags of each variable in place of its own. None stands for every response.
+
+    They switch if any of the variable's terms did.
+    """
+    if not isinstance(model.formula, str):
+        raise InputError("lags needs one formula for all regimes; pass a list of models to compare other lag orders.")
+    (responses, regressors), switching = model.terms, set(model.switching_terms)
+    for variable, count in counts.items():
+        series = responses if variable is None else parse_terms(variable)
+        expressions = [term.expression for term in series]
+        own = [t for t in regressors if isinstance(t.expression, Lag) and t.expression.of in expressions]
+        lags = (
+            [term for each in series for term in parse_terms(f"lags({each.code.strip('{}')}, {count})")]
+            if count
+            else []
+        )
+        regressors, switches = (*(t for t in regressors if t not in own), *lags), {t.name for t in own} & switching
+        switching = switching - switches | {term.name for term in lags if switches}
+    formula = str(Formula(responses, regressors))
+    return {"formula": formula} | ({} if model.switching == "all" else {"switching": sorted(switching)})
+
+
+def _delayed(z: Sequence[Term], delay: int) -> tuple[str, ...]:
+    series = (re.sub(r"^lag\((.*), \d+\)$", r"\1", term.code) for term in z)
+    return tuple(dict.fromkeys(f"lag({code}, {delay})" if delay else code for code in series))
+
+
+def _variant(model: Model, choice: dict[str, int]) -> Model:
+    lags = {name[5:-1] or None: count for name, count in choice.items() if name.startswith("lags")}
+    changes = _with_lags(model, lags) if lags else {}
+    changes["error_ar"], mechanism = choice.get("error_ar", model.error_ar), model.mechanism
+    if mechanism is None or choice.get("k") == 1:
+        return dataclasses.replace(
+            model.without_switching(),
+            **changes | {"switching": "all", "fixed": model.fixed if mechanism is None else None},
+        )
+    z = _delayed(mechanism.covariates, choice["delay"]) if "delay" in choice else mechanism.z
+    return dataclasses.replace(
+        model, mechanism=dataclasses.replace(mechanism, k=choice.get("k", model.k), z=z), **changes
+    )
+
+
+def _choices(model: Model, ranges: dict[str, list[int]]) -> Iterator[dict[str, int]]:
+    """Each combination, without what makes no difference to it."""
+    for values in itertools.product(*ranges.values()):
+        choice = dict(zip(ranges, values))
+        if model.mechanism is None and "k" in choice:
+            choice["k"] = 1
+        if choice.get("k") == 1 or model.mechanism is None or model.mechanism.z is None:
+            choice.pop("delay", None)
+        yield choice
+
+
+def _name(model: Model, choice: dict[str, int], models: Sequence[Model]) -> str:
+    """With as much of the model as tells it from the others."""
+    words = [f"{option}={value}" for option, value in choice.items()]
+    if len(models) > 1 or not words:
+        model = model.without_switching() if choice.get("k") == 1 else model
+        text = describe(model, len({other.title for other in models}) > 1)
+        words.insert(0, re.sub(r", \d+ regimes", "", text) if "k" in choice else text)
+    return ", ".join(words)
+
+
+def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
+    ranges = {}
+    for name, values in given.items():
+        if values is not None:
+            values = itertools.islice(values, MOST_CANDIDATES + 1) if isinstance(values, Iterable) else [values]
+            least, most = (1, MOST_REGIMES) if name == "k" else (0, 1000)
+            ranges[name] = [whole_number(name, value, least, most) for value in values]
+    if not 0 < (count := len(models) * math.prod(map(len, ranges.values()))) <= MOST_CANDIDATES:
+        raise InputError(f"There are {count:,} candidates, and choose takes 1 to {MOST_CANDIDATES:,}.")
+    if "delay" in ranges and not any(model.mechanism and model.mechanism.z for model in models):
+        raise InputError('delay is the lag of z, so the model needs one, as in Threshold(z="lag(y, 1)").')
+    if max(ranges.get("k", [1])) > 1 and not any(model.mechanism for model in models):
+        raise InputError("k above 1 needs a model with a mechanism, such as Markov().")
+    return ranges
+
+
+def _each(models: dict[str, Model], build: Callable[[Model], Problem]) -> Checked:
+    problems, refused = {}, {}
+    for name, model in models.items():
+        try:
+            problems[name] = build(model)
+        except InputError as error:
+            refused[name] = str(error)
+    return problems, refused
+
+
+def _together(models: dict[str, Model], frame: FrameTable) -> Checked:
+    if not models:
+        return {}, {}
+    design, skip = shared_design([*models.values()], frame), max(model.error_ar for model in models.values())
+    return _each(models, lambda model: Problem([model], design, skip))
+
+
+def _problems(candidates: dict[str, Model], frame: FrameTable) -> Checked:
+    """On the rows that all can use."""
+    with contextlib.suppress(InputError):
+        problems, refused = _together(candidates, frame)
+        if not refused:
+            return problems, refused
+    # A candidate that the data cannot bear by itself must not shorten the others' sample.
+    alone, refused_alone = _each(candidates, lambda model: Problem([model], shared_design([model], frame)))
+    problems, refused = _together({name: candidates[name] for name in alone}, frame)
+    return problems, refused_alone | refused
+
+
+def choose(
+    models: Model | Sequence[Model],
+    data: Any,
+    *,
+    k: Counts = None,
+    lags: Counts | Mapping[str, Counts] = None,
+    delay: Counts = None,
+    error_ar: Counts = None,
+    criterion: Literal["aic", "bic", "hq"] = "bic",
+    seed: int = 0,
+    starts: int | None = None,
+    dates: str | None = None,
+    exclude: Dates = None,
+    weights: Weights = None,
+    progress: bool = True,
+) -> Ranking:
+    """Fit each model with every combination of the values given, on the rows that all can use, and rank the fits.
+
+    `k=1` is no switching, `delay` is the lag of z, and `lags` counts lags of the response, or of each variable
+    in a dict.
+    """
+    models = list(models) if isinstance(models, Sequence) else [models]
+    criterion = one_of("criterion", criterion, ("aic", "bic", "hq"))
+    if not all(isinstance(model, Model) for model in models):
+        raise InputError("choose takes a Model, or a list of them, and then the data.")
+    counts: Any = {f"lags({name})": own for name, own in lags.items()} if isinstance(lags, Mapping) else {"lags": lags}
+    ranges, frame = _ranges(models, k=k, **counts, delay=delay, error_ar=error_ar), FrameTable(data, dates)
+    frame = weighted(frame, exclude, weights)
+    # A fault in what all candidates share is an error, not a reason to skip each.
+    checked_seed(seed)
+    options_of(models, "single", starts)
+    shared_design(models, frame)
+    for name in lags if isinstance(lags, Mapping) else ():
+        shared_design([Model(f"{name} ~ 1")], frame)
+
+    candidates: dict[str, tuple[Model, dict[str, int]]] = {}
+    origins: dict[str, Model] = {}
+    skipped: dict[str, str] = {}
+    for number, model in enumerate(models, 1):
+        for choice in _choices(model, ranges):
+            name = _name(model, choice, models)
+            if name in candidates and model is not origins[name] and choice.get("k") != 1:
+                name += f" (model {number})"
+            origins[name] = model
+            try:
+                candidates[name] = _variant(model, choice), choice
+            except InputError as error:
+                skipped[name] = str(error)
+    problems, refused = _problems({name: model for name, (model, _) in candidates.items()}, frame)
+    rows, fits, skipped = [], [], skipped | refused
+    with progress_bar(len(problems), "fit", progress) as bar:
+        for name, problem in problems.items():
+            bar.update()
+            model, choice = candidates[name]
+            try:
+                fit = Fit(problem, 0, estimate_of(problem, seed, starts), seed=seed)
+            except InputError as error:
+                skipped[name] = str(error)
+                continue
+            notes = " ".join(doubts(model, fit.estimate))
+            if fit.estimate.status <= Status.EQUAL_REGIMES:
+                skipped[name] = notes
+                continue
+            figures = {field: getattr(fit, field) for field in ("loglike", "nparams", "aic", "bic", "hq")}
+            rows.append({"candidate": name, **dict.fromkeys(ranges), **choice, **figures, "notes": notes})
+            fits.append(fit)
+    if not fits:
+        name, reason = next(iter(skipped.items()))
+        raise InputError(f"No candidate can be fitted. For {name}: {reason}")
+    order = np.argsort([row[criterion] for row in rows], kind="stable")
+    columns = {name: [rows[i][name] for i in order] for name in rows[0]}
+    ranked = pd.DataFrame(columns | {name: pd.array(columns[name], "Int64") for name in ranges})
+    return Ranking(criterion, ranked, [fits[i] for i in order], skipped)

@@ -1,0 +1,89 @@
+"""Every family through the same machinery."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import jaxswitch as js
+from experiments.audits.families import FAMILIES, errors
+from tests.support import slow_if, switching_data
+
+MECHANISMS = {
+    "none": None,
+    "threshold": js.Threshold(z="z"),
+    "smooth": js.Smooth(z="z"),
+    "independent": js.Independent(),
+    "markov": js.Markov(),
+    "independent(z)": js.Independent(z="z"),
+    "markov(z)": js.Markov(z="z"),
+    "duration": js.Markov(duration=3),
+    "endogenous": js.Markov(endogenous=True),
+}
+DISTRIBUTIONS = {"gaussian": "y", "t": "y", "poisson": "y", "multivariate": "y + x"}
+
+
+# Each distribution, and each form of the mean.
+SAMPLED = {
+    ("t", 1, "none"),
+    ("multivariate", 0, "threshold"),
+    ("poisson", 0, "independent"),
+    ("t", 0, "markov"),
+    ("gaussian", 0, "endogenous"),
+}
+
+
+def is_refused(family, error_ar, mechanism):
+    if mechanism == "endogenous" and family != "gaussian":
+        return True
+    return error_ar and (family in ("poisson", "multivariate") or mechanism == "smooth")
+
+
+@pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize(
+    ("family", "error_ar", "mechanism"),
+    slow_if(
+        lambda *case: not (is_refused(*case) or case in SAMPLED), itertools.product(DISTRIBUTIONS, [0, 1], MECHANISMS)
+    ),
+)
+def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
+    def model():
+        formula = f"{DISTRIBUTIONS[family]} ~ {1 if error_ar else 'lag(y, 1)'}"
+        return js.Model(
+            formula, MECHANISMS[mechanism], error_ar=error_ar, family=family.replace("multivariate", "gaussian")
+        )
+
+    if is_refused(family, error_ar, mechanism):
+        with pytest.raises(js.InputError, match=r"^[^\n]*\.$"):
+            model()
+        return
+    data = switching_data("markov(z)", 0, 46, gap=4.0)
+    data["y"] = data.y.abs().round() if family == "poisson" else data.y
+    fit = model().fit(data, starts=6)
+    assert fit.converged
+    assert fit.decoded.terms.sum() == pytest.approx(fit.loglike, abs=1e-6)
+    assert len(fit.params) >= fit.nparams or fit.estimate.sharp.any()
+    assert np.isfinite(fit.se.filter(like="Intercept").iloc[0])
+    assert f"{fit.loglike:.4f}" in fit.summary()
+    drawn = fit.simulate(seed=1)
+    assert len(drawn) == fit.nobs
+    assert np.isfinite(drawn.y[:3]).all() and drawn.y.nunique() > 2
+    assert family != "poisson" or (drawn.y[:3] % 1 == 0).all()
+
+
+@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("own", "missing")), FAMILIES))
+def test_each_family_recovers_its_parameters(name, unoptimised):
+    many, scaled = errors(name, 12, 300)
+    assert many.converged.all()
+    assert scaled.median().abs().max() < 1.25
+    assert 0.75 < scaled.stack().std() < 1.4
+
+
+@pytest.mark.slow
+def test_twenty_regimes():
+    rng = np.random.default_rng(0)
+    regimes = np.repeat([rng.permutation(20) for _ in range(3)], 15)
+    fit = js.Model("y ~ 1", js.Markov(20)).fit({"y": 5 * regimes + rng.normal(size=900)})
+    assert fit.converged
+    assert (fit.most_likely == regimes).mean() > 0.99
