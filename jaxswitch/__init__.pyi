@@ -3,6 +3,8 @@ from . import datasets as datasets
 from .api.fit import Fit as Fit
 from .api.loading import load as load
 from .api.model import Model as Model
+from .backtests.accuracy import Backtest as Backtest
+from .backtests.backtest import backtest as backtest
 from .bayes.models import BayesSplines as BayesSplines
 from .bayes.models import BayesThreshold as BayesThreshold
 from .bayes.splines import SplinePosterior as SplinePosterior
@@ -13,8 +15,6 @@ from .errors import InputError as InputError
 from .estimation.batches import Fits as Fits
 from .estimation.tables import Table as Table
 from .estimation.tables import table as table
-from .forecasting.backtests.accuracy import Backtest as Backtest
-from .forecasting.backtests.backtest import backtest as backtest
 from .forecasting.correlogram import Correlogram as Correlogram
 from .forecasting.correlogram import correlogram as correlogram
 from .forecasting.impulses import ImpulseResponses as ImpulseResponses

@@ -1,11 +1,12 @@
 """The fit that users receive. Its methods lead to tests, forecasts, pictures and files."""
 
 import contextlib
+import functools
 import operator
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -41,7 +42,7 @@ from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult, Tests
 from jaxswitch.inference.tester import Drawing, Simulating, Simulation
 from jaxswitch.models.stated import StatedModel
-from jaxswitch.report.text import Summarised, Text
+from jaxswitch.report.text import Picture, Summarised, Text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -112,7 +113,7 @@ class Fit(FittedModel, Summarised):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The response, shaded by each regime's smoothed probability."""
-        from jaxswitch.estimation.plots import plot_regimes
+        from jaxswitch.api.plots import plot_regimes
 
         return plot_regimes(self, ax)
 
@@ -120,19 +121,19 @@ class Fit(FittedModel, Summarised):
         self, ax: "Axes | None" = None, *, regime: int | None = None, kind: str = "smoothed", recessions: Any = None
     ) -> "Axes":
         """`kind` may be "filtered" or "predicted". `recessions` is a dated 0/1 series, or a column's name."""
-        from jaxswitch.estimation.plots import plot_probabilities
+        from jaxswitch.api.plots import plot_probabilities
 
         return plot_probabilities(self, ax, regime, kind, recessions)
 
     def plot_transition(self, ax: "Axes | None" = None, *, z: str | None = None) -> "Axes":
         """The regimes' probabilities or weights against z, with any other z at its mean; or else against age."""
-        from jaxswitch.estimation.plots import plot_transition
+        from jaxswitch.api.plots import plot_transition
 
         return plot_transition(self, ax, z)
 
     def plot_residuals(self, axes: Any = None, *, response: str | None = None) -> Any:
         """On four axes: the quantile residuals by date and against the normal, and their and their squares' ACF."""
-        from jaxswitch.estimation.plots import plot_residuals
+        from jaxswitch.api.plots import plot_residuals
 
         return plot_residuals(self, axes, response)
 
@@ -197,6 +198,18 @@ class Fit(FittedModel, Summarised):
         Outside series keep their fitted values, unless `data` gives a row of them for each period.
         """
         return simulate_fit(self, periods, seed, data)
+
+    def _pictures(self) -> Iterator[Picture]:
+        yield Picture("The series, shaded by regime" if self.model.k > 1 else "The series", self.plot)
+        if self.core.regimes.is_latent:
+            yield Picture("Regime probabilities", self.plot_probabilities, 2.8)
+        if self.model.kind == "threshold" and self.spec.known is None:
+            for which in range(self.model.k - 1):
+                yield Picture(f"Threshold {which} and its confidence set", self.threshold_set(which=which).plot)
+        elif self.spec.covariates or self.core.regimes.ages > 1:
+            yield Picture("What moves the regime", self.plot_transition)
+        for name in self.responses if self.model.family_has("cdf") else ():
+            yield Picture(f"Quantile residuals of {name}", functools.partial(self.plot_residuals, response=name), 6, 4)
 
 
 def _compile_summary(problem: Problem) -> None:

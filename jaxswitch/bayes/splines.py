@@ -1,7 +1,9 @@
 """The posterior over product-basis splines."""
 
+import functools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,7 +20,7 @@ from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.errors import fraction
-from jaxswitch.report.text import position_of
+from jaxswitch.report.text import Picture, position_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -197,3 +199,7 @@ class SplinePosterior(Posterior):
         position, knots = self._position(variable), self._drawn.knot
         seen = self.x[:, self._columns[position]]
         return plot_places(ax, knots[self._hinges()[position]], len(knots), seen, self.variables[position], "knot")
+
+    def _pictures(self) -> Iterator[Picture]:
+        for name in self.inclusion.index[self.inclusion >= 0.5]:
+            yield Picture(f"The effect of {name}", functools.partial(self.plot, variable=name))

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from jaxswitch.backtests.accuracy import LOSSES, Backtest
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.forecasting.backtests.accuracy import LOSSES, Backtest
 from jaxswitch.report.axes import axes_of, legend_above, literal, times_of
 from jaxswitch.report.text import position_of
 

@@ -1,6 +1,7 @@
 """A forecast, on its dates."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, fraction
-from jaxswitch.report.text import Summarised, Text, frame_table, lines, paragraph, sections
+from jaxswitch.report.text import Picture, Summarised, Text, frame_table, lines, paragraph, sections
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -146,3 +147,7 @@ class Forecast(Summarised):
         from jaxswitch.forecasting.plots import plot_fan
 
         return plot_fan(self, ax, levels, response)
+
+    def _pictures(self) -> Iterator[Picture]:
+        for name in self.history:
+            yield Picture("", functools.partial(self.plot, response=name))

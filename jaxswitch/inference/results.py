@@ -1,5 +1,6 @@
 """What a test returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.models.stated import StatedModel
-from jaxswitch.report.text import Summarised, Text, lines, paragraph, sections, table
+from jaxswitch.report.text import Picture, Summarised, Text, lines, paragraph, sections, table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,6 +88,10 @@ class TestResult(Summarised):
         said = [paragraph(text, f"  {head}:".ljust(16)) for head, text in rows.items()]
         return lines([self.name, *said, *(paragraph(note, "* ") for note in self.notes)])
 
+    def _pictures(self, name: str | None = None) -> Iterator[Picture]:
+        if not np.ndim(self.statistic) and np.isfinite(self.simulated).any():
+            yield Picture(f"{name or self.name}: the statistic and its simulated null", self.plot, 3)
+
 
 class Tests(Summarised, dict[str, TestResult]):
     """Several tests by name."""
@@ -103,6 +108,10 @@ class Tests(Summarised, dict[str, TestResult]):
         methods = "; ".join(dict.fromkeys(test.method for test in self.values()))
         notes = [f"p-values: {methods}.", *dict.fromkeys(note for test in self.values() for note in test.notes)]
         return lines([table(rows, ["test", "alternative", *heads], 2), *(paragraph(n, "* ") for n in notes)])
+
+    def _pictures(self) -> Iterator[Picture]:
+        for name, test in self.items():
+            yield from test._pictures(name)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -138,3 +147,7 @@ class Choice(Summarised):
     def summary(self) -> Text:
         verdict = f"Verdict: {self.verdict if isinstance(self.verdict, str) else 'by sample'}"
         return sections([*map(TestResult.summary, self.tests.values()), lines([verdict, paragraph(self.explanation)])])
+
+    def _pictures(self) -> Iterator[Picture]:
+        for name, test in self.tests.items():
+            yield from test._pictures(name)

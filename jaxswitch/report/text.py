@@ -3,8 +3,8 @@
 import html
 import itertools
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError
@@ -33,6 +33,15 @@ class Text(str):
         return f'<div class="tex2jax_ignore mathjax_ignore">{self.html}</div>'
 
 
+class Picture(NamedTuple):
+    """A figure for a report. `draw` takes its axes: one, or two rows of them if there are several `panels`."""
+
+    title: str
+    draw: Callable[[Any], Any]
+    height: float = 3.6
+    panels: int = 1
+
+
 class Summarised:
     """A result that shows itself as its summary."""
 
@@ -44,6 +53,16 @@ class Summarised:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _pictures(self) -> Iterator[Picture]:
+        """Those that a report shows."""
+        if plot := getattr(self, "plot", None):
+            yield Picture("", plot)
+
+    def _report(self, **options: Any) -> Iterator[str | Picture]:
+        """The body of a report, as HTML and pictures. `options` go to the summary."""
+        yield self.summary(**options).html
+        yield from self._pictures()
 
 
 def lines(parts: Iterable[str], between: str = "\n") -> Text:

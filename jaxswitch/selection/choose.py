@@ -26,7 +26,7 @@ from jaxswitch.estimation.problem import Problem, checked_seed, options_of, shar
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.mechanisms import MOST_REGIMES
 from jaxswitch.report.progress import progress_bar
-from jaxswitch.report.text import Summarised, Text, lines, paragraph, sections, table
+from jaxswitch.report.text import Picture, Summarised, Text, lines, paragraph, sections, table
 
 MOST_CANDIDATES = 1000
 Counts = int | Iterable[int] | None
@@ -67,6 +67,9 @@ class Ranking(Summarised):
             paragraph(describe(self.best.model, True), "Best: "),
         ]
         return sections(parts)
+
+    def _pictures(self) -> Iterator[Picture]:
+        return self.best._pictures()
 
 
 def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:

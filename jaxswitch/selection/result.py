@@ -1,15 +1,19 @@
 """What `compare` returns."""
 
+import html
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxswitch.api.fit import Fit
 from jaxswitch.core.inference.verdict import NestedPair
+from jaxswitch.estimation.tables import table
 from jaxswitch.inference.results import TestResult
-from jaxswitch.report.text import Summarised, Text
+from jaxswitch.models.descriptions import NAMES
+from jaxswitch.report.text import Picture, Summarised, Text, paragraph
 from jaxswitch.selection.adjusting import Adjusted
 from jaxswitch.selection.checks import Check
 
@@ -105,3 +109,13 @@ class Comparison(Summarised):
         from jaxswitch.inference.plots import plot_lattice
 
         return plot_lattice(self, ax)
+
+    def _report(self, **options: Any) -> Iterator[str | Picture]:
+        why = paragraph(self.explanation).html
+        yield f'<div class="verdict"><h2>Verdict: {html.escape(self.verdict)}</h2>{why}</div>'
+        yield Picture("The models, and the tests between them", self.plot, 5.5)
+        yield self.summary().html
+        yield "<h2>Estimates</h2>" + table({NAMES[kind]: fit for kind, fit in self.fits.items()}).to_html()
+        for kind in self.candidates:
+            yield f"<h2>{html.escape(NAMES[kind])}</h2>"
+            yield from self.fits[kind]._report()

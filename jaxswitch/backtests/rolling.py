@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxswitch.backtests.windows import Windows
 from jaxswitch.bayes.models import Bayesian
 from jaxswitch.core.estimation.settings import Status
 from jaxswitch.core.models.switching import Switching
@@ -15,7 +16,6 @@ from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.batches import fit_batch
 from jaxswitch.estimation.problem import Problem, checked_arrays, padded, shared_design
-from jaxswitch.forecasting.backtests.windows import Windows
 from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.forecasting.plan import Plan
 from jaxswitch.models.direct import direct_model

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from jaxswitch.backtests.accuracy import Backtest
+from jaxswitch.backtests.rolling import Setting, forecasts_of
 from jaxswitch.bayes.models import Bayesian
 from jaxswitch.core.estimation.specification import nests
 from jaxswitch.data.design import ONE_SAMPLE, Design
@@ -15,8 +17,6 @@ from jaxswitch.data.table import FrameTable
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.problem import Problem, shared_design
-from jaxswitch.forecasting.backtests.accuracy import Backtest
-from jaxswitch.forecasting.backtests.rolling import Setting, forecasts_of
 from jaxswitch.forecasting.origin import at_rows
 from jaxswitch.forecasting.plan import MOST_STEPS, Plan
 from jaxswitch.inference.tester import Simulation

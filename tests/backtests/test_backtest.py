@@ -5,8 +5,8 @@ from scipy import stats
 
 import jaxswitch as js
 from experiments.samples import draw, row
+from jaxswitch.backtests.accuracy import gain_statistic
 from jaxswitch.core.forecasting.scores import ranked_score
-from jaxswitch.forecasting.backtests.accuracy import gain_statistic
 from tests.support import switching_data
 
 DATA = switching_data("threshold", 5, 64).set_axis(pd.date_range("2000", periods=64, freq="QS"))

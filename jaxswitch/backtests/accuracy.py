@@ -1,6 +1,7 @@
 """How good a backtest's forecasts were, and whether they beat the benchmark."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.data.periods import label
-from jaxswitch.report.text import Summarised, Text, frame_table, lines, listed, paragraph, sections
+from jaxswitch.report.text import Picture, Summarised, Text, frame_table, lines, listed, paragraph, sections
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -151,3 +152,7 @@ class Backtest(Summarised):
         from jaxswitch.forecasting.plots import plot_pit
 
         return plot_pit(self, ax, horizon, response)
+
+    def _pictures(self) -> Iterator[Picture]:
+        yield Picture("", self.plot)
+        yield Picture("Where the outcomes fell in their forecasts", self.plot_pit, 4.5)
