@@ -1,196 +1,179 @@
-"""What every rule for the regime, and every error law, provides. A new part overrides what differs."""
+"""What every part of a model provides: names, bounds, starts, nesting and any recursive state."""
 
-import itertools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxswitch.core.numerics.filter import softmax, stationary
-from jaxswitch.core.numerics.linalg import outer
+from jaxswitch.core.models.parameters import Address, Labels, Parameter, numbered
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, time_sum
-from jaxswitch.core.runtime.pytrees import flatten, jacobian, taken, unflatten
+from jaxswitch.core.runtime.compilation import package_settings
+from jaxswitch.errors import InputError
 
 RULED_OUT = -1e30  # a finite log weight, so that gradients through a ruled-out regime are zero and not NaN
 
-Limits = dict[str, tuple[Any, Any]]  # for a field, its lowest and highest value in standard units
+Bounds = dict[str, tuple[Any, Any]]  # for an array, its lowest and highest value in standard units; None for no limit
+
+
+class Period(NamedTuple):
+    """What has just been observed, from which a part updates its recursive state."""
+
+    y: Array
+    location: Array  # (1 or regime, ...): the mean's prediction of y; just one where z decides the regime
+    z: Array  # (covariate, ...)
+    filtered: Array  # (regime, ...): the regimes' probabilities, given y and its past
 
 
 class AbstractPart(eqx.Module):
+    """A regime process, a mean or a family. Its arrays are its parameters, on a scale without constraints.
+
+    Methods take one period, and any batch axes come last on parameters and data alike. The defaults suit a part
+    whose arrays are reported as they are, have no bounds, and carry nothing from one period to the next.
+    """
+
+    role: eqx.AbstractClassVar[str]  # the field of the model that holds such a part
+
+    # What to tell the user when an array is on its lower (-1) or upper (1) bound: as a warning, or only in the summary.
+    bound_warnings: ClassVar[Mapping[tuple[str, int], str]] = {}
+    bound_notes: ClassVar[Mapping[tuple[str, int], str]] = {}
+
     if not TYPE_CHECKING:  # Equinox's own makes each method a pytree, and every read ten times slower
         __getattribute__ = object.__getattribute__
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def overrides(self, method: str, base: type) -> bool:
+        return getattr(type(self), method) is not getattr(base, method)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The arrays by field, in the order that the model's vector has them."""
+        return {path[0].name: array for path, array in jax.tree.leaves_with_path(self)}
+
     @property
     def nparams(self) -> int:
-        """The number of parameters."""
-        return sum(leaf.size for leaf in jax.tree.leaves(self))
+        return sum(array.size for array in jax.tree.leaves(self))
 
-    def limits(self, ratio: Array | float) -> Limits:
-        return {}
+    @property
+    def is_custom(self) -> bool:
+        """Whether the part runs a user's code, so that what it can express is not known."""
+        return not type(self).__module__.startswith("jaxswitch.")
+
+    @property
+    def digests(self) -> list[str]:
+        """Fingerprints of what any custom code computes, which a study stores."""
+        return []
+
+    # Names
 
     def natural(self) -> dict[str, Array]:
-        """The part's fields of `Natural`."""
+        """The parameters on the scale that people read. Each array becomes an attribute of the model's `Natural`."""
+        return self.arrays
+
+    def parameters(self, labels: Labels) -> list[Parameter]:
+        """The named numbers that a fit reports. By default: each array of `natural`, numbered along its first axis."""
+        with package_settings():
+            shapes = {name: array.shape for name, array in self._ordered_natural()}
+        named = []
+        for name, (count, *rest) in shapes.items():
+            for position in np.ndindex(*rest):
+                group = numbered(".".join(map(str, (name, *position))), name, count, *position)
+                named += self.stored_in(name, group) if name in self.arrays else group
+        return named
+
+    def _ordered_natural(self) -> list[tuple[str, Any]]:
+        names: list[str] = []
+
+        def values(part: Self) -> list[Array]:
+            names.extend(natural := part.natural())
+            return list(natural.values())
+
+        return list(zip(names, jax.eval_shape(values, self)))
+
+    def stored_in(
+        self, array: str, parameters: list[Parameter], unconstrain: Callable[[float], float] = float
+    ) -> list[Parameter]:
+        """Mark each parameter as a function of the same position in `array`, which lets users fix it."""
+        return [
+            parameter._replace(address=Address(self.role, array, parameter.position), unconstrain=unconstrain)
+            for parameter in parameters
+        ]
+
+    def with_stored(self, values: Mapping[Parameter, float]) -> Self:
+        """A copy with the values of those parameters that have an address in this part."""
+        arrays = {name: np.array(array) for name, array in self.arrays.items()}
+        for parameter, value in values.items():
+            if (address := parameter.address) and address.part == self.role:
+                try:
+                    arrays[address.array][address.position] = parameter.unconstrain(value)
+                except ValueError:
+                    raise InputError(f"{parameter.name} cannot be {value:g}.") from None
+        return self.replace(**arrays)
+
+    def with_values(self, values: Mapping[Parameter, float]) -> Self:
+        """A copy with a value for each of its `parameters` that is not fixed, as a study's design gives them."""
+        if all(parameter.address for parameter in values):
+            return self.with_stored(values)
+        with package_settings():
+            natural = {name: filled(np.array(array), values, name) for name, array in self.natural().items()}
+            part = jax.tree.map(np.asarray, self.from_natural(**natural))
+        if not all(np.isfinite(array).all() for array in part.arrays.values()):
+            raise InputError(f"{', '.join(natural)} lie outside the range that {type(self).__name__} allows.")
+        return part
+
+    def from_natural(self, **natural: Any) -> Self:
+        """The inverse of `natural`. Only studies need it."""
+        raise InputError(f"Giving its parameters by name needs a method from_natural on {type(self).__name__}.")
+
+    # Estimation
+
+    def bounds(self, variance_ratio: Array | float) -> Bounds:
+        """Limits that the optimiser keeps to. No regime's variance may be below `variance_ratio` times the largest."""
         return {}
 
-    def scattered(self, noise: Callable[..., Array]) -> Self:
-        """A variation for a start, of whatever least squares cannot guess. `noise(*shape)` lies between -1 and 1."""
+    def perturbed(self, noise: Callable[..., Array]) -> Self:
+        """A random start for whatever least squares cannot guess. `noise(*shape)` is uniform between -1 and 1."""
         return self
 
+    def with_arrays_of(self, smaller: "AbstractPart", *skipped: str) -> Self:
+        """A copy with the arrays that a submodel's part has too, repeated for each regime if they are common there."""
+        shared = {name: array for name, array in smaller.arrays.items() if name in self.arrays and name not in skipped}
+        return self.replace(
+            **{name: jnp.broadcast_to(a, (len(self.arrays[name]), *a.shape[1:])) for name, a in shared.items()}
+        )
 
-class AbstractFamily(AbstractPart):
-    """The law of y given its location. Each array has one entry for all regimes, or one for each.
+    def fixed_values(self, flags: Self) -> dict[str, np.ndarray]:
+        """By array, the values that `flags` marks as fixed, and NaN elsewhere. Nested models are compared by them."""
+        return {name: np.where(flags.arrays[name], array, np.nan) for name, array in self.arrays.items()}
 
-    Methods take the locations of all states, (state, ...), and answer for each.
-    """
-
-    name = ""
-    affine = False  # whether y is its location plus a scaled shock, so that its units can change
-    discrete = False
-    has_moments = True
-    has_information = True  # else the optimiser uses the outer product of gradients
-
-    def log_density(self, y: Array, location: Array) -> Array:
-        raise NotImplementedError
-
-    def draw(self, key: Array, location: Array) -> Array:
-        """For one sample."""
-        raise NotImplementedError
-
-    def tails(self, y: Array, location: Array) -> tuple[Array, Array]:
-        """The probabilities below and above y, each with half of any at y."""
-        raise NotImplementedError
-
-    def cdf(self, y: Array, location: Array) -> Array:
-        return self.tails(y, location)[0]
-
-    def moments(self, location: Array) -> tuple[Array, Array]:
-        """The mean of y, and its variance or covariance matrix, for one sample."""
-        raise NotImplementedError
-
-    def alone(self) -> Self:
-        """The law of each response by itself."""
-        return self
-
-    def link(self, y: Array) -> Array:
-        """y roughly on the scale of the location, for least squares to start from."""
-        return y
-
-    def curvature(self, location: Array) -> Array:
-        """One observation's information about its location."""
-        raise NotImplementedError
-
-    def information(self, counts: Array) -> Array:
-        """Complete-data information about the part's parameters, from each regime's expected count."""
-        raise NotImplementedError
+    # Recursive state
 
     @property
-    def switches(self) -> bool:
-        return any(len(leaf) > 1 for leaf in jax.tree.leaves(self))
+    def is_stateful(self) -> bool:
+        return self.overrides("update", AbstractPart)
 
-    @property
-    def ratio(self) -> Array:
-        """The smallest variance over the largest."""
-        return jnp.ones(())
-
-    def reordered(self, order: Array) -> Self:
-        return jax.tree.map(lambda leaf: taken(leaf, order) if len(leaf) > 1 else leaf, self)
-
-    def blended(self, weights: Array) -> Self:
-        return jax.tree.map(lambda leaf: blend(leaf, weights), self)
-
-
-def blend(values: Array, weights: Array) -> Array:
-    """The mean of (1 or regime, *own, ...) values under (regime, ...) weights, as one regime."""
-    if len(values) == 1:
-        return values
-    return add(values * jnp.expand_dims(weights, tuple(range(1, values.ndim - weights.ndim + 1))))[None]
-
-
-class AbstractRegimes(AbstractPart):
-    """How the regime arises. There is one row of log weights, or one for each regime left and each of its ages."""
-
-    kind = ""
-    ages = 1
-    depth = 0  # how many past regimes the law of y depends on
-    is_latent = False  # whether y says anything about the regime
-    exogenous = True  # whether the regime is independent of the error
-    relabels = False  # whether any order of the regimes gives the same kind of rule
-    has_information = True
-
-    @property
-    def k(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def rows(self) -> int:
-        return 1
-
-    @property
-    def uses_z(self) -> bool:
-        return True
-
-    @property
-    def columns(self) -> int:
-        """Of z, where it `uses_z`."""
-        raise NotImplementedError
-
-    def log_weights(self, z: Array) -> Array:
-        """(row, regime, ...), which a softmax turns into probabilities."""
-        raise NotImplementedError
-
-    def initial_log_weights(self) -> Array | None:
-        """(regime, ...) for the first period, if that is not a move from the stationary law."""
+    def initial_state(self) -> Any:
+        """The recursive state before the first row: any pytree of arrays, such as each regime's variance."""
         return None
 
-    def opening(self, z: Array) -> Array:
-        """The law of the row that the first move leaves."""
-        matrix = self.moves(z)
-        return stationary(matrix) if self.rows > 1 else jnp.full_like(matrix[0], 1 / self.k)
+    def update(self, state: Any, period: Period) -> Any:
+        """The state for the next period. A row that is missing or set aside leaves the state as it is."""
+        return state
 
-    def moves(self, z: Array) -> Array:
-        """(row, regime entered, ...) probabilities."""
-        return softmax(self.log_weights(z), 1)
-
-    def matrix(self, z: Array) -> Array:
-        """(1 or regime left, regime entered, ...) probabilities."""
-        return self.moves(z)
-
-    def distribution(self, family: AbstractFamily, location: Array, z: Array) -> tuple[AbstractFamily, Array]:
-        """The law of y in each history, from the locations that the mean gives. One may stand for all."""
-        return family, location
-
-    def pick(self, probabilities: Array, uniform: Array) -> Array:
-        totals = itertools.accumulate(probabilities[j] for j in range(len(probabilities) - 1))
-        return sum((uniform >= total for total in totals), jnp.zeros((), int))
-
-    def units(self, z: Array, mask: Array) -> tuple[Array, Array]:
-        """The origin and spread of each covariate in standard units."""
-        return jnp.zeros_like(z[0]), jnp.ones_like(z[0])
-
-    def converted(self, origin: Array, spread: Array) -> Self:
-        """The same rule for (z - origin) / spread."""
+    def given(self, state: Any) -> Any:
+        """The part without state that applies in a period with this state."""
         return self
 
-    def information(self, z: Array, visits: Array, probabilities: Array) -> Array:
-        """Complete-data information, from the expected (time, row, lane) visits to each row."""
 
-        def term(period: tuple[Array, Array, Array]) -> Array:
-            z, visits, probabilities = period
-            slopes = jacobian(lambda at: unflatten(self, at, 1).log_weights(z), flatten(self, 1))
-            slopes = slopes - add(probabilities[:, :, None] * slopes, 1)[:, None]
-            slopes = jnp.moveaxis(slopes, 2, 0)
-            return add(add(outer(slopes, slopes * visits[:, None] * probabilities), 2), 2)
-
-        return self._over_time(term, z, visits, probabilities)
-
-    def _over_time(self, term: Callable[[tuple], Array], z: Array, visits: Array, probabilities: Array) -> Array:
-        """The sum of a term that is linear in the visits."""
-        if self.uses_z:
-            return time_sum(term, (z, visits, probabilities))
-        return term((z[0], time_sum(lambda period: period, visits), probabilities[-1]))
-
-    def reordered(self, order: Array) -> Self:
-        raise NotImplementedError
+def filled(array: np.ndarray, values: Mapping[Parameter, float], field: str) -> np.ndarray:
+    """`array`, with the value of each parameter of this field written at its position."""
+    for parameter, value in values.items():
+        if parameter.field == field:
+            array[parameter.position] = value
+    return array

@@ -11,7 +11,7 @@ from jaxswitch.errors import InputError
 
 
 class Sample(NamedTuple):
-    """Row t holds y_t, its regressors, and the z that drives the move into t.
+    """Row t holds y_t, its regressors, and the z that drives the transition into t.
 
     Rows with `mask` 0 add nothing to the likelihood. They pad the end of a sample, supply the
     lagged errors at its start, have no y, or are set aside.
@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 
     @property
     def scale(self) -> Array | None:
-        """See `WeightedSample`."""
+        """The factor on each row's error, which only a `WeightedSample` has."""
         return None
 
     @property
@@ -32,10 +32,11 @@ class Sample(NamedTuple):
         return 0.0
 
     def with_scale(self, scale: Array | None) -> "Sample":
-        """With y and x as they are."""
+        """Attach a scale, for y and x that are already divided by it."""
         return self if scale is None else cast(Sample, WeightedSample(*self, scale))
 
     def weighted(self, scale: Array | None) -> "Sample":
+        """Divide y and x by each row's scale."""
         return self if scale is None else _times(self, 1 / scale).with_scale(scale)
 
     def unweighted(self) -> "Sample":
@@ -53,11 +54,11 @@ class WeightedSample(NamedTuple):
 
     @property
     def log_jacobian(self) -> Array:
-        """What takes each row's log density from the divided y to the data's own."""
+        """What to add to each row's log density of the divided y to get that of the y in the data."""
         return -self.mask * jnp.log(self.scale) * (self.y.shape[1] if self.y.ndim > self.mask.ndim else 1)
 
     def unweighted(self) -> Sample:
-        """In the data's own units."""
+        """The sample in the data's units."""
         return _times(Sample(*self[:4]), self.scale)
 
 
@@ -67,20 +68,21 @@ def _times(sample: Sample, factor: Array) -> Sample:
 
 
 class Reads(NamedTuple):
-    """The columns that one model uses, of a sample that several share."""
+    """The columns of x and z that one model uses, in a sample that several models share."""
 
     x: tuple[int, ...]
     z: tuple[int, ...]
 
     def of(self, x: Array, z: Array, axis: int) -> dict[str, Array]:
+        """x and z, by name, with only these columns along `axis`."""
         return {
-            name: array if own == tuple(range(array.shape[axis])) else array.take(np.array(own, int), axis=axis)
-            for name, own, array in zip(self._fields, self, (x, z))
+            name: array if kept == tuple(range(array.shape[axis])) else array.take(np.array(kept, int), axis=axis)
+            for name, kept, array in zip(self._fields, self, (x, z))
         }
 
 
 def mean_and_spread(z: Array, mask: Array) -> tuple[Array, Array]:
-    """Of each column, over the rows in use."""
+    """The mean and standard deviation of each column, over the rows in use."""
     weights = mask[:, None] / mask.sum(0)
     mean = (weights * z).sum(0)
     return mean, jnp.sqrt((weights * (z - mean) ** 2).sum(0))
@@ -93,9 +95,17 @@ def _floats(values: Array) -> Array:
 
 @array_function
 def make_sample(y: Array, x: Array | None = None, z: Array | None = None, *, skip: int = 0) -> Sample:
-    """One sample from plain arrays. `x` defaults to an intercept; `skip` must be the model's `error_ar`.
+    """One sample, from plain arrays with a row for each period.
 
-    A row in which y is NaN, or masked by NumPy, is masked.
+    Args:
+        y: The response, or a column for each. A row in which it is NaN, or masked by NumPy, is masked.
+        x: The regressors. The default is an intercept.
+        z: The covariates that drive the regime.
+        skip: How many leading rows stay out of the likelihood. It must be the model's `presample`, which for the
+            built-in families is its `error_ar`.
+
+    Returns:
+        The arrays that `loglik`, `fit` and `simulate` take.
     """
     y = _floats(y)
     x = jnp.ones(len(y)) if x is None else _floats(x)

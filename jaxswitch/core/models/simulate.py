@@ -1,4 +1,4 @@
-"""Draw y from a model, rebuilding the columns of x and z that are lags of y."""
+"""Draw y from a model period by period, rebuilding the columns of x and z that are lags of y."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.core.models.base import AbstractFamily
-from jaxswitch.core.models.families.gaussian import Gaussian
 from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.sample import Reads, Sample
 from jaxswitch.core.models.switching import Switching
@@ -23,84 +21,29 @@ from jaxswitch.core.runtime.loops import add, as_one_kernel, entry, leading
 from jaxswitch.core.runtime.pytrees import index_batch, map_batch
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Computed:
-    """For each column of x and of z, None or a function of (jax.numpy, past, operands). The past is (lag, v, ...)."""
-
-    x: tuple[Any, ...]
-    z: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, x: Sequence[Any], z: Sequence[Any]) -> "Computed | None":
-        return cls(tuple(x), tuple(z)) if any((*x, *z)) else None
-
-
-class Feedback(NamedTuple):
-    """Which columns are made of the past of a series v, as weights on its lags 1, 2, ...
-
-    The response is v_t + y @ past, which is v itself unless a difference is modelled. A column whose
-    weights are all zero is an outside series, and stays as the sample has it. With several responses,
-    each has its own v, along the axis after the lags.
-
-    Any other function of the past is `computed`, and its weights only mark the lags that it reads. The outside
-    series in it are its `operands`, which a row to be rebuilt carries in x, after the regressors.
-    """
-
-    past: Array  # (lag,): v before the first row, newest first
-    y: Array  # (lag,)
-    x: Array  # (regressor, lag)
-    z: Array  # (covariate, lag)
-    computed: Computed | None = None
-    operands: Array | None = None  # (time, operand)
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether every rebuilt regressor is a weighted sum of lags."""
-        return self.computed is None or not any(self.computed.x)
-
-    def lanes(self, index: Any) -> "Feedback":
-        """Where the past and the operands have a last axis of samples."""
-        past, operands = index_batch((self.past, self.operands), index)
-        return self._replace(past=past, operands=operands)
-
-    def read_by(self, reads: Reads) -> "Feedback":
-        own = self.computed and Computed.of(
-            [self.computed.x[i] for i in reads.x], [self.computed.z[i] for i in reads.z]
-        )
-        return self._replace(**reads.of(self.x, self.z, 0), computed=own, operands=self.operands if own else None)
-
-    def with_operands(self, rows: Sample) -> Sample:
-        if self.operands is None or not self.operands.size:
-            return rows
-        batch = jnp.broadcast_shapes(rows.x.shape[2:], self.operands.shape[2:])
-        parts = [jnp.broadcast_to(a, a.shape[:2] + batch) for a in (rows.x, self.operands[: len(rows.x)])]
-        return rows._replace(x=jnp.concatenate(parts, axis=1))
-
-    @property
-    def rebuilt(self) -> np.ndarray:
-        """For each column of x, then of z, whether it is made of lags."""
-        return np.any(np.concatenate([self.x, self.z]), axis=tuple(range(1, self.x.ndim)))
-
-    @classmethod
-    def none(cls, model: Switching, regressors: int, covariates: int) -> "Feedback":
-        none = np.zeros((0, *model.mean.responses))
-        return cls(none, none, np.zeros((regressors, *none.shape)), np.zeros((covariates, *none.shape)))
+from jaxswitch.core.models.families.base import AbstractDistribution, AbstractLocationScale
+from jaxswitch.core.models.feedback import Computed as Computed
+from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.switching import RecursiveState
+from jaxswitch.errors import InputError
 
 
 class Path(NamedTuple):
+    """A simulated sample."""
+
     sample: Sample
     regimes: Array
-    series: Array  # v
+    series: Array  # the v of `Feedback`: y itself, or the level of which y is a difference
 
 
 class Memory(NamedTuple):
-    """All that the next period needs of those before it."""
+    """All that a period needs to know of those before it."""
 
-    left: Array  # the row of the transition matrix
+    row: Array  # of the transition probabilities
     history: Array
-    past: Array
-    window: Window
+    past: Array  # as in `Feedback`
+    window: Window  # for autoregressive errors
+    state: RecursiveState | None = None
 
 
 class Prediction(NamedTuple):
@@ -108,17 +51,17 @@ class Prediction(NamedTuple):
 
     row: Sample
     window: Window
-    moves: Array  # (row, regime) probabilities
-    distribution: AbstractFamily
+    transitions: Array  # (row, regime) probabilities
+    distribution: AbstractDistribution
     location: Array  # (1 or history, [response])
 
 
 class Step(NamedTuple):
-    """A period once they are. The odds, law, location and draws are of each regime that could have come."""
+    """A period once its regime and y are drawn. The four fields after the first cover every regime that could come."""
 
     prediction: Prediction
-    odds: Array
-    distribution: AbstractFamily
+    probabilities: Array
+    distribution: AbstractDistribution
     location: Array
     draws: Array
     regime: Array
@@ -126,6 +69,7 @@ class Step(NamedTuple):
 
 
 def _pushed(newest: Array, older: Array) -> Array:
+    """Lags one period on: `newest` enters first, and the oldest drops out."""
     if not len(older):
         return older
     # Joining the two would make one loop with a branch, which is not vectorised.
@@ -134,79 +78,81 @@ def _pushed(newest: Array, older: Array) -> Array:
 
 
 def uniforms_for(model: Switching, key: Array, shape: tuple[int, ...]) -> Array:
-    """By which regimes are picked."""
+    """The uniforms by which regimes are drawn. A process that is not latent needs none."""
     return batched_random.uniform(key, shape) if model.regimes.is_latent else jnp.full(shape + (1,) * key.ndim, 0.5)
 
 
 def noise_for(model: Switching, key: Array, count: int) -> Array:
-    """For so many draws of y: standardised errors, or else random keys. `key` has the model's batch axes."""
-    if model.resamples:
-        return model.family.noise(key, count)  # ty: ignore[missing-attribute]
-    return map_batch(lambda own: jax.random.split(own, count), key.ndim, key)
+    """For `count` draws of y: standardised errors, or else random keys. `key` has the model's batch axes."""
+    if not model.resamples:
+        return batched_random.split(key, count)
+    if not isinstance(distribution := model.distribution, AbstractLocationScale):
+        raise InputError(f"{model.family.name} has iid_shocks, so it must give an AbstractLocationScale.")
+    return distribution.noise(key, count)
 
 
 class Stepper(NamedTuple):
-    """One period, which simulations, forecasts and impulse responses share.
+    """One period of a model, which simulations, forecasts and impulse responses share.
 
     Paths lie along the model's batch axes, which may have length 1 for parameters that they share.
-    Of `feedback` only the past has those. Columns beyond those that the model `reads` are rebuilt too.
+    Of `feedback` only the past has those axes. Columns beyond those that the model `reads` are rebuilt too.
     """
 
     model: Switching
     feedback: Feedback
     reads: Reads | None = None
 
-    def own(self, row: Sample) -> Sample:
+    def columns_read(self, row: Sample) -> Sample:
         return row if self.reads is None else row._replace(**self.reads.of(row.x, row.z, 0))
 
     def _weighted(self, weights: Array, past: Array) -> Array:
         return leading(weights, len(self.model.batch)) * past
 
     def rebuilt(self, row: Sample, past: Array) -> Sample:
-        def columns(given: Array, weights: Array) -> Array:
+        """The row, with every column that is made of lags of y worked out from `past`."""
+        feedback, several = self.feedback, bool(self.model.mean.responses)
+
+        def linear(given: Array, weights: Array) -> Array:
             sums = add(self._weighted(weights, past), 1)
-            own = leading((weights != 0).any(tuple(range(1, weights.ndim))), len(self.model.batch))
-            return jnp.where(own, add(sums, 1) if self.model.mean.responses else sums, given)
+            is_lag = leading((weights != 0).any(tuple(range(1, weights.ndim))), len(self.model.batch))
+            return jnp.where(is_lag, add(sums, 1) if several else sums, given)
 
         def computed(given: Array, functions: tuple[Any, ...]) -> Array:
             # Exact forecasts differentiate a step, and use these only while their lags are known.
-            known = lax.stop_gradient(past if self.model.mean.responses else past[:, None])
-            own = [f(jnp, known, row.x[len(feedback.x) :]) if f else column for f, column in zip(functions, given)]
-            given = jnp.stack(jnp.broadcast_arrays(given[0], *own)[1:]) if any(functions) else given
+            known, operands = lax.stop_gradient(past if several else past[:, None]), row.x[len(feedback.x) :]
+            columns = [f(jnp, known, operands) if f else column for f, column in zip(functions, given)]
+            given = jnp.stack(jnp.broadcast_arrays(given[0], *columns)[1:]) if any(functions) else given
             return jnp.where(jnp.isfinite(given) | (row.mask > 0), given, 0)
 
-        feedback = self.feedback
-        x, z = columns(row.x[: len(feedback.x)], feedback.x), columns(row.z, feedback.z)
+        x, z = linear(row.x[: len(feedback.x)], feedback.x), linear(row.z, feedback.z)
         if feedback.computed is not None:
             x, z = computed(x, feedback.computed.x), computed(z, feedback.computed.z)
         return row._replace(x=x, z=z)
 
     def prediction(self, memory: Memory, row: Sample) -> Prediction:
-        model, own = self.model, self.own(row := self.rebuilt(row, memory.past))
-        rule, mean, axes = model.regimes, model.mean, len(model.batch)
-        window = Window(row.y[None], own.x[None])
-        window = Window(_pushed(row.y, memory.window.y), _pushed(own.x, memory.window.x)) if mean.memory else window
-        location = mean.location(window) if mean.is_linear else map_batch(type(mean).location, axes, mean, window)
-        moves = rule.moves(own.z if rule.uses_z else jnp.zeros((0, *model.batch)))
-        return Prediction(row, window, moves, *rule.distribution(model.family, location, own.z))
+        row, model = self.rebuilt(row, memory.past), self.model.given(memory.state)
+        regimes, mean, batch, read = model.regimes, model.mean, self.model.batch, self.columns_read(row)
+        window = Window(row.y[None], read.x[None])
+        if mean.memory:
+            window = Window(_pushed(row.y, memory.window.y), _pushed(read.x, memory.window.x))
+        location = mean.location(window) if mean.is_linear else map_batch(type(mean).location, len(batch), mean, window)
+        transitions = regimes.transition_probabilities(read.z if regimes.uses_z else jnp.zeros((0, *batch)))
+        return Prediction(row, window, transitions, *regimes.distribution(model.distribution, location, read.z))
 
     def _history(self, memory: Memory, regime: Array) -> Array:
         return regime * self.model.k**self.model.depth + memory.history // self.model.k
 
     def draw(self, memory: Memory, row: Sample, uniform: Array, noise: Array, is_first: Any = False) -> Step:
-        """`noise` is a standardised error, or else a random key. `row` is in the data's units, whatever its scale."""
+        """Draw the regime and y. `noise` is as in `noise_for`, and `row` is in the data's units, whatever its scale."""
         model, prediction, axes = self.model, self.prediction(memory, row), len(self.model.batch)
-        odds, distribution, location = (
-            entry(prediction.moves, memory.left),
-            prediction.distribution,
-            prediction.location,
-        )
-        if (first := model.regimes.initial_log_weights()) is not None:
-            odds = jnp.where(is_first, softmax(first, 0), odds)
+        probabilities = entry(prediction.transitions, memory.row)
+        distribution, location = prediction.distribution, prediction.location
+        if (initial := model.regimes.initial_log_weights()) is not None:
+            probabilities = jnp.where(is_first, softmax(initial, 0), probabilities)
         if model.depth:
             histories = self._history(memory, leading(np.arange(model.k), axes))
             distribution, location = model.in_histories((distribution, location), histories)
-        if isinstance(distribution, Gaussian) and jnp.issubdtype(noise.dtype, jnp.floating):
+        if isinstance(distribution, AbstractLocationScale) and jnp.issubdtype(noise.dtype, jnp.floating):
             draws = distribution.shifted(location, noise)
         else:
             draws = map_batch(type(distribution).draw, axes, distribution, noise, location)
@@ -214,54 +160,64 @@ class Stepper(NamedTuple):
             draws = location + row.scale * (draws - location)
         if self.feedback.computed is not None:  # a path ends where a term is undefined, as at the log of a negative y
             draws = jnp.where(jnp.isfinite(add(prediction.row.x) + add(prediction.row.z)), draws, jnp.nan)
-        regime = jnp.broadcast_to(model.regimes.pick(odds, uniform), memory.left.shape)
-        return Step(prediction, odds, distribution, location, draws, regime, entry(draws, regime))
+        regime = jnp.broadcast_to(model.regimes.draw(probabilities, uniform), memory.row.shape)
+        return Step(prediction, probabilities, distribution, location, draws, regime, entry(draws, regime))
 
     def series(self, memory: Memory, y: Array) -> Array:
+        """The v of `Feedback` that goes with this y."""
         return y - add(self._weighted(self.feedback.y, memory.past))
 
-    def after(self, memory: Memory, prediction: Prediction, regime: Array, y: Array) -> Memory:
+    def after(self, memory: Memory, prediction: Prediction, regime: Array, y: Array, period: Any = None) -> Memory:
+        """The memory for the next period. Give the `period` for a row of a sample, which may be masked."""
         model, later = self.model, memory._replace(past=_pushed(self.series(memory, y), memory.past))
+        window = prediction.window._replace(y=_pushed(y, memory.window.y) if model.mean.memory else y[None])
         if model.mean.memory:
-            later = later._replace(window=prediction.window._replace(y=_pushed(y, memory.window.y)))
+            later = later._replace(window=window)
+        if memory.state is not None:
+            row = self.columns_read(prediction.row)
+            window = window if row.scale is None else Window(window.y / row.scale, window.x / row.scale)
+            mask = 1.0 if period is None else row.mask
+            later = later._replace(state=model.next_state(memory.state, window, row.z, mask, period))
         if not model.remembers:
             return later
         ages = model.regimes.ages
-        left = regime if ages == 1 else next_row(memory.left, regime, ages)
-        return later._replace(left=left, history=self._history(memory, regime) if model.depth else regime)
+        next_ = regime if ages == 1 else next_row(memory.row, regime, ages)
+        return later._replace(row=next_, history=self._history(memory, regime) if model.depth else regime)
 
 
 def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a loop of steps as one kernel, unless it draws from a family or calls a user's rule, which may sort."""
-    plain = model.resamples and model.regimes.kind != "custom"
-    return as_one_kernel(function, *arguments) if plain else function(*arguments)
+    """Run a loop of steps as one kernel, unless it draws from a family or runs custom code, either of which may sort."""
+    return as_one_kernel(function, *arguments) if model.resamples and not model.is_custom else function(*arguments)
 
 
 def random_inputs(model: Switching, key: Array, length: int, shocks: Array | None) -> tuple[Array, Array]:
-    """A uniform for the start and for each period's regime, and each period's noise."""
+    """A uniform for the initial regime and for each period's, and each period's noise."""
     regime_key, shock_key = batched_random.split(key)
     noise = noise_for(model, shock_key, length) if shocks is None else jnp.asarray(shocks, float)
     return uniforms_for(model, regime_key, (length + 1,)), noise
 
 
 def walk(stepper: Stepper, template: Sample, uniforms: Array, noise: Array) -> Path:
-    """A path for each lane of `noise`. The other arguments may have one lane for all."""
-    model, feedback, rule, length = stepper.model, stepper.feedback, stepper.model.regimes, len(template.y)
+    """A path for each batch element of `noise`. The other arguments may have one batch element for all."""
+    model, feedback = stepper.model, stepper.feedback
     batch = noise.shape[noise.ndim - len(model.batch) :]
 
-    def step(memory: Memory, period: tuple[Sample, Array, Array, Array]) -> tuple[Memory, Path]:
-        row, found = period[0], stepper.draw(memory, *period)
-        y = jnp.where(row.mask > 0, found.y, row.y)
-        path = Path(found.prediction.row._replace(y=y), found.regime, stepper.series(memory, y))
-        return stepper.after(memory, found.prediction, found.regime, y), path
+    def step(memory: Memory, inputs: tuple[Sample, Array, Array, Array]) -> tuple[Memory, Path]:
+        row, uniform, noise, period = inputs
+        drawn = stepper.draw(memory, row, uniform, noise, period == 0)
+        y = jnp.where(row.mask > 0, drawn.y, row.y)
+        path = Path(drawn.prediction.row._replace(y=y), drawn.regime, stepper.series(memory, y))
+        return stepper.after(memory, drawn.prediction, drawn.regime, y, period), path
 
     past, lags = jnp.broadcast_to(feedback.past, feedback.y.shape + batch), model.mean.memory + 1
     rows = feedback.with_operands(template.unweighted().with_scale(template.scale))
-    opening = stepper.own(stepper.rebuilt(jax.tree.map(lambda a: a[0], rows), past))
-    left = jnp.broadcast_to(rule.pick(rule.opening(opening.z), uniforms[0]), batch)
-    blank = Window(jnp.zeros((lags, *model.mean.responses, *batch)), jnp.zeros((lags, len(opening.x), *batch)))
-    first = Memory(left, left // rule.ages * model.k**model.depth, past, blank)
-    path = lax.scan(step, first, (rows, uniforms[1:], noise, jnp.arange(length) == 0))[1]
+    first_row = stepper.columns_read(stepper.rebuilt(jax.tree.map(lambda a: a[0], rows), past))
+    regimes = model.in_first_period.regimes
+    initial = jnp.broadcast_to(regimes.draw(regimes.initial_distribution(first_row.z), uniforms[0]), batch)
+    window = Window(jnp.zeros((lags, *model.mean.responses, *batch)), jnp.zeros((lags, len(first_row.x), *batch)))
+    history = initial // regimes.ages * model.k**model.depth
+    memory = Memory(initial, history, past, window, model.initial_state(window, first_row.z))
+    path = lax.scan(step, memory, (rows, uniforms[1:], noise, jnp.arange(len(template.y))))[1]
     return path._replace(sample=Sample(*path.sample[:4]).weighted(template.scale))
 
 
@@ -273,9 +229,17 @@ def simulate(
     feedback: Feedback | None = None,
     shocks: Array | None = None,
 ) -> Path:
-    """One sample with the outside series and mask of `like`, whose y is kept in masked rows.
+    """Draw one sample from a model.
 
-    `shocks` are the standardised errors, which the model draws unless they are given.
+    Args:
+        model: The model, without batch axes.
+        key: A JAX random key.
+        like: A sample that gives the exogenous columns and the mask. Its y is kept in masked rows.
+        feedback: Which columns are made of lags of y, and must be rebuilt. By default none is.
+        shocks: The standardised errors. By default the model draws them.
+
+    Returns:
+        The new `sample`, and its `regimes`.
     """
     model.check(like)
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(jnp.asarray(key))

@@ -1,40 +1,20 @@
-"""Models with every parameter at zero: the shapes that an estimator fills in."""
+"""Templates: models whose shape is set, and whose parameters an estimator fills in."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from jaxswitch.core.models.base import AbstractFamily, AbstractRegimes
-from jaxswitch.core.models.custom import custom_density
-from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.families.poisson import Poisson
-from jaxswitch.core.models.families.student import StudentT
+from jaxswitch.core.models.families.custom import as_family
 from jaxswitch.core.models.means.regression import Regression
+from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.regimes.duration import DurationRegimes
 from jaxswitch.core.models.regimes.endogenous import EndogenousRegimes
-from jaxswitch.core.models.regimes.latent import FixedProbabilities, LatentRegimes, Link
-from jaxswitch.core.models.regimes.smooth import Shape, SmoothTransition
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.regimes.latent.probabilities import FixedProbabilities, Link
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
+from jaxswitch.core.models.regimes.threshold import threshold
+from jaxswitch.core.models.registry import family_named
 from jaxswitch.core.models.switching import Switching
-
-
-def _first_column(covariates: int) -> np.ndarray:
-    return (np.arange(covariates) == 0).astype(float)
-
-
-def threshold(
-    k: int = 2, covariates: int = 1, at: Sequence[float] | np.ndarray | float | None = None
-) -> ThresholdRegimes:
-    """Thresholds on the best of `covariates` columns of z, estimated unless `at` gives them."""
-    thresholds = np.zeros(k - 1) if at is None else np.atleast_1d(np.asarray(at, float))
-    return ThresholdRegimes(thresholds, _first_column(covariates if k > 1 else 0), known=at is not None)
-
-
-def smooth(k: int = 2, covariates: int = 1, transition: Shape = "logistic", trim: float = 0.15) -> SmoothTransition:
-    """A smooth transition in the best of `covariates` columns of z."""
-    return SmoothTransition(np.zeros(k - 1), np.zeros(k - 1), _first_column(covariates), transition, float(trim))
 
 
 def _latent(endogenous: bool, **fields: Any) -> LatentRegimes:
@@ -53,13 +33,23 @@ def independent(
     endogenous: bool = False,
     fixed_probabilities: FixedProbabilities = (),
 ) -> LatentRegimes:
+    """The template of a process that draws each period's regime afresh.
+
+    Args:
+        k: The number of regimes.
+        covariates: The columns of z that the probabilities depend on.
+        link: "logit" or "probit".
+        at: The known z at which two regimes are equally likely.
+        endogenous: Whether the regime's probit shock is correlated with the error.
+        fixed_probabilities: Triples of 0, a regime and its probability.
+
+    Returns:
+        A regime process for `blank_model`.
+    """
     centre = None if at is None else np.full(1, float(at))
+    coefficients = np.zeros((1, k - 1, covariates + (at is None)))
     return _latent(
-        endogenous,
-        index=np.zeros((1, k - 1, covariates + (at is None))),
-        centre=centre,
-        link=link,
-        fixed_probabilities=fixed_probabilities,
+        endogenous, coefficients=coefficients, centre=centre, link=link, fixed_probabilities=fixed_probabilities
     )
 
 
@@ -73,29 +63,29 @@ def markov(
     initial: Literal["stationary", "estimated"] | tuple[float, ...] = "stationary",
     fixed_probabilities: FixedProbabilities = (),
 ) -> LatentRegimes:
-    fields: dict[str, Any] = {
-        "index": np.zeros((k, k - 1, covariates + 1)),
-        "link": link,
-        "fixed_probabilities": fixed_probabilities,
-    }
-    if initial != "stationary":
-        fields |= {"initial_logits": np.zeros(k - 1)} if initial == "estimated" else {"given_initial": initial}
-    return (
-        DurationRegimes(**fields, ageing=np.zeros(k), ages=duration) if duration > 1 else _latent(endogenous, **fields)
-    )
+    """The template of a Markov chain.
 
+    Args:
+        k: The number of regimes.
+        covariates: The columns of z that the transition probabilities depend on.
+        link: "logit" or "probit".
+        duration: Up to how many periods in a regime change the odds of staying.
+        endogenous: Whether the regime's probit shock is correlated with the error.
+        initial: The initial distribution: "stationary", "estimated", or k probabilities.
+        fixed_probabilities: Triples of a regime left, a regime entered and the probability of that transition.
 
-def _family(family: Any, regimes: int, responses: tuple[int, ...]) -> AbstractFamily:
-    if not isinstance(family, str):
-        return custom_density(family, regimes)
-    log_sigma = np.zeros((regimes, *responses))
-    lower = np.zeros((regimes, math.comb(*responses, 2))) if responses else None
-    families = {
-        "gaussian": Gaussian(log_sigma, lower),
-        "t": StudentT(log_sigma, lower, log_df=np.log([8.0])),
-        "poisson": Poisson(),
-    }
-    return families[family]
+    Returns:
+        A regime process for `blank_model`.
+    """
+    fields: dict[str, Any] = {"link": link, "fixed_probabilities": fixed_probabilities}
+    fields["coefficients"] = np.zeros((k, k - 1, covariates + 1))
+    if initial == "estimated":
+        fields["initial_logits"] = np.zeros(k - 1)
+    elif initial != "stationary":
+        fields["given_initial"] = initial
+    if duration > 1:
+        return DurationRegimes(**fields, ageing=np.zeros(k), ages=duration)
+    return _latent(endogenous, **fields)
 
 
 def blank_model(
@@ -108,14 +98,28 @@ def blank_model(
     family: Any = "gaussian",
     responses: int = 1,
 ) -> Switching:
-    """`switches` has one entry for each column of x. Without `regimes`, nothing switches.
+    """A model with its coefficients at zero, to fit or to fill in with `with_vector`.
 
-    `family` is "gaussian", "t", "poisson" or a module, whose own parameters start from their values.
+    Args:
+        regimes: The regime process. Without one, nothing switches.
+        switches: For each column of x, whether its coefficient switches.
+        switching_variance: Whether each regime has its own copy of the family's parameters.
+        error_ar: The order of the errors' autoregression, in Hamilton's (1989) form.
+        switching_ar: Whether that autoregression switches.
+        family: "gaussian", "t", "poisson", or your own part or module, whose parameters start from their values.
+        responses: The number of columns in y.
+
+    Returns:
+        The model, without batch axes.
     """
     regimes = threshold(1) if regimes is None else regimes
-    k, count, shape = regimes.k, sum(switches), (responses,) * (responses > 1)
-    ar = np.zeros((k if switching_ar else 1, error_ar))
+    k, switching, shape = regimes.k, sum(switches), (responses,) if responses > 1 else ()
     mean = Regression(
-        np.zeros((k, count, *shape)), np.zeros((len(switches) - count, *shape)), ar, tuple(map(bool, switches))
+        np.zeros((k, switching, *shape)),
+        np.zeros((len(switches) - switching, *shape)),
+        np.zeros((k if switching_ar else 1, error_ar)),
+        tuple(map(bool, switches)),
     )
-    return Switching(regimes, mean, _family(family, k if switching_variance else 1, shape))
+    family = family_named(family) if isinstance(family, str) else as_family(family)
+    family.refuse_options(several_responses=responses > 1, error_ar=error_ar > 0, switching=switching_variance)
+    return Switching(regimes, mean, family.for_regimes(k if switching_variance else 1, shape))

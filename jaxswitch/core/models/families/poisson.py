@@ -1,18 +1,28 @@
 """Counts, with the log link."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammainc, gammaincc, gammaln
 
-from jaxswitch.core.models.base import AbstractFamily
+from jaxswitch.core.models.families.base import AbstractDistribution
 from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.errors import InputError
 
 _LARGE_RATE = 1e4  # JAX draws counts in 32 bits, which distorts them beyond this
 
 
-class Poisson(AbstractFamily):
-    name = "Poisson"
+class Poisson(AbstractDistribution):
+    """Poisson counts, whose rate is the exponential of the location. The family has no parameters."""
+
     discrete = True
+
+    @classmethod
+    def refuse_options(cls, *, switching: bool, **options: Any) -> None:
+        super().refuse_options(switching=switching, **options)
+        if switching:
+            raise InputError("A Poisson variance is its mean, so it cannot switch by itself.")
 
     def log_density(self, y: Array, location: Array) -> Array:
         return y * location - jnp.exp(location) - gammaln(y + 1)
@@ -33,6 +43,9 @@ class Poisson(AbstractFamily):
 
     def moments(self, location: Array) -> tuple[Array, Array]:
         return jnp.exp(location), jnp.exp(location)
+
+    def in_words(self, location: str) -> str:
+        return f"Poisson(exp({location}))"
 
     def link(self, y: Array) -> Array:
         return jnp.log(y + 0.5)

@@ -1,17 +1,19 @@
-"""Student-t errors. The regimes share their degrees of freedom."""
+"""Student-t errors."""
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import betainc, gammaln
 
-from jaxswitch.core.models.base import Limits
-from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.base import Bounds
+from jaxswitch.core.models.families.base import AbstractFamily, ErrorScale
+from jaxswitch.core.models.families.elliptical import AbstractElliptical
+from jaxswitch.core.models.parameters import Labels, Parameter, numbered
 from jaxswitch.core.numerics import batched_random
 from jaxswitch.core.numerics.linalg import block_diagonal
 from jaxswitch.core.runtime.arrays import Array
@@ -21,43 +23,67 @@ from jaxswitch.core.runtime.pytrees import map_batch
 DF_LIMITS = (1.0, 1000.0)
 
 
-class StudentT(Gaussian):
-    """A normal law with these sigmas, divided by the root of a chi-squared over its degrees of freedom."""
+class StudentT(AbstractElliptical):
+    """Student-t errors, whose degrees of freedom the regimes share.
 
-    log_df: Array = eqx.field(kw_only=True)  # (1, ...)
+    Args:
+        log_sigma: The (1 or regime, ...) log scales. The variance is the squared scale times df / (df - 2).
+        lower: Only for several responses; see `AbstractElliptical`.
+        log_df: The (1, ...) log degrees of freedom.
+    """
+
+    log_df: Array = eqx.field(kw_only=True, default=math.log(8))
 
     name = "Student-t"
+    shock_symbol = "t"
+    shared = ("log_df",)
+    bound_warnings: ClassVar = {
+        ("log_df", -1): (
+            "df is on its lower bound: the tails are at least as fat as Cauchy's. Look for repeated or wrong values."
+        )
+    }
+    bound_notes: ClassVar = {("log_df", 1): "df is on its upper bound: the errors look normal."}
 
     def _log_kernel(self, squares: Array) -> Array:
         df, count = jnp.exp(self.log_df), math.prod(self.responses)
         level = gammaln(0.5 * (df + count)) - gammaln(0.5 * df) - 0.5 * count * (self.log_df + math.log(math.pi))
         return level - 0.5 * (df + count) * jnp.log1p(squares / df)
 
-    def noise(self, key: Array, length: int) -> Array:
-        (normal_key, scale_key), df = batched_random.split(key), jnp.exp(self.log_df[0])
-        squares = map_batch(lambda own, df: jax.random.chisquare(own, df, (length,)), key.ndim, scale_key, df)
-        return super().noise(normal_key, length) * jnp.sqrt(df / (squares[:, None] if self.responses else squares))
-
-    def _below(self, shocks: Array) -> Array:
+    def _shock_cdf(self, shocks: Array) -> Array:
         df = jnp.exp(self.log_df[0])
         tail = 0.5 * betainc(0.5 * df, 0.5, df / (df + shocks**2))
         return jnp.where(shocks < 0, tail, 1 - tail)
+
+    def noise(self, key: Array, length: int) -> Array:
+        (normal_key, scale_key), df = batched_random.split(key), jnp.exp(self.log_df[0])
+        squares = map_batch(lambda one, df: jax.random.chisquare(one, df, (length,)), key.ndim, scale_key, df)
+        normals = batched_random.normal(normal_key, (length, *self.responses))
+        return normals * jnp.sqrt(df / (squares[:, None] if self.responses else squares))
 
     def moments(self, location: Array) -> tuple[Array, Array]:
         df = jnp.exp(self.log_df[0])
         return location, super().moments(location)[1] * jnp.where(df > 2, df / (df - 2), jnp.inf)
 
-    def limits(self, ratio: Array | float) -> Limits:
-        return super().limits(ratio) | {"log_df": (math.log(DF_LIMITS[0]), math.log(DF_LIMITS[1]))}
+    def has_finite_variance(self) -> Array:
+        return np.exp(self.log_df[0]) > 2
 
     def natural(self) -> dict[str, Array]:
         return super().natural() | {"df": jnp.exp(self.log_df)}
 
-    def with_errors(self, errors: Gaussian) -> Self:
-        return dataclasses.replace(self, log_sigma=errors.log_sigma - jnp.exp(-self.log_df[0]), lower=errors.lower)
+    def parameters(self, labels: Labels) -> list[Parameter]:
+        return super().parameters(labels) + self.stored_in("log_df", numbered("df", "df", 1), math.log)
 
-    def scattered(self, noise: Callable[..., Array]) -> Self:
-        return dataclasses.replace(self, log_df=math.log(6) + 1.3 * noise(1))
+    def contains(self, smaller: AbstractFamily) -> bool:
+        return smaller.is_normal or super().contains(smaller)
+
+    def bounds(self, variance_ratio: Array | float) -> Bounds:
+        return super().bounds(variance_ratio) | {"log_df": (math.log(DF_LIMITS[0]), math.log(DF_LIMITS[1]))}
+
+    def with_error_scale(self, errors: ErrorScale) -> Self:
+        return self.replace(log_sigma=errors.log_sigma - jnp.exp(-self.log_df[0]), lower=errors.lower)
+
+    def perturbed(self, noise: Callable[..., Array]) -> Self:
+        return self.replace(log_df=math.log(6) + 1.3 * noise(1))
 
     def curvature(self, location: Array) -> Array:
         total = jnp.exp(self.log_df) + math.prod(self.responses)
@@ -67,3 +93,10 @@ class StudentT(Gaussian):
         df = jnp.exp(self.log_df)
         of_df = 3.5 * math.prod(self.responses) * add(counts) / (df + 1.8) ** 2  # close to the trigamma form
         return block_diagonal([super().information(counts * df / (df + 3)), of_df[None]])
+
+
+def with_fat_tails(normal: AbstractFamily, df: Array, batch: tuple[int, ...]) -> StudentT:
+    """Student-t errors with about the spread of normal ones."""
+    assert isinstance(normal, AbstractElliptical)
+    log_sigma = normal.log_sigma + 0.4 * jnp.log(1 - 2 / df)
+    return StudentT(log_sigma, normal.lower, log_df=jnp.full((1, *batch), jnp.log(df)))

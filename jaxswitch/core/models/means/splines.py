@@ -16,7 +16,10 @@ def factors(x: Array, kind: Array, knot: Array) -> Array:
 
 
 class Splines(Regression):
-    """For one sample. In an interaction x is held within `ends`, lest products of lags explode."""
+    """A level plus a weighted sum of basis functions, for one sample.
+
+    In an interaction x is clipped to `ends`, lest products of lags explode.
+    """
 
     level: Array = eqx.field(kw_only=True)
     weights: Array = eqx.field(kw_only=True)  # (basis,)
