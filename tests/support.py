@@ -10,7 +10,7 @@ import pytest
 
 import jaxswitch as js
 from jaxswitch.core.estimation.settings import Estimate, Status
-from jaxswitch.core.models.natural import natural
+from jaxswitch.core.models.switching import natural
 from jaxswitch.data.table import FrameTable
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.studies.truth import truth_of

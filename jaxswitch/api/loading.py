@@ -15,7 +15,7 @@ import pandas as pd
 from jaxswitch.api.fit import Fit
 from jaxswitch.api.model import Model
 from jaxswitch.core.estimation.settings import Estimate
-from jaxswitch.core.models.natural import natural
+from jaxswitch.core.models.switching import natural
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.data.design import Design
 from jaxswitch.data.formula import parse_formula, parse_terms

@@ -14,9 +14,10 @@ import pandas as pd
 
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.models import templates
-from jaxswitch.core.models.base import AbstractRegimes
-from jaxswitch.core.models.custom import ModuleStructure, own_rule
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.modules import ModuleStructure
+from jaxswitch.core.models.regimes.base import AbstractRegimes
+from jaxswitch.core.models.regimes.custom import own_rule
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.design import Design
 from jaxswitch.data.periods import rows_up_to

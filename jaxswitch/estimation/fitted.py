@@ -15,10 +15,10 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.covariance import Covariance, uncertainty
 from jaxswitch.core.inference.identification import alike_regimes
 from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.natural import Natural
+from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Design

@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxswitch.core.estimation.settings import Estimate
 from jaxswitch.core.estimation.specification import Specification
-from jaxswitch.core.models.custom import CustomDensity, CustomRegimes
+from jaxswitch.core.models.families.custom import CustomDensity
 from jaxswitch.core.models.families.gaussian import Gaussian
 from jaxswitch.core.models.families.student import StudentT
-from jaxswitch.core.models.natural import Natural
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.parameters import Natural
+from jaxswitch.core.models.regimes.custom import CustomRegimes
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.regimes.smooth import SmoothTransition
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.data.design import Design

@@ -15,8 +15,8 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.covariance import Covariance
 from jaxswitch.core.inference.extremes import Extremes, deciding_rows
 from jaxswitch.core.models.families.poisson import Poisson
+from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Computed, Feedback
 from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident

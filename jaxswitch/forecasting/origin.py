@@ -9,8 +9,8 @@ from jaxswitch.core.forecasting.impulses import Record
 from jaxswitch.core.forecasting.origin import ForecastOrigin, origin_of
 from jaxswitch.core.forecasting.predictive import Drawing, Predictive
 from jaxswitch.core.inference.draws import Pool
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import ONE_SAMPLE, Column

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.inference.covariance import by_sample, finite
-from jaxswitch.core.models.natural import Natural
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.runtime.compilation import package_settings
 from jaxswitch.data.terms import evaluate_with, parse_factor
 from jaxswitch.errors import InputError

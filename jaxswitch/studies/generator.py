@@ -8,8 +8,9 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.core.inference.draws import key_of
+from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Computed, Feedback, Stepper, fused, random_inputs, walk
+from jaxswitch.core.models.simulate import Stepper, fused, random_inputs, walk
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import block_size

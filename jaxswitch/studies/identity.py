@@ -14,7 +14,9 @@ import equinox as eqx
 import numpy as np
 
 from jaxswitch.api.model import Model
-from jaxswitch.core.models.custom import ModuleStructure, custom_density, own_rule
+from jaxswitch.core.models.custom import custom_density
+from jaxswitch.core.models.modules import ModuleStructure
+from jaxswitch.core.models.regimes.custom import own_rule
 from jaxswitch.core.runtime.traced import TracedFunction
 from jaxswitch.models.mechanisms import Custom
 

@@ -9,7 +9,7 @@ import scipy.special
 from jaxswitch.api.model import Model
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.design import Design

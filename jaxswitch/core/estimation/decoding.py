@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.families.student import StudentT
+from jaxswitch.core.models.families.student import with_fat_tails
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Probabilities, Switching
 from jaxswitch.core.numerics.filter import softmax
@@ -32,7 +31,11 @@ class Decoded(NamedTuple):
 def decode(model: Switching, sample: Sample) -> Decoded:
     terms, by_state = model.filter(sample)
     by_age = model.regimes.ages > 1
-    transitions = jax.vmap(model.regimes.matrix)(sample.z) if by_age else softmax(model.log_weights(sample), 2)
+    transitions = (
+        model.map_regimes(lambda regimes, z: regimes.transition_matrix(z), sample)
+        if by_age
+        else softmax(model.log_weights(sample), 2)
+    )
     transitions = jnp.broadcast_to(transitions, (len(terms), model.k, model.k))
     return Decoded(terms, by_state.by_regime(model.k), transitions, model.most_likely_path(sample))
 
@@ -40,13 +43,13 @@ def decode(model: Switching, sample: Sample) -> Decoded:
 @compiled
 def transitions_at(model: Switching, z: Array) -> Array:
     """(point, 1 or regime left, regime entered), for rows of covariates."""
-    return jax.vmap(model.regimes.matrix)(z)
+    return jax.vmap(model.regimes.transition_matrix)(z)
 
 
 @compiled
 def staying(model: Switching, z: Array) -> Array:
     """(regime, age): the probability of one more period in a regime, at these covariates."""
-    moves = model.regimes.moves(z).reshape(model.k, -1, model.k)
+    moves = model.regimes.transition_probabilities(z).reshape(model.k, -1, model.k)
     return jnp.diagonal(moves, axis1=0, axis2=2).T
 
 
@@ -57,12 +60,9 @@ class Residuals(NamedTuple):
 
 def _with_fat_tails(model: Switching, sample: Sample) -> Array:
     """The smoothed probabilities under the Student-t law that fits best, with about the model's spread."""
-    family = model.family
-    assert isinstance(family, Gaussian)
 
     def fitted(df: Array) -> tuple[Array, Array]:
-        log_sigma, log_df = family.log_sigma + 0.4 * jnp.log(1 - 2 / df), jnp.full((1, *model.batch), jnp.log(df))
-        fatter = model.replace(family=StudentT(log_sigma, family.lower, log_df=log_df))
+        fatter = model.replace(family=with_fat_tails(model.family, df, model.batch))
         found = fatter.posterior(sample, fatter.log_densities(sample))[1]
         return jnp.nan_to_num(found.loglik, nan=-jnp.inf), found.states
 
@@ -78,7 +78,7 @@ def residuals(model: Switching, sample: Sample, keep_tails: bool = False) -> Res
     `keep_tails` lets it stay an outlier if the errors look fat-tailed.
     """
     shocks = model.by_period(lambda distribution, *given: distribution.shocks(*given), sample)
-    fatter = keep_tails and model.regimes.is_latent and type(model.family) is Gaussian
+    fatter = keep_tails and model.regimes.is_latent and model.family.is_normal
     weights = _with_fat_tails(model, sample) if fatter else model.filter(sample)[1].smoothed
     return Residuals(shocks, jnp.maximum(weights, 0) * sample.mask[:, None])
 

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.estimation.bounds import active_bounds, within_bounds
-from jaxswitch.core.estimation.e_step import expect_within_bounds
 from jaxswitch.core.estimation.least_squares import loglik_of_products, products_under, solves
+from jaxswitch.core.estimation.objective import evaluate_with_terms
 from jaxswitch.core.estimation.standardise import Standardised, standardise
 from jaxswitch.core.models.means.regression import Window
-from jaxswitch.core.models.natural import Natural, natural
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.models.switching import Switching, natural
 from jaxswitch.core.numerics.linalg import outer
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
@@ -46,7 +45,7 @@ def _through_filter(inner: Switching, standard: Standardised, ratio: Array, poin
     point, data = jax.tree.map(lambda a: jnp.tile(a, together), (point, sample))
 
     def gradient_and_terms(at: Array) -> tuple[Array, Array]:
-        evaluation, terms = expect_within_bounds(inner, ratio, data, at)
+        evaluation, terms = evaluate_with_terms(inner, ratio, data, at)
         return evaluation.gradient, terms
 
     units = np.eye(size, -(-size // together) * together).reshape(size, -1, together).swapaxes(0, 1)
@@ -68,8 +67,8 @@ def _through_products(inner: Switching, standard: Standardised, ratio: Array, po
 
     def score(_: None, period: Sample) -> tuple[None, Array]:
         y, x, z, mask = period[:4]
-        window, shares = Window(y[None], x[None]), inner.regimes.moves(z)[0] * mask
-        slopes = jax.grad(lambda at: (shares * at.family.log_density(y, at.mean.location(window))).sum())
+        window, shares = Window(y[None], x[None]), inner.regimes.transition_probabilities(z)[0] * mask
+        slopes = jax.grad(lambda at: (shares * at.distribution.log_density(y, at.mean.location(window))).sum())
         return None, pull_back(slopes(model))[0]
 
     hessian = jacobian(jax.grad(lambda at: loglik_of_products(bounded(at), *sums).sum()), point)
@@ -83,7 +82,7 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
     inner = standard.inward.convert(model)
     # A parameter on its bound is pushed beyond it, where it has no derivative of its own.
     point = inner.vector + active_bounds(inner, ratio).vector
-    least_squares = isinstance(model.regimes, ThresholdRegimes) and solves(model)
+    least_squares = model.regimes.is_observed and solves(model)
     hessian, scores = (_through_products if least_squares else _through_filter)(inner, standard, ratio, point)
     return Derivatives(
         inner.vector,

@@ -5,24 +5,22 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxswitch.core.estimation.bounds import active_bounds
-from jaxswitch.core.estimation.nesting import embed, pulled_apart, sharp_rows, with_twin
+from jaxswitch.core.estimation.nesting import embed, pulled_apart, with_twin
 from jaxswitch.core.estimation.ordering import ordered
 from jaxswitch.core.estimation.search import fit_from_starts
 from jaxswitch.core.estimation.settings import Estimate, Settings, Status
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.estimation.thresholds import fit_thresholds
-from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI, Gaussian
-from jaxswitch.core.models.natural import natural
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.models.switching import Switching, natural
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import select
 
 
 class Submodel(NamedTuple):
-    """What a larger model reads of an estimate, and where its covariates are among that one's."""
+    """What a larger model reads of a submodel's estimate. `places` says which of its covariates the submodel has."""
 
     model: Switching
     loglik: Array
@@ -46,51 +44,58 @@ def fit_block(
     submodels: tuple[Submodel, ...] = (),
     linear: Submodel | None = None,
 ) -> Estimate:
-    """Fit the model shaped as `like` to each `wanted` sample. All arguments but `settings` are batch-last.
+    """Fit a model to a block of samples. Every argument but `settings` has the samples on its last axis.
 
-    Fitted `submodels` are starts. Those with as many regimes are floors too: the log-likelihood is
-    never below theirs. `linear` is the fit without switching, where that is not least squares.
+    Args:
+        template: The model's shape, with any known thresholds and fixed parameters.
+        sample: The data.
+        wanted: Which samples to fit. The others only fill the block.
+        seed: Each sample's seed.
+        settings: The bounds, and how hard to search.
+        submodels: Fits to start from. The log-likelihood is never below that of one with as many regimes.
+        linear: The fit without switching, where that is not least squares.
     """
     standard = standardise(template, sample)
     baseline = standard.baseline(template)
 
-    def inside(model: Switching, places: tuple[int, ...]) -> Switching:
+    def as_point(model: Switching, places: tuple[int, ...]) -> Switching:
         return standard.inward.convert(embed(template, model, sample, places))
 
     unswitched = baseline, -standard.nobs * (LOG_ROOT_TWO_PI + 0.5)
-    if template.has_fixed(template.mean) or template.has_fixed(template.family):
+    if template.has_fixed(template.mean, template.family):  # then the regimes may be unable to be equal
         unswitched = baseline, jnp.full_like(standard.nobs, -jnp.inf)
     elif linear is not None:
-        unswitched = inside(linear.model, ()), linear.loglik - standard.loglik_shift
-        family = unswitched[0].family
-        family = baseline.family.with_errors(family) if isinstance(family, Gaussian) else family  # ty: ignore
-        baseline = baseline.replace(family=family)
+        unswitched = as_point(linear.model, ()), linear.loglik - standard.loglik_shift
+        baseline = baseline.replace(family=baseline.family.started_from(unswitched[0].family))
 
-    floors = [(inside(sub.model, sub.places), sub) for sub in submodels if sub.model.k == template.k]
-    fewer = [(sub.model, sub.places) for sub in submodels if sub.model.k < template.k]
-    splits = [pulled_apart(inside(with_twin(model, j), places), j) for model, places in fewer for j in range(model.k)]
-    if isinstance(template.regimes, ThresholdRegimes):
+    floors = [(as_point(sub.model, sub.places), sub) for sub in submodels if sub.model.k == template.k]
+    splits = [
+        pulled_apart(as_point(with_twin(sub.model, regime), sub.places), regime)
+        for sub in submodels
+        if sub.model.k < template.k
+        for regime in range(sub.model.k)
+    ]
+    if template.regimes.is_observed:
         estimate = fit_thresholds(baseline, standard, settings)
     else:
         seeded = splits + [model for model, _ in floors]
         estimate = fit_from_starts(baseline, standard, wanted, seed, settings, seeded, unswitched)
-    estimate = estimate._replace(
-        loglik=estimate.loglik + standard.loglik_shift, highest=estimate.highest + standard.loglik_shift
-    )
+    shift = standard.loglik_shift
+    estimate = estimate._replace(loglik=estimate.loglik + shift, highest=estimate.highest + shift)
     for model, sub in floors:
         floor = estimate._replace(
             model=model, loglik=sub.loglik, converged=sub.converged, status=sub.status, counts=sub.counts
         )
-        higher = (sub.loglik > estimate.loglik) | (estimate.status == Status.COLLAPSED)
-        estimate = select(higher & (sub.status > Status.COLLAPSED), floor, estimate)
+        is_better = (sub.loglik > estimate.loglik) | (estimate.status == Status.COLLAPSED)
+        estimate = select(is_better & (sub.status > Status.COLLAPSED), floor, estimate)
 
-    inner, counts = ordered(estimate.model, estimate.counts, standard.sample)
-    model = standard.outward.convert(inner).with_fixed(template)
+    standardised, counts = ordered(estimate.model, estimate.counts, standard.sample)
+    model = standard.outward.convert(standardised).with_fixed(template)
     return estimate._replace(
         model=model,
         converged=estimate.converged & jnp.isfinite(estimate.loglik),
         counts=counts,
-        sharp=sharp_rows(inner),
+        sharp=jnp.broadcast_to(standardised.regimes.sharp_rows(), (model.regimes.rows, *model.batch)),
         natural=natural(model),
-        active_bounds=active_bounds(inner, settings.variance_ratio).vector,
+        active_bounds=active_bounds(standardised, settings.variance_ratio).vector,
     )

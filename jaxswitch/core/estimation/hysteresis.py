@@ -4,11 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.estimation.least_squares import regress, regression_columns
-from jaxswitch.core.estimation.nesting import sharp_slope
 from jaxswitch.core.estimation.settings import Settings
 from jaxswitch.core.estimation.standardise import Standardised
 from jaxswitch.core.estimation.thresholds import SortedCovariate, best_over_columns, fewest_rows, preference
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.regimes.latent.probabilities import AbstractLatent, sharp_slope
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.partition import best_cuts
 from jaxswitch.core.runtime.arrays import Array
@@ -50,9 +49,9 @@ def best_hysteresis(template: Switching, standard: Standardised, settings: Setti
             slope = sharp_slope((middles - ranking.below(splits)).min(0), 1.0) * jnp.ones_like(thresholds)
             line = jnp.concatenate([(-slope * thresholds)[:, None], slope[:, None] * leading(indicator, 3)], axis=1)
             regimes = fit.model.regimes
-            assert isinstance(regimes, LatentRegimes)
+            assert isinstance(regimes, AbstractLatent)
             return preference(fit.loglik, allowed, fit.on_bound), fit.model.replace(
-                regimes=regimes.with_line(line[:, None])
+                regimes=regimes.with_full_coefficients(line[:, None])
             )
 
         slack = jnp.maximum(nobs.astype(int) - 2 * fewest, 0)

@@ -1,6 +1,5 @@
 """Fitting several models so that each starts from those inside it."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +9,8 @@ import jax.core
 import numpy as np
 
 from jaxswitch.core.estimation.estimator import Submodel, fit_block
-from jaxswitch.core.estimation.ordering import names_regimes
 from jaxswitch.core.estimation.settings import Estimate, Options, settings_for
 from jaxswitch.core.estimation.specification import Specification, nests, placement
-from jaxswitch.core.models import templates
-from jaxswitch.core.models.base import AbstractRegimes
-from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.regimes.latent import LatentRegimes
-from jaxswitch.core.models.regimes.smooth import SmoothTransition
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
@@ -29,52 +21,37 @@ Inside = Sequence[tuple[Specification, Estimate]]  # fitted models that a larger
 
 
 def _needs_linear_fit(template: Switching) -> bool:
-    """To start from, or to fall back on. For one normal response that is least squares, and known."""
-    if template.k == 1 or (
-        template.fixed and (template.has_fixed(template.mean) or template.has_fixed(template.family))
-    ):  # a method is slow to get
+    """Whether the model without switching must be optimised first, to start from or to fall back on.
+
+    For one normal response it is least squares, which standardising has already done.
+    """
+    if template.k == 1 or template.has_fixed(template.mean, template.family):
         return False
-    if isinstance(template.regimes, ThresholdRegimes):
+    if template.regimes.is_observed:
         return not template.family.has_information
-    return type(template.family) is not Gaussian or bool(template.mean.responses)
+    return not template.family.is_normal or bool(template.mean.responses) or template.is_stateful
 
 
 def seeds(smaller: Specification, larger: Specification) -> bool:
     """Whether the fit of `smaller` is a point of `larger` to start from: as it is, or with a regime split in two."""
-    a, b = smaller.template, larger.template
-    if type(a.family) is not type(b.family) or (isinstance(b.regimes, SmoothTransition) and b.has_fixed(b.regimes)):
+    inner, outer = smaller.template, larger.template
+    if not inner.family.is_like(outer.family) or (outer.has_fixed(outer.regimes) and not outer.regimes.is_latent):
         return False
-    if a.k == 1:
-        return _needs_linear_fit(b) and not a.fixed and nests(smaller, larger)
-    splits = smaller.kind == larger.kind and not (names_regimes(a) or names_regimes(b))
-    splits = splits and b.regimes.initial_log_weights() is None
-    return b.k - a.k in (0, splits) and nests(smaller, larger)
-
-
-def _simpler_rules(regimes: AbstractRegimes, count: int) -> list[AbstractRegimes]:
-    if isinstance(regimes, SmoothTransition):
-        return [templates.threshold(regimes.k, count)]
-    if not isinstance(regimes, LatentRegimes) or (type(regimes) is LatentRegimes and not count):
-        return []
-    cuts = templates.threshold(regimes.k, count)
-    k, link = regimes.k, regimes.link
-    plain = LatentRegimes(**{field.name: getattr(regimes, field.name) for field in dataclasses.fields(LatentRegimes)})
-    rules: list[AbstractRegimes] = []
-    if regimes.centre is not None:
-        rules = [dataclasses.replace(cuts, thresholds=regimes.centre, known=True)]
-    elif regimes.uses_z:
-        rules = [templates.independent(k, 0, link)]
-        without_z = dataclasses.replace(plain, index=templates.markov(k).index)
-        rules += [without_z, cuts, templates.independent(k, count, link)] if regimes.rows > 1 else [cuts]
-    return rules + [plain] * (type(regimes) is not LatentRegimes)
+    if inner.k == 1:
+        return _needs_linear_fit(outer) and not inner.fixed and nests(smaller, larger)
+    can_split = (
+        smaller.kind == larger.kind
+        and not (inner.fixes_labels or outer.fixes_labels)
+        and outer.regimes.initial_log_weights() is None
+    )
+    return (outer.k == inner.k or (outer.k == inner.k + 1 and can_split)) and nests(smaller, larger)
 
 
 def required_submodels(spec: Specification) -> list[Specification]:
     """The submodels that a model always starts from, smallest first."""
-    inside = [spec.with_regimes(rule) for rule in _simpler_rules(spec.template.regimes, len(spec.covariates))]
-    return ([spec.linear] if _needs_linear_fit(spec.template) else []) + [
-        extra for extra in inside if seeds(extra, spec)
-    ]
+    linear = [spec.linear] if _needs_linear_fit(spec.template) else []
+    simpler = map(spec.with_regimes, spec.template.regimes.submodels())
+    return linear + [submodel for submodel in simpler if seeds(submodel, spec)]
 
 
 def with_required_submodels(specs: Sequence[Specification]) -> list[Specification]:
@@ -110,7 +87,7 @@ def _search(
         )
 
     single = options.single
-    if not (single or options.starts) or isinstance(template.regimes, ThresholdRegimes) or options.starts == 1:
+    if not (single or options.starts) or template.regimes.is_observed or options.starts == 1:
         return half(seed, options.starts)
     shares = (None, None) if options.starts is None else (options.starts - options.starts // 2, options.starts // 2)
     jobs = zip((seed, ~seed), shares)

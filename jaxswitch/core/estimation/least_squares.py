@@ -9,7 +9,9 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.core.estimation.standardise import Standardised
-from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI, SMALLEST_VARIANCE, Gaussian
+from jaxswitch.core.models.families.base import ErrorScale
+from jaxswitch.core.models.families.elliptical import SMALLEST_VARIANCE
+from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.linalg import eliminate, identity, outer, product, remainder, sweep
@@ -27,7 +29,7 @@ class Regressed(NamedTuple):
 def solves(model: Switching) -> bool:
     """Whether `regress` gives the maximum of the likelihood, and not only a start."""
     mean, family = model.mean, model.family
-    if type(family) is not Gaussian or mean.memory or model.has_fixed(family):
+    if not family.is_normal or model.is_stateful or mean.memory or model.has_fixed(family):
         return False
     return not (mean.responses and (model.has_fixed(mean) or (family.switches and len(mean.common))))
 
@@ -47,7 +49,7 @@ def products_under(model: Switching, standard: Standardised, z: Array) -> tuple[
     """The same for a model whose z decides its regimes."""
     if model.k == 1:
         return standard.products[:, :, None], standard.nobs[None]
-    shares = jax.vmap(model.regimes.moves)(z)[:, 0] * standard.working.mask[:, None]
+    shares = jax.vmap(model.regimes.transition_probabilities)(z)[:, 0] * standard.working.mask[:, None]
     return products_by_regime(regression_columns(model, standard.working), shares)
 
 
@@ -60,10 +62,12 @@ def _squares(products: Array, slopes: Array) -> Array:
 
 def loglik_of_products(model: Switching, products: Array, counts: Array) -> Array:
     """Of a Gaussian regression with given regimes, which depends on its sample through nothing else."""
-    mean, family = model.mean, model.family
-    assert isinstance(family, Gaussian)
-    slopes, zero = permuted(mean.coefficients, mean.switching_first, 1), 0 * family.log_sigma
-    precisions = family.precisions if mean.responses else family.curvature(zero)[:, None, None]
+    mean, family = model.mean, model.distribution
+    slopes, zero = (
+        permuted(mean.coefficients, mean.switching_first, 1),
+        jnp.zeros((model.k, *mean.responses, *model.batch)),
+    )
+    precisions = family.curvature(zero)[:, None, None] if family.precisions is None else family.precisions
     squares = _squares(products, jnp.moveaxis(slopes if mean.responses else slopes[:, :, None], 0, 2))
     return add(counts * family.log_density(zero[0], zero) - 0.5 * add(add(jnp.moveaxis(precisions, 0, 2) * squares)))
 
@@ -78,7 +82,7 @@ def _bounded(variances: Array, counts: Array, ratio: Array | float) -> tuple[Arr
     return jnp.clip(variances, ratio * top, top), jnp.any(low, 0)
 
 
-def _errors(model: Switching, squares: Array, counts: Array, ratio: Array | float) -> tuple[Gaussian, Array, Array]:
+def _errors(model: Switching, squares: Array, counts: Array, ratio: Array | float) -> tuple[ErrorScale, Array, Array]:
     """From (response, response, regime, ...) products of residuals: the law, its log-likelihood, and if it is bound."""
     if not model.family.switches:
         squares, counts = add(squares, 2)[:, :, None], add(counts)[None]
@@ -88,7 +92,7 @@ def _errors(model: Switching, squares: Array, counts: Array, ratio: Array | floa
     log_sigma = 0.5 * jnp.log(variances)
     loglik = -add(add(counts * (log_sigma + LOG_ROOT_TWO_PI) + 0.5 * squares / variances))
     return (
-        Gaussian(log_sigma, lower) if model.mean.responses else Gaussian(log_sigma[:, 0]),
+        ErrorScale(log_sigma, lower) if model.mean.responses else ErrorScale(log_sigma[:, 0]),
         loglik,
         jnp.any(on_bound, 0),
     )
@@ -119,7 +123,7 @@ def regress(baseline: Switching, products: Array, counts: Array, ratio: Array | 
     swept = sweep(products, switching)
     remaining = remainder(products, switching)  # a search reads only this, and the sweep is then dropped
 
-    def weighted(weights: Array | float) -> tuple[Array, tuple[Gaussian, Array, Array]]:
+    def weighted(weights: Array | float) -> tuple[Array, tuple[ErrorScale, Array, Array]]:
         slopes = sweep(add(remaining * weights, 2), common)[:common, common:, None]
         return slopes, _errors(baseline, _squares(remaining, slopes), counts, ratio)
 
@@ -132,7 +136,7 @@ def regress(baseline: Switching, products: Array, counts: Array, ratio: Array | 
     own, shared = jnp.moveaxis(own, 2, 0), shared[:, :, 0]
     own, shared = (own, shared) if mean.responses else (own[:, :, 0], shared[:, 0])
     mean = dataclasses.replace(mean, switching=mean.switching + own, common=mean.common + shared)
-    family = family.with_errors(errors) if isinstance(family, Gaussian) else family
+    family = family.with_error_scale(errors)
     return Regressed(baseline.replace(mean=mean, family=family).with_fixed(baseline), loglik, on_bound)
 
 

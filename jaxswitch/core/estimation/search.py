@@ -1,6 +1,5 @@
-"""Models that are climbed from many starts: the sharp limits, and the rules for which optimum may win."""
+"""Models that are optimised from many starts: which points are tried first, and which optimum may win."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -8,95 +7,82 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.estimation.bounds import within_bounds
-from jaxswitch.core.estimation.e_step import blank_tally, by_own_optimiser, evaluate
+from jaxswitch.core.estimation.e_step import blank_tally
 from jaxswitch.core.estimation.hysteresis import best_hysteresis
-from jaxswitch.core.estimation.nesting import SHARP, sharp_rows
+from jaxswitch.core.estimation.objective import by_custom_optimiser, evaluate
 from jaxswitch.core.estimation.settings import Estimate, Settings, Status
 from jaxswitch.core.estimation.standardise import Standardised
-from jaxswitch.core.estimation.starts import Hints, softened, start
+from jaxswitch.core.estimation.starts import Hints, start
 from jaxswitch.core.estimation.thresholds import at_rows
-from jaxswitch.core.models.regimes.latent import LatentRegimes
-from jaxswitch.core.models.regimes.smooth import SmoothTransition
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.bfgs import OptimiserState
 from jaxswitch.core.numerics.multistart import Best, SearchProblem, search
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, largest, time_sum
+from jaxswitch.core.runtime.loops import add, largest
 from jaxswitch.core.runtime.pytrees import flatten
 
-_NO_DOUBT = 2e-3  # fewer expected moves against the odds than this, and a row is at its sharp limit
-_SOFTENED_SLOPES = (2.0, 8.0, 40.0)
-_SOFTENED_GAMMAS = (3.0, 12.0, 50.0, 200.0)
+_SAME_REGIMES = 0.02  # regimes whose standardised parameters differ by less in all are one regime
 
 
-class _Data(NamedTuple):
+class _SampleData(NamedTuple):
+    """What the starts of each sample read. Samples are the last axis."""
+
     sample: Sample
     seed: Array
-    linear: Array  # the log-likelihood without switching
+    linear_loglik: Array
     seeded: Array | None  # (start, parameter, sample): points to try before any guess
     hints: Hints
 
 
-def _spiked(model: Switching, sample: Sample, ratio: Array | float) -> Array:
-    """A user's density has no variance to bound, but its peak rises as one falls. A probability's cannot pass 1."""
+def _has_spike(model: Switching, sample: Sample, variance_ratio: Array | float) -> Array:
+    """Whether one regime's density peaks higher than the bound on variances would let a normal one.
+
+    This stands in for that bound where a family has none. A probability cannot pass 1, so counts never spike.
+    """
     peaks = jnp.where(sample.mask[:, None] > 0, model.log_densities(sample), -jnp.inf).max(0)
-    return (largest(peaks) > 0) & (largest(peaks) + largest(-peaks) > -0.5 * jnp.log(ratio))
+    return (largest(peaks) > 0) & (largest(peaks) + largest(-peaks) > -0.5 * jnp.log(variance_ratio))
 
 
-def _review(template: Switching, settings: Settings, data: _Data, lanes: OptimiserState) -> tuple[Array, Array]:
-    """Send rows that have become certain to their limit, and rank each lane's optimum."""
-    model, sample, point = template.with_vector(lanes.point), data.sample, lanes.point
-    regimes, enough = model.regimes, lanes.notes.counts >= template.min_rows - 1e-6
-    # However little the outer regime of an exponential transition weighs, that weight is spread over all the rows.
-    allowed = enough[0] if isinstance(regimes, SmoothTransition) and regimes.shape == "exponential" else enough.all(0)
-    if isinstance(regimes, LatentRegimes) and regimes.uses_z:
-        sharp = sharp_rows(model)
-        certain = (lanes.notes.doubt < _NO_DOUBT) & (lanes.notes.counts.min(0) > 0.5) & ~sharp
-        if not model.has_fixed(regimes) and not regimes.fixed_probabilities:
-            index = regimes.index * jnp.where(certain, 10 * SHARP, 1)[:, None, None]
-            point = model.replace(regimes=dataclasses.replace(regimes, index=index)).vector
+def _review(template: Switching, settings: Settings, data: _SampleData, state: OptimiserState) -> tuple[Array, Array]:
+    """The points with any row that has become certain sent to its sharp limit, and the `Status` of each."""
+    model, sample, point, tally = template.with_vector(state.point), data.sample, state.point, state.notes
+    regimes, family = model.regimes, model.family
+    pushed = regimes if model.has_fixed(regimes) else regimes.pushed_to_limit(tally.uncertain_moves, tally.counts)
+    if pushed is not regimes:
+        point = model.replace(regimes=pushed).vector
 
-        def choices(period: tuple[Array, Array]) -> Array:
-            weights = regimes.log_weights(period[0])[:: regimes.ages]
-            return (weights == largest(weights, 1)[:, None]) * period[1]
-
-        if regimes.centre is None:
-            chosen = time_sum(choices, (sample.z, sample.mask))
-            trimmed = (chosen > 0) & (chosen < settings.trim * sample.mask.sum(0) - 1e-9)
-            allowed &= ~(trimmed.any(1) & sharp).any(0)
-    if model.family.switches and not model.family.affine:
-        allowed &= ~_spiked(model, sample, settings.variance_ratio)
-    status = jnp.where(
-        model.family.ratio <= settings.variance_ratio * 1.0001, Status.ON_VARIANCE_BOUND, Status.INTERIOR
+    allowed = regimes.has_enough(tally.counts >= template.min_rows - 1e-6) & regimes.respects_trim(
+        sample, settings.trim
     )
-    by_regime = jax.tree.leaves((model.mean.switching, model.mean.ar, model.family))
+    if family.switches and not family.bounds_variance_ratio:
+        allowed &= ~_has_spike(model, sample, settings.variance_ratio)
+    on_bound = family.variance_ratio <= settings.variance_ratio * 1.0001
+    status = jnp.where(on_bound, Status.ON_VARIANCE_BOUND, Status.INTERIOR)
+    by_regime = jax.tree.leaves((model.mean.switching, model.mean.ar, family))
     distance = add(flatten([jnp.abs(values - values[:1]) for values in by_regime], 1))
-    status = jnp.where((lanes.value < data.linear + 1e-4) | (distance < 0.02), Status.EQUAL_REGIMES, status)
-    return point, jnp.where(allowed, status, Status.COLLAPSED)
+    equal = (state.value < data.linear_loglik + 1e-4) | (distance < _SAME_REGIMES)
+    return point, jnp.where(allowed, jnp.where(equal, Status.EQUAL_REGIMES, status), Status.COLLAPSED)
 
 
-def _seeded(baseline: Switching, standard: Standardised, settings: Settings, submodels: list[Switching]) -> list[Array]:
-    """Each submodel's optimum and the best hysteresis, then gentler versions of those that may be sharp."""
-    regimes, points = baseline.regimes, list(submodels)
-    if isinstance(regimes, SmoothTransition):
-        gentler = [(model, np.log(gamma)) for model in points for gamma in _SOFTENED_GAMMAS]
-        points = [
-            m.by_field(lambda f, a, top=top: jnp.minimum(a, top) if f == "log_gamma" else a) for m, top in gentler
-        ]
-    elif isinstance(regimes, LatentRegimes) and regimes.uses_z:
-        if regimes.rows == 2:
-            points.append(baseline.with_vector(best_hysteresis(baseline, standard, settings)))
-        points += [m.replace(regimes=softened(m.regimes, slope)) for m in points[-1:] for slope in _SOFTENED_SLOPES]
-    # With autoregressive errors the fit with equal regimes has no closed form; this start climbs to it.
-    return [model.with_fixed(baseline).vector for model in [baseline] * (baseline.mean.memory > 0) + points]
+def _seeded_points(
+    baseline: Switching, standard: Standardised, settings: Settings, submodels: list[Switching]
+) -> list[Array]:
+    """The starts that come from each fitted submodel, and from the best pair of thresholds with hysteresis."""
+    if baseline.regimes.has_hysteresis_limit:
+        submodels = [*submodels, baseline.with_vector(best_hysteresis(baseline, standard, settings))]
+    # With autoregressive errors the fit with equal regimes has no closed form, and the baseline leads to it.
+    models = [baseline] if baseline.mean.memory else []
+    for model in submodels:
+        models += [model.replace(regimes=regimes) for regimes in model.regimes.as_starts(model is submodels[-1])]
+    return [model.with_fixed(baseline).vector for model in models]
 
 
 def _width(template: Switching, length: int, samples: int) -> int:
-    """As many lanes as keep one evaluation in the processor's cache."""
-    lanes = 2 ** int(np.log2(max(1, 32_768 // (length * template.chain.count))))
+    """How many starts are optimised at once: as many as keep one evaluation in the processor's cache."""
+    fitting = 2 ** int(np.log2(max(1, 32_768 // (length * template.chain.count))))
     fewest = 16 if length < 2_000 else 8 if length < 20_000 else 2
-    return int(np.clip(lanes, fewest, 32 if samples == 1 else 16 if samples <= 16 else 64))
+    return int(np.clip(fitting, fewest, 32 if samples == 1 else 16 if samples <= 16 else 64))
 
 
 def fit_from_starts(
@@ -108,31 +94,48 @@ def fit_from_starts(
     submodels: list[Switching],
     unswitched: tuple[Switching, Array],
 ) -> Estimate:
-    """Fit a block of standardised samples. `submodels` and `unswitched`, with its value, are points of this model."""
-    (length, samples), linear = standard.sample.mask.shape, unswitched[1]
-    points, width = _seeded(baseline, standard, settings, submodels), _width(baseline, length, samples)
+    """Fit a block of standardised samples by multistart optimisation.
 
-    def first_point(data: _Data, number: Array, incumbent: Array) -> Array:
-        if baseline.mean.memory and len(points) == 1:  # that point only finds equal regimes, so it is not the first
-            number = jnp.where(number < 2, 1 - number, number)
-        point = start(baseline, data.sample, data.seed, jnp.maximum(number - len(points), 0), incumbent, data.hints)
+    Args:
+        baseline: The least-squares fit without switching, as a point of the model.
+        standard: The samples.
+        wanted: Which of them to fit. The others get `unswitched`.
+        seed: Each sample's seed.
+        settings: The bounds, and how hard to search.
+        submodels: Fitted submodels as points of the model, to start from.
+        unswitched: The best fit with equal regimes, and its log-likelihood. It wins unless a valid optimum is higher.
+    """
+    (length, samples), linear_loglik = standard.sample.mask.shape, unswitched[1]
+    points, width = _seeded_points(baseline, standard, settings, submodels), _width(baseline, length, samples)
+
+    def first_point(data: _SampleData, number: Array, best: Array) -> Array:
+        point = start(baseline, data.sample, data.seed, jnp.maximum(number - len(points), 0), best, data.hints)
         if data.seeded is not None:
             point = jnp.where(number < len(points), at_rows(data.seeded, number), point)
-        return by_own_optimiser(baseline, settings, data.sample, point)
+        return by_custom_optimiser(baseline, settings, data.sample, point)
 
+    seeded = jnp.stack(points) if points else None
     problem = SearchProblem(
-        _Data(standard.sample, seed, linear, jnp.stack(points) if points else None, Hints.of(baseline, standard)),
+        _SampleData(standard.sample, seed, linear_loglik, seeded, Hints.of(baseline, standard)),
         blank_tally(baseline, width),
         first_point,
         lambda data, point: evaluate(baseline, settings.variance_ratio, data.sample, point),
-        lambda data, lanes: _review(baseline, settings, data, lanes),
+        lambda data, state: _review(baseline, settings, data, state),
         Status.INTERIOR,
     )
-    status = jnp.where(jnp.isfinite(linear), int(Status.EQUAL_REGIMES), int(Status.COLLAPSED)).astype(int)
+    status = jnp.where(jnp.isfinite(linear_loglik), int(Status.EQUAL_REGIMES), int(Status.COLLAPSED)).astype(int)
     tally = blank_tally(baseline, samples)._replace(counts=jnp.tile(standard.nobs / baseline.k, (baseline.k, 1)))
-    fallback = Best(unswitched[0].vector, linear, status, jnp.ones(samples, bool), 0 * status, tally)
-    best, starts, highest = search(problem, fallback, wanted, settings.starts, settings.stopping, width)
-    model = within_bounds(baseline.with_vector(best.point), settings.variance_ratio)
+    fallback = Best(unswitched[0].vector, linear_loglik, status, jnp.ones(samples, bool), 0 * status, tally)
+
+    # Starts that the user asked for come on top of the seeded points, which might otherwise use them all up.
+    extra = jnp.where(settings.exact_starts, len(points), 0)
+    planned = settings.starts._replace(first=settings.starts.first + extra, most=settings.starts.most + extra)
+    best, starts, highest = search(problem, fallback, wanted, planned, settings.stopping, width)
+    starts = jnp.maximum(starts - extra, 0)
+    model, agreed = (
+        within_bounds(baseline.with_vector(best.point), settings.variance_ratio),
+        jnp.minimum(best.agreed, starts),
+    )
     return Estimate(
-        model, best.value, best.converged, best.status, starts, best.agreed, highest, best.notes.counts, starts >= 0
+        model, best.value, best.converged, best.status, starts, agreed, highest, best.notes.counts, starts >= 0
     )

@@ -6,8 +6,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from jaxswitch.core.models.natural import Natural
-from jaxswitch.core.models.regimes.smooth import SmoothTransition
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.bfgs import Stopping
 from jaxswitch.core.numerics.multistart import Starts
@@ -41,6 +40,7 @@ class Settings(NamedTuple):
     variance_ratio: Array | float
     optimiser_steps: Array | int
     alike: Array | bool  # whether the block repeats one sample
+    exact_starts: Array | bool  # whether the user set their number
     optimiser: Optimiser | None = None
 
 
@@ -79,11 +79,8 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         return Starts(options.starts or 1, 0, options.starts or 1)
     if not isinstance(options.method, str):
         return Starts(16, 0, 16)
-    if isinstance(model.regimes, SmoothTransition):
-        count = others**2 * len(model.regimes.variable)
-        cost = max(length / 2000, 1)
-        first, most = (int(count * starts / cost) + 6 for starts in ((26, 250) if single else (10, 60)))
-        return Starts(first, 4, most, eager=single)
+    if starts := model.regimes.search_size(single, length, model.has_fixed(model.mean, model.family)):
+        return starts
     if single:
         # Rare regimes, tight clusters and sharp limits have small basins, so cheap starts are spent freely.
         first, agree, most = (
@@ -99,11 +96,6 @@ def _starts(model: Switching, length: int, options: Options) -> Starts:
         if model.mean.memory:
             agree = max(7, 64 // model.states)
         return Starts(first, agree, max(most, 8 * fewest), eager=True, majority=0.5)
-    if getattr(model.regimes, "centre", None) is not None and not (
-        model.has_fixed(model.mean) or model.has_fixed(model.family)
-    ):
-        # Only the slope is in doubt, and the first starts come at it from the threshold fit, at every scale.
-        return Starts(5, 12, 80, majority=0.0, far=10.0)
     if options.effort == "light":  # the first starts of a model with z are its submodels and their softened forms
         count = others**2 * (5 + 3 * (model.regimes.rows > 1) if with_z else 3 + 2 * (model.regimes.rows > 1))
         return Starts(count, 0, count)
@@ -135,6 +127,7 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
         variance_ratio=float(options.variance_ratio),
         optimiser_steps=options.steps or 2000,
         alike=options.single,
+        exact_starts=options.starts is not None,
     )
     # As arrays these are traced, so that changing one compiles nothing.
     return jax.tree.map(np.asarray, settings)._replace(optimiser=None if isinstance(method, str) else Optimiser(method))

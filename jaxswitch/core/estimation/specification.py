@@ -5,15 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxswitch.core.models import templates
-from jaxswitch.core.models.base import AbstractPart, AbstractRegimes
-from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.regimes.latent import LatentRegimes
-from jaxswitch.core.models.regimes.smooth import SmoothTransition
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.regimes.base import AbstractRegimes
+from jaxswitch.core.models.regimes.threshold import threshold
 from jaxswitch.core.models.sample import Reads, Sample
-from jaxswitch.core.models.simulate import Feedback
 from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.arrays import Array
 
 KINDS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)")
 CONTAINS = {
@@ -23,13 +20,11 @@ CONTAINS = {
     "threshold": ("none",),
     "independent(z)": ("none", "independent", "threshold"),
     "markov(z)": KINDS[:-1],
-    "smooth": ("none", "threshold"),
-    "custom": ("none",),
 }
 
 
 class Specification(NamedTuple):
-    """A model's shape, and the columns of a shared z and x that it reads."""
+    """A model's template, and the columns that it reads of a z and an x that other models may share."""
 
     template: Switching
     covariates: tuple[int, ...]
@@ -40,12 +35,14 @@ class Specification(NamedTuple):
         return self.template.regimes.kind
 
     @property
-    def known(self) -> Any:
+    def known(self) -> Array | None:
         """The thresholds that are given rather than estimated, if any."""
-        regimes = self.template.regimes
-        if isinstance(regimes, ThresholdRegimes):
-            return regimes.thresholds if regimes.known else None
-        return regimes.centre if isinstance(regimes, LatentRegimes) else None
+        return self.template.regimes.known_thresholds
+
+    @property
+    def searches_thresholds(self) -> bool:
+        """Whether the model has thresholds that are estimated by search, and so have no derivative."""
+        return self.template.regimes.is_observed and self.template.k > 1 and self.known is None
 
     @property
     def reads(self) -> Reads:
@@ -58,101 +55,77 @@ class Specification(NamedTuple):
         return columns._replace(**self.reads.of(columns.x, columns.z, 1))
 
     def with_regimes(self, regimes: AbstractRegimes) -> "Specification":
-        held = tuple(entry for entry in self.template.fixed if not hasattr(self.template.regimes, entry[0]))
-        return Specification(
-            self.template.replace(regimes=regimes, fixed=held), self.covariates * regimes.uses_z, self.regressors
-        )
+        """The same mean and family under another regime process, of which nothing is fixed."""
+        fixed = tuple(address for address in self.template.fixed if address.part != regimes.role)
+        template = self.template.replace(regimes=regimes, fixed=fixed)
+        return Specification(template, self.covariates if regimes.uses_z else (), self.regressors)
 
     @property
     def linear(self) -> "Specification":
-        """Without switching or restrictions."""
-        mean = self.template.mean
-        template = templates.blank_model(
-            None, [True] * len(mean.switches), error_ar=mean.memory, responses=max(mean.responses, default=1)
-        )
-        return Specification(
-            template.replace(family=jax.tree.map(lambda a: a[:1], self.template.family)), (), self.regressors
-        )
+        """The same regression and family, without switching or restrictions."""
+        mean, family = self.template.mean.without_switching(), jax.tree.map(lambda a: a[:1], self.template.family)
+        return Specification(Switching(threshold(1), mean, family), (), self.regressors)
 
     def batched(self, samples: int) -> Switching:
+        """The template, repeated along a batch axis."""
         return jax.tree.map(lambda a: a[..., None] * np.ones(samples), self.template)
 
 
-def _held_values(model: Switching) -> dict[str, np.ndarray]:
-    """Each array by name, with NaN for what is estimated. All coefficients stand under "switching"."""
-    marked = jax.tree.map(lambda values, held: np.where(held, values, np.nan), model, model.fixed_flags)
-    values = {path[-1].name: leaf for path, leaf in jax.tree.leaves_with_path(marked)}
-    common = np.repeat(values.pop("common")[None], model.k, axis=0)
-    values["switching"] = np.concatenate([values["switching"], common], 1)[:, np.argsort(model.mean.switching_first)]
-    if isinstance(model.regimes, ThresholdRegimes) and model.regimes.known:
-        values["centres"] = np.asarray(model.regimes.thresholds)
-    return values
+def _keeps_fixed(smaller: Switching, larger: Switching) -> bool:
+    """Whether `smaller` fixes all that `larger` does, at the same values."""
+    same_density = smaller.mean is larger.mean and smaller.family is larger.family
+    if not larger.fixed or (same_density and not larger.has_fixed(larger.regimes)):
+        return set(larger.fixed) <= set(smaller.fixed)
 
+    def fixed_values(model: Switching, role: str) -> dict[str, np.ndarray]:
+        return getattr(model, role).fixed_values(getattr(model.fixed_flags, role))
 
-def _keeps_held(a: Switching, b: Switching) -> bool:
-    """Whether `a` holds all that `b` does, at the same values."""
-    if not b.fixed or (a.mean is b.mean and a.family is b.family and not b.has_fixed(b.regimes)):
-        return set(b.fixed) <= set(a.fixed)
-    own = _held_values(a)
-
-    def kept(field: str, wanted: np.ndarray) -> bool:
-        if np.isnan(wanted).all() or (a.k == 1 and hasattr(b.regimes, field)):
+    def keeps(given: np.ndarray | None, wanted: np.ndarray) -> bool:
+        if np.isnan(wanted).all():
             return True
-        if field not in own or own[field].shape[1:] != wanted.shape[1:]:
+        if given is None or given.shape[1:] != wanted.shape[1:]:
             return False
-        values = own[field] if len(own[field]) == len(wanted) else own[field][:, None]
-        return bool((np.isnan(wanted) | (values == wanted)).all())
+        given = given if len(given) == len(wanted) else given[:, None]
+        return bool((np.isnan(wanted) | (given == wanted)).all())
 
-    return all(kept(*pair) for pair in _held_values(b).items() if pair[0] != "centres" or b.has_fixed(b.regimes))
-
-
-def _same_code(a: AbstractPart, b: AbstractPart) -> bool:
-    return type(a) is type(b) and getattr(a, "blueprint", None) == getattr(b, "blueprint", None)
-
-
-def _rule_within(smaller: Specification, larger: Specification) -> bool:
-    a, b = smaller.template.regimes, larger.template.regimes
-    if smaller.kind not in (larger.kind, *CONTAINS[larger.kind]) or not set(smaller.covariates) <= set(
-        larger.covariates
-    ):
-        return False
-    if isinstance(b, SmoothTransition):
-        return b.shape == getattr(a, "shape", "logistic")
-    if larger.kind == "custom":
-        return _same_code(a, b) and smaller.covariates == larger.covariates
-    free = larger.known is None or smaller.known is larger.known
-    if not (free or (smaller.known is not None and np.isin(smaller.known, larger.known).all())):
-        return False
-    if not isinstance(b, LatentRegimes):
-        return True
-    if not isinstance(a, LatentRegimes):
-        return not b.fixed_probabilities and b.given_initial is None and b.initial_logits is None
-    return (
-        (a.link, a.given_initial, a.initial_logits is None) == (b.link, b.given_initial, b.initial_logits is None)
-        and a.ages in (1, b.ages)
-        and a.exogenous >= b.exogenous
-        and (
-            not b.fixed_probabilities
-            or ((a.rows, a.k) == (b.rows, b.k) and set(b.fixed_probabilities) <= set(a.fixed_probabilities))
-        )
+    # With one regime, any parameters of the regime process give the same distribution.
+    roles = {address.part for address in larger.fixed} - ({larger.regimes.role} if smaller.k == 1 else set())
+    return all(
+        keeps(fixed_values(smaller, role).get(name), wanted)
+        for role in roles
+        for name, wanted in fixed_values(larger, role).items()
     )
 
 
 def nests(smaller: Specification, larger: Specification) -> bool:
     """Whether every distribution of `smaller` is known to be one of `larger`, or a limit of them."""
-    a, b = smaller.template, larger.template
-    same_law = _same_code(a.family, b.family) or (type(a.family) is Gaussian and isinstance(b.family, Gaussian))
-    if (smaller.regressors, a.mean.memory) != (larger.regressors, b.mean.memory) or not (
-        same_law and _keeps_held(a, b)
-    ):
+    inner, outer = smaller.template, larger.template
+    if (smaller.regressors, inner.mean.memory) != (larger.regressors, outer.mean.memory):
         return False
-    return smaller.kind == "none" or (
-        a.k <= b.k
-        and all(np.less_equal(a.mean.switches, b.mean.switches))
-        and (len(a.mean.ar) > 1) <= (len(b.mean.ar) > 1)
-        and a.family.switches <= b.family.switches
-        and _rule_within(smaller, larger)
+    if not (outer.family.contains(inner.family) and _keeps_fixed(inner, outer)):
+        return False
+    return inner.k == 1 or (
+        inner.k <= outer.k
+        and outer.mean.contains(inner.mean)
+        and (outer.family.switches or not inner.family.switches)
+        and set(smaller.covariates) <= set(larger.covariates)
+        and outer.regimes.contains(inner.regimes, placement(smaller, larger))
     )
+
+
+def is_regular_null(smaller: Specification, larger: Specification) -> bool:
+    """Whether `smaller` lies in the interior of `larger` and identifies its parameters, so that chi-squared applies."""
+    inner, outer = smaller.template, larger.template
+    if not (inner.family.is_like(outer.family) and nests(smaller, larger)):
+        return False
+    return outer.regimes.is_regular_null(inner.regimes, placement(smaller, larger))
+
+
+def is_sharp_limit(smaller: Specification, larger: Specification) -> bool:
+    """Whether `smaller` is the threshold model that the latent regimes of `larger` tend to as their slopes grow."""
+    inner, outer = smaller.template, larger.template
+    alike = inner.k == outer.k > 1 and inner.family.is_like(outer.family)
+    return alike and inner.regimes.is_observed and outer.regimes.has_threshold_limit
 
 
 def placement(smaller: Specification, larger: Specification) -> tuple[int, ...]:

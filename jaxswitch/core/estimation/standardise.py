@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.linalg import identity, outer, product
@@ -40,9 +38,9 @@ class Units(NamedTuple):
         mix, family = self.mix[:, :, None] if model.mean.responses else self.mix, model.family
         coefficients = (add(mix * model.mean.coefficients[:, None], 2) - self.shift) / self.y_scale
         return model.replace(
-            regimes=model.regimes.converted(self.origin, self.spread),
+            regimes=model.regimes.rescaled(self.origin, self.spread),
             mean=model.mean.with_coefficients(coefficients),
-            family=family.rescaled(self.y_scale) if isinstance(family, Gaussian) else family,
+            family=family.rescaled(self.y_scale),
         )
 
 
@@ -66,8 +64,7 @@ class Standardised(NamedTuple):
         """`like` in standard units, as the least-squares fit but for its held parameters."""
         given = self.inward.convert(template)
         mean = dataclasses.replace(given.mean.with_coefficients(self.level[None]), ar=0 * given.mean.ar)
-        baseline = given.replace(mean=mean).by_field(lambda field, a: 0 * a if field in ("log_sigma", "lower") else a)
-        return baseline.with_fixed(given)
+        return given.replace(mean=mean, family=template.family.at_unit_scale()).with_fixed(given)
 
 
 def _triangles(products: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, Array]:
@@ -138,36 +135,35 @@ def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.n
     return lax.cond(first.unsure.any(), thorough, lambda: _Turned(*moved(given, first.forward), *first[2:]))
 
 
-def _filled(sample: Sample) -> Sample:
-    """With a real row in place of each masked one, where a density might not be defined."""
-    used = sample.mask.argmax(0)
+def _filled(sample: Sample, presample: int) -> Sample:
+    """With a real row in place of each masked one, where a density might not be defined. The presample stays."""
+    used, kept = sample.mask.argmax(0), (sample.mask > 0) | (jnp.arange(len(sample.mask)) < presample)[:, None]
 
     def filled(values: Array) -> Array:
         axes = tuple(range(1, values.ndim - 1))
         real = jnp.take_along_axis(values, jnp.expand_dims(used[None], axes), axis=0)
-        return jnp.where(jnp.expand_dims(sample.mask, axes) > 0, values, real)
+        return jnp.where(jnp.expand_dims(kept, axes), values, real)
 
     return sample._replace(y=filled(sample.y), x=filled(sample.x))
 
 
 def standardise(model: Switching, sample: Sample) -> Standardised:
     """For a block of samples."""
-    mean, holding, affine, size = model.mean, model.fixed_flags.mean, model.family.affine, sample.x.shape[1]
-    sample = sample if affine else _filled(sample)
+    mean, holding, has_units, size = model.mean, model.fixed_flags.mean, model.family.has_units, sample.x.shape[1]
+    sample = sample if has_units else _filled(sample, model.presample)
     y = model.family.link(sample.y)
     y = y if mean.responses else y[:, None]
     held = [flags.any() for flags in (*holding.switching.swapaxes(0, 1), *holding.common)]
     apart = np.ones(size + y.shape[1], bool)
     apart[mean.switching_first] = held
     order = np.append(np.lexsort((apart[:size], np.logical_not(mean.switches))), np.arange(size, len(apart)))
-    hurried = isinstance(model.regimes, ThresholdRegimes) and y.shape[-1] > 1  # only there is this much of the work
+    hurried = model.regimes.is_observed and y.shape[-1] > 1  # only there is this much of the work
     x, y, forward, backward, products, *_ = _orthonormal(sample.x, y, sample.mask, order, apart, hurried)
     nobs, columns = sample.mask.sum(0), np.append(mean.switching_first, order[size:])
     products = nobs * permuted(permuted(products, columns, 0), columns, 1)
 
-    origin, spread = model.regimes.units(sample.z, sample.mask)
-    if any(field == "index" and position[-1] == 0 for field, position in model.fixed) and model.regimes.uses_z:
-        origin = origin * (getattr(model.regimes, "centre", None) is not None)  # else the intercept would move
+    fixed = [address for address in model.fixed if address.part == model.regimes.role]
+    origin, spread = model.regimes.covariate_units(sample.z, sample.mask, fixed)
     ys = slice(size, None) if mean.responses else size
 
     def units(matrix: Array, origin: Array, spread: Array) -> Units:
@@ -177,7 +173,7 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     weights = sample.scale if mean.memory else None  # only lagged errors need to know them from here on
     working = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask).with_scale(weights)
     jacobian = 0.0 if sample.scale is None else time_sum(lambda row: row, sample.log_jacobian)
-    if affine:
+    if has_units:
         return Standardised(working, working, 0 * inward.shift, nobs, inward, outward, products, jacobian)
     # The regressors take the residual's scale instead of y, so that coefficients still move by about 1.
     scale, level = inward.y_scale, inward.shift / inward.y_scale

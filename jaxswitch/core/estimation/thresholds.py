@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.core.estimation.bounds import within_bounds
-from jaxswitch.core.estimation.e_step import blank_tally, by_own_optimiser, evaluate
+from jaxswitch.core.estimation.e_step import blank_tally
 from jaxswitch.core.estimation.least_squares import products_under, regress, regression_columns, segment_gain, solves
+from jaxswitch.core.estimation.objective import by_custom_optimiser, evaluate
 from jaxswitch.core.estimation.settings import Estimate, Settings, Status
 from jaxswitch.core.estimation.standardise import Standardised
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
@@ -96,7 +97,7 @@ def _refined(model: Switching, sample: Sample, settings: Settings) -> tuple[Swit
     """Climb from models batched as (candidate, sample), where least squares is not the optimum."""
     candidates, samples = model.batch
     data = jax.tree.map(lambda a: jnp.tile(a, candidates), sample)
-    point = by_own_optimiser(model, settings, data, model.vector.reshape(-1, candidates * samples))
+    point = by_custom_optimiser(model, settings, data, model.vector.reshape(-1, candidates * samples))
     lanes = lax.while_loop(
         lambda lanes: ~lanes.done.all(),
         lambda lanes: advance(lanes, lambda at: evaluate(model, settings.variance_ratio, data, at), settings.stopping),
@@ -140,7 +141,7 @@ class Splitter:
         converged = allowed & jnp.isfinite(loglik)
         if not solves(baseline):
             model, loglik, climbed = _refined(model, self.sample, settings)
-            converged, on_bound = converged & climbed, model.family.ratio <= settings.variance_ratio * 1.000001
+            converged, on_bound = converged & climbed, model.family.variance_ratio <= settings.variance_ratio * 1.000001
         status = jnp.where(allowed, jnp.where(on_bound, Status.ON_VARIANCE_BOUND, Status.INTERIOR), Status.COLLAPSED)
         one = jnp.ones_like(status)
         estimate = Estimate(model, loglik, converged, status, one, one, loglik, counts, one > 0)

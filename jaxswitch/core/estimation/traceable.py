@@ -52,7 +52,7 @@ def fit(
         method = one_of("method", method, tuple(EM_STEPS))
     effort = one_of("effort", effort, get_args(Effort))
     options = Options(effort, starts, method, trim, variance_ratio, steps)
-    columns = tuple(range(sample.z.shape[1])) * like.regimes.uses_z, tuple(range(sample.x.shape[1]))
+    columns = tuple(range(sample.z.shape[1] if like.regimes.uses_z else 0)), tuple(range(sample.x.shape[1]))
 
     @jax.custom_batching.custom_vmap
     def fit_stack(like: Switching, samples: Sample, seeds: Array) -> Estimate:

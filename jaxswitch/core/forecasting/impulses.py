@@ -9,10 +9,11 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.core.forecasting.origin import memory_of, offset
-from jaxswitch.core.models.base import AbstractFamily
+from jaxswitch.core.models.families.base import AbstractDistribution
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback, Memory, Stepper, fused, noise_for, uniforms_for
+from jaxswitch.core.models.simulate import Memory, Stepper, fused, noise_for, uniforms_for
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.filter import softmax
 from jaxswitch.core.numerics.linalg import eliminate
@@ -58,10 +59,17 @@ def _evenly_drawn(weights: Array, count: int) -> Array:
 def _starts(model: Switching, record: Record, chances: Array, count: int) -> tuple[Array, Memory]:
     """Rows drawn by their (time, state) chances, and the memories that they start with."""
     lags, windows = len(record.feedback.y), model.mean.windows(record.sample.unweighted())
+    recursive = model.recursive_states(record.sample)
 
     def memory(row: Array, state: Array) -> Memory:
         past = jnp.asarray(record.series)[lags + row - 1 - np.arange(lags)]
-        return memory_of(model, state, past, Window(windows.y[row - 1], windows.x[row - 1]))
+        return memory_of(
+            model,
+            state,
+            past,
+            Window(windows.y[row - 1], windows.x[row - 1]),
+            jax.tree.map(lambda a: a[row], recursive),
+        )
 
     rows, states = jnp.divmod(_evenly_drawn(chances.ravel(), count), chances.shape[1])
     return rows, jax.vmap(memory, out_axes=-1)(rows, states)
@@ -77,7 +85,7 @@ def _chances_of_steps(model: Switching, key: Array, steps: int, count: int) -> t
 
 
 def _shocked(
-    distribution: AbstractFamily, location: Array, y: Array, size: Array, regime: Array, shocks: Shocks
+    distribution: AbstractDistribution, location: Array, y: Array, size: Array, regime: Array, shocks: Shocks
 ) -> Array:
     """y, moved so that one error is `size`. The others move as much as their covariance says."""
     mean, covariance = (entry(values, regime) for values in distribution.moments(location))

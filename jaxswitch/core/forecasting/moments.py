@@ -14,8 +14,9 @@ from jax.flatten_util import ravel_pytree
 from jaxswitch.core.forecasting.origin import ForecastOrigin, offset
 from jaxswitch.core.forecasting.scores import Mixture
 from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback, Memory, Stepper
+from jaxswitch.core.models.simulate import Memory, Stepper
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import folded
@@ -54,7 +55,9 @@ def _outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
         def expected(point: Array) -> tuple[Array, tuple]:
             prediction = stepper.prediction(memory_at(point), row)
             distribution, location = model.in_histories((prediction.distribution, prediction.location), chain.history)
-            mean, noise = distribution.moments(location) if model.family.has_moments else (location, jnp.ones(1))
+            mean, noise = (
+                distribution.moments(location) if distribution.provides("moments") else (location, jnp.ones(1))
+            )
             mean = jnp.broadcast_to(mean.reshape(-1, width), (count, width))
             return mean, (mean, noise.reshape(-1, width, width), prediction, distribution, location)
 
@@ -66,7 +69,7 @@ def _outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
             return jnp.concatenate([kept, jnp.ravel(y + offset(stepper, memory, levels))])
 
         slopes, (level, noise, prediction, distribution, location) = jax.jacfwd(expected, has_aux=True)(centre)
-        moves = prediction.moves
+        moves = prediction.transitions
         flows = (chain.arrivals >= 0) * shares[sources] * moves[chain.row[sources] % len(moves), entered]
         shares = flows.sum(1)
         means, covariances = jax.vmap(_mixed)(flows / (shares[:, None] + 1e-300), means[sources], covariances[sources])
@@ -79,8 +82,8 @@ def _outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
 
         own, variances = means[:, -width:], jnp.diagonal(covariances, axis1=1, axis2=2)[:, -width:]
         mean = shares @ own
-        mixture = Mixture(shares, distribution.alone(), location, offset(stepper, memory_at(centre), levels))
-        if type(distribution) is Gaussian:
+        mixture = Mixture(shares, distribution.marginals(), location, offset(stepper, memory_at(centre), levels))
+        if distribution.is_normal:
             normal = Gaussian(0.5 * jnp.log(variances.reshape(count, *shape)))
             mixture = Mixture(shares, normal, own.reshape(count, *shape), jnp.zeros(shape))
         outlook = ForecastMoments(folded(shares, model.k), mean, shares @ (variances + (own - mean) ** 2), mixture)

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback, Memory, Stepper
-from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.models.simulate import Memory, Stepper
+from jaxswitch.core.models.switching import RecursiveState, Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.pytrees import taken
 
 
 class ForecastOrigin(NamedTuple):
@@ -22,6 +24,7 @@ class ForecastOrigin(NamedTuple):
     window: Window
     x: Array  # (step, regressor): the outside series, and then any operands of the feedback
     z: Array
+    state: RecursiveState | None = None
 
     @property
     def rows(self) -> Sample:
@@ -29,12 +32,14 @@ class ForecastOrigin(NamedTuple):
         return Sample(jnp.zeros((steps, *self.model.mean.responses)), self.x, self.z, jnp.ones(steps))
 
     def memory(self, state: Array | int) -> Memory:
-        return memory_of(self.model, state, self.past, self.window)
+        return memory_of(self.model, state, self.past, self.window, self.state)
 
 
-def memory_of(model: Switching, state: Array | int, past: Array, window: Window) -> Memory:
+def memory_of(
+    model: Switching, state: Array | int, past: Array, window: Window, recursive: RecursiveState | None
+) -> Memory:
     states = model.state_table
-    return Memory(jnp.asarray(states.row)[state], jnp.asarray(states.history)[state], past, window)
+    return Memory(jnp.asarray(states.row)[state], jnp.asarray(states.history)[state], past, window, recursive)
 
 
 def offset(stepper: Stepper, memory: Memory, levels: Array) -> Array:
@@ -48,21 +53,25 @@ def padded_steps(steps: int) -> int:
 
 
 @compiled
-def _final_states(model: Switching, sample: Sample, rows: Array) -> Array:
-    longer = jax.tree.map(lambda a: jnp.concatenate([a, 0 * a[:1]]) * jnp.ones(len(rows)), sample)
-    return jnp.take_along_axis(model.earlier_states(longer), rows[None, None], axis=0)[0]
+def _final_states(model: Switching, sample: Sample, rows: Array) -> tuple[Array, RecursiveState | None]:
+    """After the first `rows`: the filtered distribution of the chain's state, and any recursive state."""
+    longer = jax.tree.map(lambda a: jnp.concatenate([a, a[:1]]) * jnp.ones(len(rows)), sample)
+    by_period = model.earlier_states(longer), model.recursive_states(longer)
+    return jax.tree.map(lambda values: taken(values, rows[None])[0], by_period)
 
 
 def origin_of(model: Switching, sample: Sample, rows: np.ndarray, past: Array, x: Array, z: Array) -> ForecastOrigin:
     """After the first `rows` of each lane's sample, or of one that all share."""
-    states = _final_states(model, sample, rows) if model.remembers else np.full((model.k, len(rows)), 1 / model.k)
+    states, recursive = np.full((model.k, len(rows)), 1 / model.k), None
+    if model.remembers or model.is_stateful:
+        states, recursive = _final_states(model, sample, rows)
     own = sample.unweighted()
     recent = np.maximum(rows - 1 - np.arange(model.mean.memory + 1)[:, None], 0)
     window = Window(
         *(np.moveaxis(np.asarray(a)[recent, ..., np.arange(len(rows)) % a.shape[-1]], 1, -1) for a in own[:2])
     )
     steps = np.minimum(np.arange(padded_steps(len(x))), len(x) - 1)
-    return ForecastOrigin(model, states, past, window, x[steps], z[steps])
+    return ForecastOrigin(model, states, past, window, x[steps], z[steps], recursive)
 
 
 def known_steps(weights: Array) -> float:

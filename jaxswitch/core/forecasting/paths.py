@@ -9,8 +9,9 @@ from jax import lax
 from jaxswitch.core.forecasting.origin import ForecastOrigin, offset
 from jaxswitch.core.forecasting.scores import Mixture, Rating
 from jaxswitch.core.inference.draws import Pool, key_of
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback, Memory, Stepper, noise_for, uniforms_for
+from jaxswitch.core.models.simulate import Memory, Stepper, noise_for, uniforms_for
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import index_batch
@@ -53,9 +54,11 @@ def futures(
             found = stepper.draw(memory, index_batch(row, None), uniforms_for(model, key, (count,)), noise)
             shift, rating = offset(stepper, memory, levels), None
             if outcome is not None:
-                rating = Mixture(found.odds, found.distribution.alone(), found.location, shift).rate(outcome[..., None])
+                rating = Mixture(found.probabilities, found.distribution.marginals(), found.location, shift).rate(
+                    outcome[..., None]
+                )
             values, regimes = (found.y + shift).reshape(-1, count), found.regime.astype(jnp.int8)
-            future = SimulatedPaths(values, regimes, found.odds.mean(-1), rating)
+            future = SimulatedPaths(values, regimes, found.probabilities.mean(-1), rating)
             return stepper.after(memory, found.prediction, found.regime, found.y), future
 
         states = jnp.zeros(count, int)

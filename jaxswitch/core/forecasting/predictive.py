@@ -13,8 +13,7 @@ from jaxswitch.core.forecasting.moments import ForecastMoments, outlook
 from jaxswitch.core.forecasting.origin import ForecastOrigin, known_steps, padded_steps, without_past
 from jaxswitch.core.forecasting.paths import SimulatedPaths, futures
 from jaxswitch.core.inference.draws import Pool
-from jaxswitch.core.models.families.gaussian import Gaussian
-from jaxswitch.core.models.simulate import Feedback
+from jaxswitch.core.models.feedback import Feedback
 
 _MOST_COVARIANCES = 2**24  # lanes times states times the squared size of the memory
 
@@ -45,14 +44,15 @@ class Predictive:
         size = math.prod(outset.past.shape[:-1]) + model.mean.memory * (outset.x.shape[1] + 1)
         fits = outset.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
         regimes = min(steps, known_steps(feedback.z)) if fits else 0
-        means_known = 1 if model.mean.memory else known_steps(feedback.x)
+        regimes = min(regimes, 1) if model.regimes.is_stateful else regimes
+        means_known = 1 if model.mean.memory or model.is_stateful else known_steps(feedback.x)
         settled = min(regimes, means_known, known_steps(levels * feedback.y[None]))
-        affine = family.affine and model.mean.is_linear and feedback.is_linear
-        moments = family.has_moments * (regimes if affine else min(regimes, means_known))
-        self._is_normal = type(family) is Gaussian and not model.regimes.is_latent
+        affine = family.iid_shocks and model.mean.is_linear and feedback.is_linear and not model.is_stateful
+        moments = (regimes if affine else min(regimes, means_known)) if family.provides("moments") else 0
+        self._is_normal = family.is_normal and not model.regimes.is_latent
         distribution = moments if self._is_normal else min(moments, settled)
         if drawing.residuals is not None:  # a normal law's residuals are rescaled to its own variance
-            moments, distribution = moments * (type(family) is Gaussian and not family.responses), 0
+            moments, distribution = moments if family.is_normal and not model.mean.responses else 0, 0
         self.exact = Exact(int(regimes), int(moments), 0 if pooled else int(distribution))
 
     @cached_property
@@ -111,7 +111,7 @@ class Predictive:
             means = np.asarray(self._outlook.mean)
             return self._by_case(self._outlook.variance + (means - self._by_case(means)) ** 2)
 
-        too_fat = np.exp(getattr(self.outset.model.family, "log_df", np.full((1, 1), np.inf))).T[..., None] <= 2
+        too_fat = np.logical_not(self.outset.model.family.has_finite_variance()).reshape(-1, 1, 1)
         too_fat = too_fat.any() if self.pooled else too_fat
         return np.where(too_fat, np.inf, self._spliced(self.exact.moments, exact, lambda: self.paths.var(-1, ddof=1)))
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 from jax import lax
 
-from jaxswitch.core.models.base import AbstractFamily
+from jaxswitch.core.models.families.base import AbstractDistribution
 from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
@@ -27,7 +27,7 @@ class Rating(NamedTuple):
 
 class Mixture(NamedTuple):
     weights: Array  # (state, [path])
-    distribution: AbstractFamily  # of each response alone
+    distribution: AbstractDistribution  # of each response alone
     location: Array
     offset: Array  # is added to y
 

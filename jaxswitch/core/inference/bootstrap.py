@@ -23,10 +23,10 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.core.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.core.inference.sequential import EarlyStop
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.simulate import Feedback
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
 from jaxswitch.core.runtime.pytrees import index_batch, joined

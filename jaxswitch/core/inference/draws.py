@@ -9,9 +9,9 @@ from jax.scipy.special import ndtri
 
 from jaxswitch.core.estimation.decoding import residuals
 from jaxswitch.core.inference.sieve import autoregressed, innovations
-from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Reads, Sample
-from jaxswitch.core.models.simulate import Feedback, Path, Stepper, fused, random_inputs, simulate, walk
+from jaxswitch.core.models.simulate import Path, Stepper, fused, random_inputs, simulate, walk
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics import batched_random
 from jaxswitch.core.numerics.sorting import ascending
@@ -69,7 +69,7 @@ def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
     """For a block of samples, and a model that `resamples`. A normal law's residuals are standardised."""
     (values, weights), periods = residuals(model, sample, keep_tails), sample.mask.sum(0)
     shares = weights[:, :, None] if model.mean.responses else weights
-    if type(model.family) is Gaussian:
+    if model.family.is_normal:
         values = values - time_sum(add, shares * values) / periods
         values = values * jax.lax.rsqrt(time_sum(add, shares * values**2) / periods)
     if not model.regimes.is_latent and not model.depth:  # every state has the same residual
@@ -103,7 +103,7 @@ def _as_skewed_as(residuals: Array, normals: Array, mask: Array) -> Array:
     return jnp.expm1(sigma * (normals - by_chance / 6 * (normals**2 - 1)) - sigma**2 / 2) / variation
 
 
-def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array) -> Array:
+def _shocks(model: Switching, key: Array, kind: Array, pool: Pool, mask: Array) -> Array:
     """A period has a residual in each state, as likely as that state is given the data.
 
     Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
@@ -118,15 +118,15 @@ def _shocks(family: Gaussian, key: Array, kind: Array, pool: Pool, mask: Array) 
         return pool.at(periods, jnp.clip(2**20 * uniforms - jnp.floor(2**20 * uniforms), 1e-6, 1 - 1e-6))
 
     def normals() -> Array:
-        if family.responses:
-            return Gaussian.noise(family, key, len(mask))
+        if model.mean.responses:
+            return batched_random.normal(key, (len(mask), *model.mean.responses))
         return ndtri(uniforms)
 
     by_kind = {
         "resampled": lambda: pool.resampled(uniforms),
-        "parametric": normals if type(family) is Gaussian else lambda: family.noise(key, len(mask)),
+        "parametric": normals if model.family.is_normal else lambda: model.location_scale.noise(key, len(mask)),
         "wild": lambda: (
-            of_period(ranks) * jnp.where((uniforms[:, None] if family.responses else uniforms) < 0.5, -1, 1)
+            of_period(ranks) * jnp.where((uniforms[:, None] if model.mean.responses else uniforms) < 0.5, -1, 1)
         ),
         "permuted": lambda: of_period(taken(ranks, taken(ascending(uniforms - mask), ranks))),
         "skewed": lambda: _as_skewed_as(of_period(ranks), normals(), mask),
@@ -157,7 +157,7 @@ def draw_block(
     shock_keys, regime_keys = batched_random.split(jax.vmap(key_of, -1)(keys))
     if pool is not None and slopes is not None:
         pool = pool._replace(values=innovations(pool.values, slopes))
-    shocks = None if pool is None else _shocks(model.family, shock_keys, kind, pool, template.mask)  # ty: ignore
+    shocks = None if pool is None else _shocks(model, shock_keys, kind, pool, template.mask)
     if shocks is not None and slopes is not None:
         shocks = autoregressed(shocks, slopes)
     drawn = fused(

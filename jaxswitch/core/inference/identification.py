@@ -10,11 +10,10 @@ import numpy as np
 
 from jaxswitch.core.estimation.derivatives import Derivatives
 from jaxswitch.core.inference.covariance import Covariance, by_sample, uncertainty
-from jaxswitch.core.models.natural import Natural
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import size_of
 
-_BY_REGIME = ("coefficients", "ar", "variances", "covariances", "density")
 _SUP_WALD_1_PERCENT = (10.5, 2.2)  # close to Andrews' (1993) values: a constant, and a slope in the degrees of freedom
 
 
@@ -24,10 +23,10 @@ def alike_regimes(
     """(sample, regime) flags of those that are like another, at the fit or a (sample, parameter) step away."""
     samples, rule = found.point.shape[-1], template.regimes
     alike, of_rule = np.zeros((samples, template.k), bool), np.arange(len(found.point)) < size_of(rule)
-    if rule.nparams <= sum(hasattr(rule, field) for field, _ in template.fixed):
+    if rule.nparams <= sum(address.part == rule.role for address in template.fixed):
         return alike
     values, slopes = [], []
-    for field in [name for name in _BY_REGIME if np.shape(getattr(natural, name))[:1] == (template.k,)]:
+    for field in [name for name, array in natural.within_regimes.items() if len(array) == template.k]:
         own = by_sample(getattr(natural, field)).reshape(samples, template.k, -1)
         jacobian = by_sample(getattr(found.natural, field)).reshape(*own.shape, len(of_rule))
         moved = own if step is None else own + np.einsum("skvp,sp->skv", jacobian, step)

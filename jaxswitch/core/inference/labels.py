@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.core.estimation.ordering import names_regimes
 from jaxswitch.core.estimation.settings import Estimate
-from jaxswitch.core.models.natural import Natural, natural
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.models.switching import Switching, natural
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 
@@ -37,7 +36,7 @@ def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
     """Regimes are ordered by their means, which swap by chance when they differ mainly in something else."""
     from scipy.optimize import linear_sum_assignment
 
-    if names_regimes(fit.model):
+    if fit.model.fixes_labels:
         return fit
     costs = np.nan_to_num(_distances(origin.model, fit.model, sample).transpose(2, 0, 1))
     model, values = _reordered(fit.model, np.stack([linear_sum_assignment(cost)[1] for cost in costs], axis=1))

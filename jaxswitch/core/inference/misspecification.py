@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxswitch.core.estimation.derivatives import Derivatives
 from jaxswitch.core.inference.covariance import Form, by_sample, quadratic_form, unexplained
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 

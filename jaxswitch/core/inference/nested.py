@@ -19,12 +19,11 @@ from jaxswitch.core.inference.covariance import (
     score_variance,
     uncertainty,
 )
-from jaxswitch.core.models.regimes.latent import LatentRegimes
+from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
-from jaxswitch.core.runtime.loops import leading
 from jaxswitch.core.runtime.pytrees import jacobian
 
 BANDWIDTHS = np.geomspace(0.01, 2.0, 14)  # in standard deviations of z
@@ -75,8 +74,8 @@ def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> Form:
 def limit_wald(template: Switching, at_alternative: Derivatives, cov: Covariance) -> np.ndarray:
     """The statistic for sigma_z = 0. By the delta method it is that for the slopes, 1 / sigma_z, being zero."""
     assert isinstance(template.regimes, LatentRegimes)
-    places = np.arange(template.regimes.index.size).reshape(template.regimes.index.shape)
-    slopes = dataclasses.replace(template.regimes, index=places).slopes.ravel()
+    places = np.arange(template.regimes.coefficients.size).reshape(template.regimes.coefficients.shape)
+    slopes = dataclasses.replace(template.regimes, coefficients=places).slopes.ravel()
     point = by_sample(at_alternative.point)
     rows = np.broadcast_to(np.eye(point.shape[1])[slopes], (len(point), len(slopes), point.shape[1]))
     return uncertainty(at_alternative, cov).wald(point[:, slopes], rows).statistic
@@ -85,12 +84,8 @@ def limit_wald(template: Switching, at_alternative: Derivatives, cov: Covariance
 @compiled
 def misclassification(larger: Switching, threshold: Switching, sample: Sample, places: tuple[int, ...]) -> Array:
     """Twice the best gain from blurring the fitted thresholds, with every other parameter left as it is."""
-    regimes = larger.regimes
-    assert isinstance(regimes, LatentRegimes)
     sharp = embed(larger, threshold, sample, places)
     log_densities = sharp.log_densities(sample)
-    same = np.eye(larger.k)[: regimes.rows] * (regimes.rows > 1)
-    stays = leading((same[:, 1:] - same[:, :1])[:, :, None] * (np.arange(regimes.index.shape[2]) == 0), 1)
 
     def loglik(model: Switching) -> Array:
         return model.posterior(sample, log_densities)[1].loglik
@@ -98,9 +93,9 @@ def misclassification(larger: Switching, threshold: Switching, sample: Sample, p
     def blurred(setting: tuple[Array, Array]) -> Array:
         model = embed(larger, threshold, sample, places, setting[0])
         assert isinstance(model.regimes, LatentRegimes)
-        sticky = dataclasses.replace(model.regimes, index=model.regimes.index + setting[1] * stays)
+        sticky = model.regimes.with_persistence(setting[1])
         return loglik(model.replace(regimes=sticky))
 
-    grid = np.meshgrid(BANDWIDTHS, STICKINESS if regimes.rows > 1 else np.zeros(1))
+    grid = np.meshgrid(BANDWIDTHS, STICKINESS if larger.regimes.rows > 1 else np.zeros(1))
     gains = lax.map(blurred, tuple(map(np.ravel, grid))) - loglik(sharp)
     return 2 * jax.nn.relu(jnp.where(jnp.isfinite(gains), gains, 0).max(0))

@@ -9,9 +9,9 @@ from jaxswitch.core.estimation.bounds import within_bounds
 from jaxswitch.core.estimation.e_step import expect_within_bounds
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.inference.covariance import by_sample
-from jaxswitch.core.models.natural import Natural, natural
+from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.models.switching import Switching, natural
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import jacobian

@@ -1,24 +1,17 @@
 """Which columns of x and z are made of the past of y, so that a simulation can rebuild them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.sample import Reads, Sample
 from jaxswitch.core.models.switching import Switching
-from jaxswitch.core.numerics import batched_random
-from jaxswitch.core.numerics.filter import softmax
-from jaxswitch.core.numerics.states import next_row
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import array_function
-from jaxswitch.core.runtime.loops import add, as_one_kernel, entry, leading
-from jaxswitch.core.runtime.pytrees import index_batch, map_batch
+from jaxswitch.core.runtime.pytrees import index_batch
 
 
 @jax.tree_util.register_static
@@ -70,7 +63,9 @@ class Feedback(NamedTuple):
         computed = self.computed and Computed.of(
             [self.computed.x[i] for i in reads.x], [self.computed.z[i] for i in reads.z]
         )
-        return self._replace(**reads.of(self.x, self.z, 0), computed=computed, operands=self.operands if computed else None)
+        return self._replace(
+            **reads.of(self.x, self.z, 0), computed=computed, operands=self.operands if computed else None
+        )
 
     def with_operands(self, rows: Sample) -> Sample:
         """The rows, with the operands appended to x."""
@@ -90,5 +85,3 @@ class Feedback(NamedTuple):
         """The feedback of a sample whose columns are all exogenous."""
         none = np.zeros((0, *model.mean.responses))
         return cls(none, none, np.zeros((regressors, *none.shape)), np.zeros((covariates, *none.shape)))
-
-

@@ -2,21 +2,17 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxswitch.core.numerics.linalg import identity
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.cache import FOREIGN
-from jaxswitch.core.runtime.pytrees import by_state, unflatten
+from jaxswitch.core.runtime.pytrees import unflatten
 from jaxswitch.core.runtime.traced import TracedFunction
-
 
 
 def _with_parameters(tree: Any, replace: Callable[[str, Any], Any], path: str = "") -> Any:

@@ -1,7 +1,6 @@
 """Draw y from a model period by period, rebuilding the columns of x and z that are lags of y."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,23 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxswitch.core.models.families.base import AbstractDistribution, AbstractLocationScale
+from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.sample import Reads, Sample
-from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.models.switching import RecursiveState, Switching
 from jaxswitch.core.numerics import batched_random
 from jaxswitch.core.numerics.filter import softmax
 from jaxswitch.core.numerics.states import next_row
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import array_function
 from jaxswitch.core.runtime.loops import add, as_one_kernel, entry, leading
-from jaxswitch.core.runtime.pytrees import index_batch, map_batch
-
-
-from jaxswitch.core.models.families.base import AbstractDistribution, AbstractLocationScale
-from jaxswitch.core.models.feedback import Computed as Computed
-from jaxswitch.core.models.feedback import Feedback
-from jaxswitch.core.models.switching import RecursiveState
-from jaxswitch.errors import InputError
+from jaxswitch.core.runtime.pytrees import map_batch
 
 
 class Path(NamedTuple):
@@ -84,11 +78,7 @@ def uniforms_for(model: Switching, key: Array, shape: tuple[int, ...]) -> Array:
 
 def noise_for(model: Switching, key: Array, count: int) -> Array:
     """For `count` draws of y: standardised errors, or else random keys. `key` has the model's batch axes."""
-    if not model.resamples:
-        return batched_random.split(key, count)
-    if not isinstance(distribution := model.distribution, AbstractLocationScale):
-        raise InputError(f"{model.family.name} has iid_shocks, so it must give an AbstractLocationScale.")
-    return distribution.noise(key, count)
+    return model.location_scale.noise(key, count) if model.resamples else batched_random.split(key, count)
 
 
 class Stepper(NamedTuple):

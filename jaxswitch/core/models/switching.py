@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxswitch.core.models.base import AbstractPart, Period
-from jaxswitch.core.models.families.base import AbstractDistribution, AbstractFamily
+from jaxswitch.core.models.families.base import AbstractDistribution, AbstractFamily, AbstractLocationScale
 from jaxswitch.core.models.means.regression import Regression, Window
 from jaxswitch.core.models.parameters import Address, Natural
 from jaxswitch.core.models.regimes.base import AbstractRegimes
@@ -197,7 +197,10 @@ class Switching(eqx.Module):
     def check(self, sample: Sample) -> None:
         """Refuse a sample of another shape, whose columns broadcasting would silently reuse or leave out."""
         batch_axes, (y, x, z, mask) = sample.mask.ndim - 1, map(np.shape, sample[:4])
-        shapes = {"response": (y[1 : len(y) - batch_axes], self.mean.responses), "x": (x[1:2], (len(self.mean.switches),))}
+        shapes = {
+            "response": (y[1 : len(y) - batch_axes], self.mean.responses),
+            "x": (x[1:2], (len(self.mean.switches),)),
+        }
         if self.regimes.uses_z:
             shapes["z"] = z[1:2], (self.regimes.columns,)
         for name, (given, wanted) in shapes.items():
@@ -233,6 +236,13 @@ class Switching(eqx.Module):
     def distribution(self) -> AbstractDistribution:
         """The family in the first period; which, without state, is the family itself."""
         return self.family.given(self.family.initial_state())
+
+    @property
+    def location_scale(self) -> AbstractLocationScale:
+        """`distribution`, for a family with independent, identically distributed shocks."""
+        if not isinstance(distribution := self.distribution, AbstractLocationScale):
+            raise InputError(f"{self.family.name} has iid_shocks, so it must give an AbstractLocationScale.")
+        return distribution
 
     def _log_initial(self, z: Array) -> Array:
         """The log distribution of the chain's state before the first period, whose covariates are `z`."""
@@ -290,7 +300,9 @@ class Switching(eqx.Module):
     def locations(self, sample: Sample) -> Array:
         """(time, history, ...): the mean's prediction of y."""
         states = self._states_for(self.mean, sample)
-        return jax.vmap(lambda state, window: self.given(state).mean.location(window))(states, self.mean.windows(sample))
+        return jax.vmap(lambda state, window: self.given(state).mean.location(window))(
+            states, self.mean.windows(sample)
+        )
 
     def by_period(
         self, function: Callable[[Any, Array, Array], Any], sample: Sample, locations: Array | None = None

@@ -11,6 +11,7 @@ import numpy as np
 from jaxswitch.core.models.base import AbstractPart
 from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.compilation import package_settings
 from jaxswitch.core.runtime.loops import add
 from jaxswitch.core.runtime.pytrees import taken
 from jaxswitch.errors import InputError
@@ -99,7 +100,8 @@ class AbstractFamily(AbstractPart):
 
     def provides(self, method: str) -> bool:
         """Whether each period's distribution has "draw", "tails" or "moments"."""
-        distribution = jax.eval_shape(lambda family: family.given(family.initial_state()), self)
+        with package_settings():
+            distribution = jax.eval_shape(lambda family: family.given(family.initial_state()), self)
         return distribution.provides(method)
 
     def has_finite_variance(self) -> Array | bool:

@@ -1,6 +1,5 @@
 """The mean: a linear regression, optionally with autoregressive errors (Hamilton's form)."""
 
-import dataclasses
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -96,7 +95,9 @@ class Regression(AbstractPart):
             for i, (label, switches, rank) in enumerate(zip(labels.regressors, self.switches, ranks)):
                 group = numbered(prefix + label, "coefficients", self.k if switches else 1, i, *response, tested=True)
                 for regime, parameter in enumerate(group):
-                    place = ("switching", (regime, rank, *response)) if switches else ("common", (rank - count, *response))
+                    place = (
+                        ("switching", (regime, rank, *response)) if switches else ("common", (rank - count, *response))
+                    )
                     named.append(parameter._replace(address=Address(self.role, *place)))
         for lag in range(self.memory):
             named += self.stored_in("ar", numbered(f"error_ar({lag + 1})", "ar", len(self.ar), lag, tested=True))

@@ -29,7 +29,6 @@ PROBABILITY_NAME = re.compile(r"p\[(?:(\d+)->)?(\d+)\]")
 class RegimeGuess(NamedTuple):
     """What a start has guessed about the regimes after the first, from which a latent process takes its own start."""
 
-    shares: Array  # (regime, ...): of the rows
     plain: Array  # whether this is one of the first starts, which assume persistent regimes and no slopes
     persistence: Array  # (regime - 1, ...): the probability of staying that the guess implies, or NaN
     alternating: bool  # whether regimes that alternate deserve more of the starts
@@ -252,8 +251,8 @@ class AbstractRegimes(AbstractPart):
         """Start `number` of a process that is not latent. Least squares then fits the regimes that it gives."""
         return self
 
-    def start_from(self, guess: RegimeGuess, best: Self, random: HashedRandom) -> tuple[Self, Any]:
-        """A start of a latent process, for guessed regimes or near the `best` point so far.
+    def start_from(self, guess: RegimeGuess, shares: Array, best: Self, random: HashedRandom) -> tuple[Self, Any]:
+        """A start of a latent process, for guessed regimes with these `shares`, or near the `best` point so far.
 
         Returns:
             The process, and where it belongs with the best point's mean and family (or None if nowhere).
@@ -263,6 +262,11 @@ class AbstractRegimes(AbstractPart):
     def as_starts(self, is_largest: bool) -> list[Self]:
         """The starts that a fitted submodel gives. `is_largest` is true for the last submodel."""
         return [self]
+
+    @property
+    def has_threshold_limit(self) -> bool:
+        """Whether this is a latent process that becomes a threshold model as its slopes on z grow."""
+        return False
 
     @property
     def has_hysteresis_limit(self) -> bool:

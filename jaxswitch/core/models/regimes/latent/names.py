@@ -144,7 +144,9 @@ class AbstractLatentNames(AbstractLatent):
         named = []
         for row in range(self.rows):
             is_sharp = row in rules
-            named += self._sharp_parameters(labels, row, rules[row]) if is_sharp else self._row_coefficients(labels, row)
+            named += (
+                self._sharp_parameters(labels, row, rules[row]) if is_sharp else self._row_coefficients(labels, row)
+            )
         return named + self._further_parameters()
 
     # Values by name
@@ -185,7 +187,9 @@ class AbstractLatentNames(AbstractLatent):
                 example = "p[0->1]" if self.rows > 1 else "p[1]"
                 raise InputError(f"The model has no {name}: write {example}, with regimes from 0 to {self.k - 1}.")
             if not 0 <= value <= 1 or (0 < value < 1 and self._varies):
-                raise InputError(f"{name} must be a probability, and 0 or 1 if it would vary with z or age; got {value}.")
+                raise InputError(
+                    f"{name} must be a probability, and 0 or 1 if it would vary with z or age; got {value}."
+                )
             matrix[int(row or 0), int(regime)] = value
         for row in matrix:
             if np.nansum(row) > 1 + 1e-9 or (np.isfinite(row).all() and row.sum() < 1 - 1e-9):

@@ -38,21 +38,23 @@ class AbstractLatentSearch(AbstractLatent):
         """A sharp limit has no gradient, so gentler forms of it are tried too."""
         return [self, *map(self.softened, _SOFTENED_SLOPES)] if is_largest and self.uses_z else [self]
 
-    def _without_slopes(self, guess: RegimeGuess, random: HashedRandom) -> Self:
+    def _without_slopes(self, guess: RegimeGuess, shares: Array, random: HashedRandom) -> Self:
         """Constant probabilities with the guessed shares. A negative persistence makes regimes alternate."""
         uniform = random.uniform(self.k - 1) ** (2 if guess.alternating else 1)
         stay = jnp.where(guess.plain, 0.8, jnp.clip(2.0 * uniform - 0.8, -0.8, 0.95))
         stay = jnp.where((stay > -0.5) & (stay < 0), 0, stay)
         stay = jnp.where(jnp.isnan(guess.persistence), stay, guess.persistence)
         stay = jnp.concatenate([largest(stay)[None], stay])[:, None] if self.rows > 1 else 0 * stay[:1, None]
-        matrix = stay * identity(self.k, 1)[: self.rows] + (1 - stay) * guess.shares
-        matrix = jnp.maximum(matrix, 0.02 * guess.shares)
+        matrix = stay * identity(self.k, 1)[: self.rows] + (1 - stay) * shares
+        matrix = jnp.maximum(matrix, 0.02 * shares)
         intercepts = jnp.log(matrix[:, 1:] / matrix[:, :1])[:, :, None]
         return self.with_full_coefficients(intercepts / (_PROBIT_SCALE if self.link == "probit" else 1))
 
-    def start_from(self, guess: RegimeGuess, best: Self, random: HashedRandom) -> tuple[Self, Array | None]:
+    def start_from(
+        self, guess: RegimeGuess, shares: Array, best: Self, random: HashedRandom
+    ) -> tuple[Self, Array | None]:
         """With z, some rows get steep slopes, and two starts in five vary the best point instead."""
-        flat, rows, others = self._without_slopes(guess, random), self.rows, self.k - 1
+        flat, rows, others = self._without_slopes(guess, shares, random), self.rows, self.k - 1
         if guess.edges is None or guess.direction is None:
             return flat, None
         keeps_guess = guess.on_covariate & (random.uniform(rows, others) < 0.6)
@@ -69,6 +71,10 @@ class AbstractLatentSearch(AbstractLatent):
         varied = kept.replace(coefficients=jnp.where(random.uniform(rows, others, 1) < 0.5, flipped, kept.coefficients))
         varies_best = ~guess.plain & (random.uniform() < 0.4)
         return select(varies_best, varied, fresh), varies_best
+
+    @property
+    def has_threshold_limit(self) -> bool:
+        return self.uses_z
 
     @property
     def has_hysteresis_limit(self) -> bool:
