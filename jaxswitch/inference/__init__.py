@@ -1,1 +1,1 @@
-"""Tests and confidence intervals. Each takes models and data, as one sample or a batch."""
+"""Hypothesis tests and confidence intervals. The tests take models and data, as one sample or a batch."""

@@ -1,4 +1,4 @@
-"""Which tests must allow for autocorrelated errors, and the fits that estimate those."""
+"""Deciding whether a test must allow for autocorrelated errors, and estimating their autoregression."""
 
 from typing import Any
 
@@ -14,36 +14,38 @@ from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.terms import reach
 from jaxswitch.estimation.problem import Problem, options_of
 
-# A study's samples stay on the device. For any other, compiling this arithmetic would take far longer than doing it.
+# A study's samples stay on the device. For other samples, compiling would take far longer than NumPy does.
 _ON_DEVICE: tuple[Any, ...] = compiled(moves_slowly), resident(residuals_of), compiled(sieve_of)
 _ON_HOST: tuple[Any, ...] = moves_slowly, compiled(residuals_of), sieve_of
 
 
 def sieve_for(problem: Problem, draws: str | None, null: Specification, alternative: Specification) -> Sieve | None:
-    """The errors' autoregression, where the alternative's z is time or another slowly moving outside series.
+    """The errors' autoregression, if the alternative's z is time or another slowly moving exogenous variable.
 
-    The user's own choice of `draws` has none, nor has a model with error_ar, or one without residuals.
+    It is None otherwise, and also if the user chose `draws`, or the model has `error_ar` or has no residuals.
     """
     design, template, block = problem.design, alternative.template, problem.block
     if draws or problem.skip or not template.resamples or alternative.kind not in ("threshold", "smooth"):
         return None
-    reads = {i: {name for name, _ in reach(design.covariates[i].expression)} for i in alternative.covariates}
-    if not (outside := [i for i, names in reads.items() if names.isdisjoint(design.response_variables)]):
+    variables = {i: {name for name, _ in reach(design.covariates[i].expression)} for i in alternative.covariates}
+    exogenous = [i for i, names in variables.items() if names.isdisjoint(design.response_variables)]
+    if not exogenous:
         return None
     is_slow, residuals, sieve = _ON_DEVICE if isinstance(block.z, Resident) else _ON_HOST
-    if not is_slow(z := block.z.take(np.array(outside), 1), block.mask).any():
+    z = block.z.take(np.array(exogenous), 1)
+    if not is_slow(z, block.mask).any():
         return None
     specs = [
         spec.with_regimes(templates.threshold(spec.template.k, len(spec.covariates))) if spec.kind == "smooth" else spec
         for spec in (null, alternative)
     ]
     fitter = Bootstrap(specs, block, problem.length, options_of(problem.models, "batch"), 0, 0)
-    added = max(template.k - null.template.k, 1), sum(template.mean.switches)
+    breaks, coefficients = max(template.k - null.template.k, 1), sum(template.mean.switches)
 
-    def of_block(own: np.ndarray, _: np.ndarray) -> list[Sieve]:
-        own = own if block.mask.shape[1] > 1 else own[:1]  # a block repeats a lone sample
-        models = tuple(index_batch(fitter.observed[fitter.place(spec)].model, own) for spec in specs)
-        samples = tuple(spec.own(index_batch(block, own)) for spec in specs)
-        return [sieve(*residuals(models, samples), *index_batch((z, block.mask), own), *added)]
+    def of_block(indices: np.ndarray, _: np.ndarray) -> list[Sieve]:
+        indices = indices if block.mask.shape[1] > 1 else indices[:1]  # a block repeats a single sample
+        models = tuple(index_batch(fitter.observed[fitter.place(spec)].model, indices) for spec in specs)
+        samples = tuple(spec.own(index_batch(block, indices)) for spec in specs)
+        return [sieve(*residuals(models, samples), *index_batch((z, block.mask), indices), breaks, coefficients)]
 
     return fitter.each_block(of_block)[0]

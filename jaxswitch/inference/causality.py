@@ -23,11 +23,11 @@ from jaxswitch.inference.tester import Simulating, Simulation
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import listed, position_of
 
-_ROWS_FOR_F = 100  # a regime
+_ROWS_FOR_F = 100  # the fewest rows per regime at which an F p-value is reported
 
 
 def _shortcut(spec: Specification, tested: tuple[int, ...], cov: str) -> Callable[[Sample], Array] | None:
-    """For the usual case: one linear equation, with White's covariance."""
+    """A formula for the draws' statistic that needs no fit, for one linear equation with White's covariance."""
     template, kind = spec.template, checked_covariance(cov).kind
     if (
         template.k > 1
@@ -50,6 +50,7 @@ def causality_test(
     cov: str,
     simulation: Simulation,
 ) -> TestResult:
+    """Granger's test for the problem's model at `position`. `fitted` is that model's estimate, if there is one."""
     design, spec = problem.design, problem.specs[position]
     causes = [design.table.resolve(name) for name in ([cause] if isinstance(cause, str) else cause)]
 
@@ -75,25 +76,27 @@ def causality_test(
         raise InputError(f"No other series' equation has a free coefficient on a lag of {listed(causes, 'or')}.")
     shortcut = _shortcut(spec, tuple(entry.position[1] for entry in tested), cov)
     wald = restriction_test(problem, position, fitted, [e.name for e in tested], cov, simulation, "wild", shortcut)
-    effects, left = (
-        listed([design.responses[i].name for i in equations]),
-        problem.counts - spec.template.coefficients_per_equation,
-    )
-    # White's covariance is too small within a regime of few rows, and the F law then rejects twice as often as it says.
-    wald = (
-        dataclasses.replace(wald, df=None)
-        if spec.template.k > 1 and problem.nobs < _ROWS_FOR_F * spec.template.k
-        else wald
-    )
-    indirect = any(lags_in(design.covariates[i]) for i in spec.covariates)
+    # White's covariance is too small in a regime of few rows, and the F test then rejects twice as often as it should.
+    few_rows = spec.template.k > 1 and problem.nobs < _ROWS_FOR_F * spec.template.k
+    df, df2 = None if few_rows else wald.df, None
+    if df is not None:
+        residual_df = problem.counts - spec.template.coefficients_per_equation
+        df2 = np.round(residual_df) if design.table.is_batch else round(residual_df[0])
+    null = f"lags of {listed(causes)} do not predict {listed([design.responses[i].name for i in equations])}"
+    if regime is not None:
+        null += f" in regime {regime}"
+    notes = wald.notes
+    if any(lags_in(design.covariates[i]) for i in spec.covariates):
+        notes += (f"{listed(causes)} also drives the regime, which this does not test.",)
     return dataclasses.replace(
         wald,
         name=wald.name.replace("Wald test", "Granger causality, F test"),
-        null=f"lags of {listed(causes)} do not predict {effects}" + f" in regime {regime}" * (regime is not None),
+        null=null,
         statistic=wald.statistic / len(tested),
         simulated=wald.simulated / len(tested),
-        df2=None if wald.df is None else np.round(left) if design.table.is_batch else round(left[0]),
-        notes=(*wald.notes, *[f"{listed(causes)} also drives the regime, which this does not test."] * indirect),
+        df=df,
+        df2=df2,
+        notes=notes,
     )
 
 
@@ -107,9 +110,24 @@ def granger_test(
     cov: str = "hc1",
     **options: Unpack[Simulating],
 ) -> TestResult:
-    """Test that every lag of `cause` has a zero coefficient, in one `regime` or in all.
+    """Test for Granger causality: that every lag of `cause` has a zero coefficient.
 
-    With several responses, `effect` names one equation; by default all the others' are tested.
+    Args:
+        model: A model whose formula has lags of `cause`, but not its current value.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        cause: The name of a series, or several names to test jointly.
+        effect: With several responses, the one whose equation is tested. By default, all but `cause`.
+        regime: The regime in which the coefficients are tested. By default, all of them.
+        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult` whose statistic is the Wald statistic over the number of restrictions. A switching model
+        with fewer than 100 rows per regime gets no F p-value.
+
+    References:
+        Granger (1969), "Investigating causal relations by econometric models and cross-spectral methods",
+        Econometrica.
     """
     problem = (simulation := Simulation.of(options)).problem([model], data)
     return causality_test(problem, 0, None, cause, effect, regime, cov, simulation)

@@ -12,7 +12,7 @@ from jaxswitch.core.estimation.decoding import quantile_residuals
 from jaxswitch.core.estimation.settings import settings_for
 from jaxswitch.core.inference import intervals, threshold_sets
 from jaxswitch.core.inference.covariance import Covariance, uncertainty
-from jaxswitch.core.inference.surface import height
+from jaxswitch.core.inference.surface import likelihood_at
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.periods import label
@@ -36,32 +36,53 @@ METHODS = ("delta", "profile", "bootstrap")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ThresholdSet:
-    """The thresholds that a likelihood-ratio test does not reject. The set may have gaps."""
+    """A confidence set for a threshold: the values that a likelihood-ratio test does not reject. It may have gaps.
+
+    Attributes:
+        estimate: The estimated threshold.
+        level: The confidence level.
+        profile: A frame indexed by the values of z. Its column `lr` is the likelihood ratio of any threshold from
+            that value up to, but not including, the value in its column `next`.
+        critical: The critical value, with `scale` applied.
+        scale: The factor on the critical value for heteroskedasticity and, for a break, autocorrelation.
+        dates: For a break, the dates in the set, each being the last before the break. Otherwise None.
+        variable: The name of the threshold variable.
+
+    References:
+        Hansen (2000), "Sample splitting and threshold estimation", Econometrica.
+    """
 
     estimate: float
     level: float
-    profile: pd.DataFrame  # the LR of each threshold from a value of z up to, but not at, the `next`
+    profile: pd.DataFrame
     critical: float
-    scale: float  # the robust factor in `critical`
-    dates: pd.Index | None = None  # for a break: each date in the set, as the last one before it
+    scale: float
+    dates: pd.Index | None = None
     variable: str | None = None
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The profile, with the set shaded."""
+        """Plot the likelihood ratio against the threshold, with the set shaded.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         from jaxswitch.inference.plots import plot_profile
 
-        return plot_profile(self, ax)
+        return plot_profile(self.profile, self.critical, self.pieces, self.level, self.variable, ax)
 
     @property
     def pieces(self) -> list[tuple[float, float]]:
-        """Intervals that hold their lower end but not their upper one."""
+        """The disjoint intervals that make up the set. Each includes its lower end but not its upper one."""
         inside = np.diff((self.profile.lr <= self.critical).to_numpy(int), prepend=0, append=0)
         starts, ends = self.profile.index[inside[:-1] > 0], self.profile["next"][inside[1:] < 0]
         return list(zip(map(float, starts), map(float, ends)))
 
     @property
     def interval(self) -> tuple[float, float]:
-        """From the lowest threshold in the set to the highest."""
+        """The smallest interval that covers the set."""
         return self.pieces[0][0], self.pieces[-1][1]
 
     def __repr__(self) -> str:
@@ -71,21 +92,22 @@ class ThresholdSet:
 
 
 def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> ThresholdSet:
+    """The confidence set for threshold number `which`, with the others fixed at their estimates."""
     regimes, problem = fit.core.regimes, fit.problem
     if not isinstance(regimes, ThresholdRegimes) or regimes.known or fit.model.k == 1:
         raise InputError("threshold_set needs a Threshold model whose threshold was estimated.")
     level, which = fraction("level", level), whole_number("which", which, 0, fit.model.k - 2)
     settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
-    found = threshold_sets.profile(
+    likelihoods = threshold_sets.profile(
         index_batch(fit.core, None), fit.spec.own(problem.block), settings, np.asarray(which)
     )
-    ratios = 2 * (fit.loglike - found.loglik)
+    ratios = 2 * (fit.loglike - likelihoods.loglik)
     if fit.model.variance == "common" and fit.model.family_name == "Gaussian" and not fit.core.mean.responses:
         ratios = fit.nobs * np.expm1(ratios / fit.nobs)
-    values, known = np.asarray(found.values), ~np.isnan(ratios[:-1])
+    values, fitted = np.asarray(likelihoods.values), ~np.isnan(ratios[:-1])
     profile = pd.DataFrame(
-        np.column_stack([ratios[:-1], values[1:]])[known],
-        pd.Index(values[:-1][known], name="threshold"),
+        np.column_stack([ratios[:-1], values[1:]])[fitted],
+        pd.Index(values[:-1][fitted], name="threshold"),
         ["lr", "next"],
     )
     estimate, scale = float(regimes.thresholds[which]), 1.0
@@ -94,44 +116,53 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
         x, z = (np.asarray(columns)[observed] for columns in fit.sample[1:3])
         gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
         shocks = quantile_residuals(fit.core, fit.spec.own(problem.sample))[: problem.length][observed]
-        gaps, shocks = (np.reshape(each, (len(x), -1)) for each in (gaps, shocks))
+        gaps, shocks = (np.reshape(array, (len(x), -1)) for array in (gaps, shocks))
         scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
         sieve = sieve_for(problem, None, fit.spec, fit.spec)
-        scale *= float(sieve.inflation[0]) if sieve is not None and sieve.autocorrelated[0] else 1.0
+        if sieve is not None and sieve.autocorrelated[0]:
+            scale *= float(sieve.inflation[0])
     critical = scale * threshold_sets.critical_value(level)
     dates = fit.dates_at(profile.index[profile.lr <= critical]) if fit.threshold_variable == "time" else None
     return ThresholdSet(estimate, level, profile, critical, scale, dates, fit.threshold_variable)
 
 
-def _profiled(fit: FittedModel, quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:
+def _profile_limits(fit: FittedModel, quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:
     model, sample = index_batch(fit.core, None), fit.spec.own(fit.problem.block)
     ratio = fit.problem.variance_ratio
 
-    def survey(point: np.ndarray) -> intervals.Survey:
-        found = height(model, sample, ratio, point[:, None])
-        values, gradients = quantities.at(found.natural)
-        slopes = quantities.slopes(gradients, found.slopes)
-        return intervals.Survey(float(found.loglik[0]), np.asarray(found.gradient)[:, 0], values[0], slopes[0])
+    def evaluate(point: np.ndarray) -> intervals.ProfilePoint:
+        likelihood = likelihood_at(model, sample, ratio, point[:, None])
+        values, gradients = quantities.at(likelihood.natural)
+        slopes = quantities.slopes(gradients, likelihood.slopes)
+        return intervals.ProfilePoint(
+            float(likelihood.loglik[0]), np.asarray(likelihood.gradient)[:, 0], values[0], slopes[0]
+        )
 
     covariance = uncertainty(fit.derivatives, Covariance("hessian")).covariance[0]
-    return intervals.profile_limits(survey, np.asarray(fit.derivatives.point)[:, 0], covariance, usable, level)
+    return intervals.profile_limits(evaluate, np.asarray(fit.derivatives.point)[:, 0], covariance, usable, level)
 
 
-def _resampled(
+def _bootstrap_limits(
     fit: FittedModel, quantities: Quantities, values: np.ndarray, level: float, simulation: Simulation
 ) -> np.ndarray:
     simulation.require_level((1 - level) / 2)
     drawn, notes = refitted(fit, simulation, lambda refit: quantities.at(refit.natural)[0].T, len(values))
-    if failed := min(int(each.failed[0]) for each in drawn):
+    if failed := min(int(simulated.failed[0]) for simulated in drawn):
         notes.append(f"{failed} of {simulation.reps} draws failed or exploded, and widen the intervals.")
     for note in notes:
         warnings.warn(note, FitWarning, stacklevel=4)
-    return np.array([intervals.percentile_limits(value, each.draws[0], level) for value, each in zip(values, drawn)])
+    return np.array(
+        [intervals.percentile_limits(value, simulated.draws[0], level) for value, simulated in zip(values, drawn)]
+    )
 
 
 def conf_int(
     fit: FittedModel, written: Written | None, level: float, method: str, cov: str, simulation: Simulation
 ) -> pd.DataFrame:
+    """A frame of `estimate`, `se`, `lower` and `upper` for the `written` quantities, or if None for every parameter.
+
+    An estimated threshold's limits are those of its confidence set.
+    """
     level, method = fraction("level", level), one_of("method", method, METHODS)
     entries, regular = parameters.nameable(fit.problem.design, fit.spec), [e.name for e in fit.entries if e.field]
     quantities = quantities_of(regular if written is None else written, entries)
@@ -143,9 +174,11 @@ def conf_int(
     if method == "delta":
         limits = values[:, None] + scipy.special.ndtri(0.5 + level / 2) * np.outer(errors, [-1, 1])
     elif method == "profile":
-        limits = _profiled(fit, quantities, np.isfinite(errors), level)
+        limits = _profile_limits(fit, quantities, np.isfinite(errors), level)
     else:
-        limits = np.where(np.isfinite(errors)[:, None], _resampled(fit, quantities, values, level, simulation), np.nan)
+        limits = np.where(
+            np.isfinite(errors)[:, None], _bootstrap_limits(fit, quantities, values, level, simulation), np.nan
+        )
     columns = ["estimate", "se", "lower", "upper"]
     frame = pd.DataFrame(np.column_stack([values, errors, limits]), quantities.labels if written else regular, columns)
     if written is not None:

@@ -1,4 +1,4 @@
-"""Is there switching at all? Each test takes the switching model; its null is that formula without switching."""
+"""Tests of linearity. Each takes the switching model, and its null is the same formula without switching."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from jaxswitch.models.stated import StatedModel
 
 
 def against_linear(model: StatedModel, data: Any, simulation: Simulation) -> Problem:
+    """The problem of testing `model` without switching, at position 0, against `model`, at position 1."""
     if not isinstance(model, StatedModel) or model.mechanism is None:
         raise InputError(
             'This test takes the switching model, such as Model("y ~ x", Threshold(z="z")), then the data.'
@@ -27,11 +28,11 @@ def against_linear(model: StatedModel, data: Any, simulation: Simulation) -> Pro
 
 
 def least_squares_problem(name: str, model: StatedModel, data: Any, simulation: Simulation, *kinds: type) -> Problem:
-    """For a test of the coefficients, against one of these `kinds` of mechanism, that rests on least squares."""
+    """The problem for the least-squares test `name`, which accepts only these `kinds` of mechanism."""
     problem = against_linear(model, data, simulation)
     if not isinstance(model.mechanism, kinds):
         wanted = " or ".join(kind.__name__ for kind in kinds)
-        others = "lr_test" + " or chp_test" * isinstance(model.mechanism, Markov)
+        others = "lr_test or chp_test" if isinstance(model.mechanism, Markov) else "lr_test"
         raise InputError(f"{name} takes a {wanted} model; against {describe(model)} use {others}.")
     if not is_least_squares(problem):
         raise InputError(f"{name} takes one Gaussian response and no restrictions: use lr_test.")
@@ -39,49 +40,57 @@ def least_squares_problem(name: str, model: StatedModel, data: Any, simulation: 
 
 
 def is_least_squares(problem: Problem) -> bool:
+    """Whether the alternative has one Gaussian response, and no fixed coefficient or variance."""
     model, template = problem.models[1], problem.specs[1].template
     restricted = template.fixed and (template.has_fixed(template.mean) or template.has_fixed(template.family))
     return model.family_name == "Gaussian" and len(problem.design.responses) == 1 and not restricted
 
 
 def threshold_problem(name: str, model: StatedModel, data: Any, simulation: Simulation, *others: type) -> Problem:
+    """The problem for a test that needs a common variance, and a `Threshold` or one of the `others`."""
     problem = least_squares_problem(name, model, data, simulation, Threshold, *others)
     if model.variance == "switching":
         raise InputError(f"{name} tests the coefficients alone: leave the variance common, or use lr_test.")
     return problem
 
 
-def question_of(problem: Problem, name: str) -> Hypothesis:
+def linearity_hypothesis(problem: Problem, name: str) -> Hypothesis:
     return Hypothesis(name, describe(problem.models[0]), describe(problem.models[1]))
 
 
 def _residual_test(
     problem: Problem, simulation: Simulation, name: str, draws: str, statistic: Callable[..., tuple]
 ) -> TestResult:
-    """For a `statistic` of the alternative's shape, the linear fit and the sample."""
+    """Run a test whose `statistic` takes the alternative's template, the linear fit or None, and the sample."""
     linear, switching = problem.specs
 
-    def compute(lanes: FittedBatch) -> list[StatisticValue]:
-        template = switching.batched(lanes.sample.mask.shape[1])
-        return [
-            StatisticValue(
-                *statistic(template, lanes.fits[0].model if lanes.fits else None, switching.own(lanes.sample))
-            )
-        ]
+    def compute(batch: FittedBatch) -> list[StatisticValue]:
+        template = switching.batched(batch.sample.mask.shape[1])
+        linear_fit = batch.fits[0].model if batch.fits else None
+        return [StatisticValue(*statistic(template, linear_fit, switching.own(batch.sample)))]
 
-    tester, question = (
-        Tester(problem, simulation, [0]).allow_autocorrelation(linear, switching),
-        question_of(problem, name),
-    )
-    reads = (linear,) * (linear.template.mean.memory > 0)  # least squares is part of each statistic
-    (result,) = tester.run(0, [Statistic(reads, compute)], [question], simulation.kind(draws))
+    tester = Tester(problem, simulation, [0]).allow_autocorrelation(linear, switching)
+    # Each statistic runs its own regression, so only autoregressive errors need a fit.
+    reads = (linear,) if linear.template.mean.memory else ()
+    hypothesis = linearity_hypothesis(problem, name)
+    (result,) = tester.run(0, [Statistic(reads, compute)], [hypothesis], simulation.draws_or(draws))
     if np.ndim(result.statistic) == 0 and not np.isfinite(result.statistic):
         raise InputError(f"{name} cannot be computed: z takes too few values, or the sample is too short.")
     return result
 
 
 def f_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> TestResult:
-    """The F test of the dummy variables for known thresholds."""
+    """The F test of linearity against known thresholds, by dummy variables.
+
+    Args:
+        model: A `Threshold` model with one Gaussian response, a common variance and no restrictions.
+            Its thresholds must be given by `at`.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult`.
+    """
     problem = threshold_problem("f_test", model, data, simulation := Simulation.of(options))
     if problem.specs[1].known is None:
         raise InputError(
@@ -91,21 +100,49 @@ def f_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> Test
 
 
 def tsay_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> TestResult:
-    """Tsay's (1989) arranged regression: the rows are sorted by z, and recursive residuals tested on x."""
+    """Tsay's test of linearity: sort the rows by z, and regress the recursive residuals on x.
+
+    Args:
+        model: A `Threshold` model with one Gaussian response, a common variance and no restrictions.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult` with an F statistic, the largest if there are several candidates for z.
+
+    References:
+        Tsay (1989), "Testing and modeling threshold autoregressive processes", Journal of the American Statistical
+        Association.
+    """
     problem = threshold_problem("tsay_test", model, data, simulation := Simulation.of(options))
     return _residual_test(problem, simulation, "Tsay's test", "wild", auxiliary.arranged_f)
 
 
 def lst_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
-    """Luukkonen, Saikkonen and Teräsvirta's (1988) test: the switching regressors times z, up to z to the `order`."""
+    """Luukkonen, Saikkonen and Teräsvirta's test of linearity: add the switching regressors times powers of z.
+
+    Args:
+        model: A `Smooth` or `Threshold` model with one Gaussian response, a common variance and no restrictions.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        order: The highest power of z, from 1 to 4.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult` with an F statistic, the largest if there are several candidates for z.
+
+    References:
+        Luukkonen, Saikkonen and Teräsvirta (1988), "Testing linearity against smooth transition autoregressive
+        models", Biometrika.
+    """
     problem = threshold_problem("lst_test", model, data, simulation := Simulation.of(options), Smooth)
     return taylor_test(problem, simulation, "Luukkonen-Saikkonen-Terasvirta test", order)
 
 
 def taylor_test(problem: Problem, simulation: Simulation, name: str, order: int) -> TestResult:
+    """The F test of the switching regressors times the powers of z up to `order`."""
     order = whole_number("order", order, 1, 4)
     return _residual_test(
-        problem, simulation, name, "wild", lambda *given: auxiliary.largest_f(auxiliary.taylor_f(*given, order))
+        problem, simulation, name, "wild", lambda *arguments: auxiliary.largest_f(auxiliary.taylor_f(*arguments, order))
     )
 
 
@@ -117,16 +154,27 @@ def chp_test(
     rho: float = 0.7,
     **options: Unpack[Simulating],
 ) -> TestResult:
-    """Carrasco, Hu and Ploberger's (2014) test against Markov switching, from the linear fit alone.
+    """Carrasco, Hu and Ploberger's test of linearity against Markov switching, which fits only the linear model.
 
-    The switching parameters may have an autocorrelation up to `rho` in size.
+    Args:
+        model: A `Markov` model with one Gaussian response and no restrictions.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        over: "sup" for the supTS statistic, or "exp" for expTS.
+        rho: The largest absolute autocorrelation of the switching parameters under the alternative.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult`.
+
+    References:
+        Carrasco, Hu and Ploberger (2014), "Optimal test for Markov switching parameters", Econometrica.
     """
     problem = least_squares_problem("chp_test", model, data, simulation := Simulation.of(options), Markov)
     over, bound = one_of("over", over, ("sup", "exp")), np.asarray(fraction("rho", rho))
     lags = np.asarray(len(problem.feedback.past) + problem.skip)
 
-    def statistic(*given: Any) -> tuple:
-        largest, log_average = auxiliary.random_parameters(*given, bound, lags)
+    def statistic(*arguments: Any) -> tuple:
+        largest, log_average = auxiliary.chp_statistics(*arguments, bound, lags)
         return (largest if over == "sup" else np.exp(np.minimum(log_average, 700)),)
 
     draws = "wild" if model.variance == "common" else "resampled"
@@ -134,18 +182,30 @@ def chp_test(
 
 
 def chan_test(model: StatedModel, data: Any, *, null_k: int = 1, **options: Unpack[Simulating]) -> TestResult:
-    """Chan's (1990) likelihood ratio, T (SSR0 - SSR1) / SSR1, of `null_k` regimes against the model's."""
+    """Chan's likelihood-ratio test of fewer regimes against a threshold model.
+
+    Args:
+        model: A `Threshold` model with one Gaussian response, a common variance and no restrictions.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        null_k: The number of regimes under the null, which is less than the model's.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult` whose statistic is T (SSR0 - SSR1) / SSR1.
+
+    References:
+        Chan (1990), "Testing for threshold autoregression", Annals of Statistics.
+    """
     problem = threshold_problem("chan_test", model, data, simulation := Simulation.of(options))
     if whole_number("null_k", null_k, 1, model.k - 1) > 1:
         assert isinstance(model.mechanism, Threshold)
         fewer = dataclasses.replace(model.mechanism, k=null_k, at=None)
         problem = nested_problem(dataclasses.replace(model, mechanism=fewer), model, data, simulation)
-    measure, question = NestedPair(problem).lr()
+    statistic, hypothesis = NestedPair(problem).lr()
 
-    def compute(lanes: FittedBatch) -> list[StatisticValue]:
-        nobs = lanes.sample.mask.sum(0)
-        return [StatisticValue(nobs * np.expm1(likelihood_ratio(*lanes.fits) / nobs))]
+    def compute(batch: FittedBatch) -> list[StatisticValue]:
+        nobs = batch.sample.mask.sum(0)
+        return [StatisticValue(nobs * np.expm1(likelihood_ratio(*batch.fits) / nobs))]
 
-    return run_nested(
-        problem, simulation, [(measure._replace(compute=compute), question._replace(name="Chan's test"))]
-    )[0]
+    chan = statistic._replace(compute=compute), hypothesis._replace(name="Chan's test")
+    return run_nested(problem, simulation, [chan])[0]

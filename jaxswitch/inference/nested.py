@@ -24,22 +24,25 @@ from jaxswitch.report.text import covariance_in_words
 
 
 class NestedPair:
-    """Two of a problem's models, the first inside the second, and the statistics between them."""
+    """Two of a problem's models, the null nested in the alternative.
+
+    `lr`, `wald` and `lm` each return a statistic and its hypothesis, for `Tester.run`.
+    """
 
     def __init__(self, problem: Problem, null: int = 0, alternative: int = 1) -> None:
         self.smaller, self.larger = problem.specs[null], problem.specs[alternative]
         models = problem.models[null], problem.models[alternative]
         differ = models[0].formulas != models[1].formulas
-        self.words = describe(models[0], differ), describe(models[1], differ)
+        self.descriptions = describe(models[0], differ), describe(models[1], differ)
         self.ratio = problem.variance_ratio
         self.df = self.larger.template.nparams - self.smaller.template.nparams
 
     @property
     def regular(self) -> bool:
-        """Whether the null lies inside the alternative, and identifies all of its parameters."""
+        """Whether the null lies in the interior of the alternative, and identifies all of its parameters."""
         smaller, larger = self.smaller, self.larger
         zeros = [
-            {pin for pin in getattr(spec.template.regimes, "fixed_probabilities", ()) if pin[2] == 0}
+            {entry for entry in getattr(spec.template.regimes, "fixed_probabilities", ()) if entry[2] == 0}
             for spec in (smaller, larger)
         ]
         if (
@@ -58,24 +61,27 @@ class NestedPair:
 
     @property
     def at_limit(self) -> bool:
+        """Whether the null is a threshold model, the limit of the alternative as its slopes on z grow without bound."""
         smaller, larger = self.smaller.template, self.larger.template
         alike = smaller.k == larger.k and type(smaller.family) is type(larger.family)
         return alike and self.smaller.kind == "threshold" and self.larger.kind.endswith("(z)")
 
-    def _df(self, lanes: FittedBatch) -> np.ndarray:
-        null = lanes.fits[0]
+    def _df(self, batch: FittedBatch) -> np.ndarray:
+        """The LR's degrees of freedom for each batch element, or 0 where it is not chi-squared."""
+        null = batch.fits[0]
         at_limit = null.sharp.any(0) & (self.smaller.kind.endswith("(z)") or self.smaller.kind == "smooth")
         return np.where(self.regular & (null.status == Status.INTERIOR) & ~at_limit, self.df, 0)
 
     def lr(self) -> tuple[Statistic, Hypothesis]:
-        measure = Statistic(
-            (self.smaller, self.larger), lambda at: [StatisticValue(likelihood_ratio(*at.fits), self._df(at))]
+        statistic = Statistic(
+            (self.smaller, self.larger), lambda batch: [StatisticValue(likelihood_ratio(*batch.fits), self._df(batch))]
         )
-        return measure, Hypothesis("Likelihood-ratio test", *self.words)
+        return statistic, Hypothesis("Likelihood-ratio test", *self.descriptions)
 
-    def _restricted(self, lanes: FittedBatch) -> tuple:
-        template, places = self.larger.batched(lanes.sample.mask.shape[1]), placement(self.smaller, self.larger)
-        return template, lanes.fits[0].model, self.larger.own(lanes.sample), places
+    def _restricted(self, batch: FittedBatch) -> tuple:
+        """The arguments with which the array layer embeds the null's fit in the alternative."""
+        template, places = self.larger.batched(batch.sample.mask.shape[1]), placement(self.smaller, self.larger)
+        return template, batch.fits[0].model, self.larger.own(batch.sample), places
 
     def _refuse_irregular(self, name: str) -> None:
         if self.at_limit or (self.regular and self.smaller.template.k in (1, self.larger.template.k)):
@@ -86,7 +92,7 @@ class NestedPair:
             else {}
         )
         raise InputError(
-            f"There is no {name} test of {self.words[0]} against {self.words[1]}, since the null leaves parameters "
+            f"There is no {name} test of {' against '.join(self.descriptions)}, since the null leaves parameters "
             f"without an estimate or a derivative: use {others.get(self.larger.kind, '')}lr_test."
         )
 
@@ -94,61 +100,63 @@ class NestedPair:
         self._refuse_irregular("Wald")
         kind = checked_covariance(cov)
 
-        def compute(lanes: FittedBatch) -> list[StatisticValue]:
-            (null, fit), sample = lanes.fits, self.larger.own(lanes.sample)
+        def compute(batch: FittedBatch) -> list[StatisticValue]:
+            (null, fit), sample = batch.fits, self.larger.own(batch.sample)
             # A restriction is about the regimes as the null numbers them.
-            fit = matched(fit, null, sample) if null.model.regimes.is_latent and names_regimes(null.model) else fit
-            found = derivatives(fit.model, sample, self.ratio)
+            if null.model.regimes.is_latent and names_regimes(null.model):
+                fit = matched(fit, null, sample)
+            at_fit = derivatives(fit.model, sample, self.ratio)
             if self.at_limit:
-                return [StatisticValue(nested.limit_wald(self.larger.template, found, kind))]
-            return [StatisticValue(*nested.wald(found, *nested.restricted(*self._restricted(lanes))[1:], kind))]
+                return [StatisticValue(nested.limit_wald(self.larger.template, at_fit, kind))]
+            return [StatisticValue(*nested.wald(at_fit, *nested.restricted(*self._restricted(batch))[1:], kind))]
 
-        name = f"Wald test{' of sigma_z = 0' * self.at_limit} ({covariance_in_words(kind)})"
-        return Statistic((self.smaller, self.larger), compute), Hypothesis(name, *self.words, self.df)
+        title = "Wald test of sigma_z = 0" if self.at_limit else "Wald test"
+        name = f"{title} ({covariance_in_words(kind)})"
+        return Statistic((self.smaller, self.larger), compute), Hypothesis(name, *self.descriptions, self.df)
 
     def lm(self, cov: str = "sandwich") -> tuple[Statistic, Hypothesis]:
         self._refuse_irregular("LM")
         kind = checked_covariance(cov)
 
-        def compute(lanes: FittedBatch) -> list[StatisticValue]:
+        def compute(batch: FittedBatch) -> list[StatisticValue]:
             if self.at_limit:
-                return [StatisticValue(np.asarray(nested.misclassification(*self._restricted(lanes))))]
-            model, _, span = nested.restricted(*self._restricted(lanes))
-            return [
-                StatisticValue(
-                    *nested.lagrange(derivatives(model, self.larger.own(lanes.sample), self.ratio), span, kind)
-                )
-            ]
+                return [StatisticValue(np.asarray(nested.misclassification(*self._restricted(batch))))]
+            model, _, span = nested.restricted(*self._restricted(batch))
+            at_null = derivatives(model, self.larger.own(batch.sample), self.ratio)
+            return [StatisticValue(*nested.lagrange(at_null, span, kind))]
 
         name = "LM-type test for misclassification" if self.at_limit else f"LM test ({covariance_in_words(kind)})"
-        return Statistic((self.smaller,), compute), Hypothesis(name, *self.words, self.df)
+        return Statistic((self.smaller,), compute), Hypothesis(name, *self.descriptions, self.df)
 
 
-def _taken_on_trust(null: StatedModel, alternative: StatedModel, problem: Problem) -> bool:
-    """What a user's module can express is not known, so a smaller model that differs in it may be its null."""
+def _assumed_nested(null: StatedModel, alternative: StatedModel, problem: Problem) -> bool:
+    """Whether to assume nesting. What a custom module can express is unknown, so any smaller model may be its null."""
     smaller, larger = (spec.template for spec in problem.specs)
-    own = alternative.kind == "custom" or not isinstance(alternative.family, str)
-    return own and smaller.nparams < larger.nparams and null.k <= alternative.k
+    custom = alternative.kind == "custom" or not isinstance(alternative.family, str)
+    return custom and smaller.nparams < larger.nparams and null.k <= alternative.k
 
 
 def nested_problem(null: StatedModel, alternative: StatedModel, data: Any, simulation: Simulation) -> Problem:
+    """The problem of testing `null` against `alternative`. Raises `InputError` unless the null is nested in it."""
     problem = simulation.problem([null, alternative], data, nested=True)
-    inside, outside = nests(*problem.specs), nests(*problem.specs[::-1])
-    if outside:
-        fault = "are the same model" if inside else "are the wrong way round: the null is the smaller model"
+    is_nested, is_reversed = nests(*problem.specs), nests(*problem.specs[::-1])
+    if is_reversed:
+        fault = "are the same model" if is_nested else "are the wrong way round: the null is the smaller model"
         raise InputError(f"The null and the alternative {fault}.")
-    if not (inside or _taken_on_trust(null, alternative, problem)):
+    if not (is_nested or _assumed_nested(null, alternative, problem)):
         same = problem.specs[0].regressors == problem.specs[1].regressors and null.error_ar == alternative.error_ar
+        others = "cox_test or embedding_test" if same else "cox_test"
         raise InputError(
             f"The null ({describe(null, not same)}) is not nested in the alternative "
-            f"({describe(alternative, not same)}): use cox_test{' or embedding_test' * same}."
+            f"({describe(alternative, not same)}): use {others}."
         )
     return problem
 
 
 def default_draws(null: StatedModel, alternative: StatedModel) -> str:
+    """The kind of bootstrap draws for this pair, unless the user chooses one."""
     more_regimes = null.k < alternative.k
-    # Residuals of a mixture, or of a fat-tailed law, are so themselves, and resampling them would leave no power.
+    # Resampled residuals would be as mixed or as fat-tailed as the data, which would leave the test no power.
     if (alternative.kind == "independent" and more_regimes) or null.family_name != alternative.family_name:
         return "parametric"
     if alternative.kind in ("threshold", "none") or (
@@ -162,26 +170,35 @@ def default_draws(null: StatedModel, alternative: StatedModel) -> str:
 
 
 def batch_effort(problem: Problem) -> Effort:
-    """A regime that is not there has chance peaks without end once z may steer it, and starts never agree."""
+    """How hard to search in the sample and its draws alike.
+
+    If z drives a regime that the null lacks, the likelihood has countless spurious peaks, and starts never agree.
+    """
     null, alternative = problem.models[0], problem.models[-1]
     return "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
 
 
-def trust_note(problem: Problem) -> list[str]:
+def assumed_nesting_note(problem: Problem) -> list[str]:
     if nests(*problem.specs):
         return []
     return ["The alternative is taken to contain the null. If it does not, the test only loses power."]
 
 
+def nested_tester(problem: Problem, simulation: Simulation, statistics: Sequence[Statistic]) -> Tester:
+    """A tester that has fitted the null, and also the alternative if one of `statistics` reads it."""
+    positions = range(max(len(statistic.reads) for statistic in statistics))
+    tester = Tester(problem, simulation, positions, batch_effort(problem)).allow_autocorrelation(*problem.specs)
+    tester.notes += assumed_nesting_note(problem)
+    return tester
+
+
 def run_nested(
-    problem: Problem, simulation: Simulation, statistics: Sequence[tuple[Statistic, Hypothesis]]
+    problem: Problem, simulation: Simulation, tests: Sequence[tuple[Statistic, Hypothesis]]
 ) -> list[TestResult]:
-    """Statistics of the arrow between a problem's two models, from one set of draws."""
-    measures, questions = zip(*statistics)
-    tester = Tester(problem, simulation, range(max(len(measure.reads) for measure in measures)), batch_effort(problem))
-    tester.allow_autocorrelation(*problem.specs)
-    tester.notes += trust_note(problem)
-    return tester.run(0, measures, questions, simulation.kind(default_draws(*problem.models)))
+    """Test a problem's first model against its second by each of `tests`, from one set of draws."""
+    statistics, hypotheses = zip(*tests)
+    tester = nested_tester(problem, simulation, statistics)
+    return tester.run(0, statistics, hypotheses, simulation.draws_or(default_draws(*problem.models)))
 
 
 def wald_test(
@@ -192,7 +209,22 @@ def wald_test(
     cov: str = "sandwich",
     **options: Unpack[Simulating],
 ) -> TestResult:
-    """Test a submodel, or a restriction on the parameters such as "x[0] = x[1]", from the fit of `alternative`."""
+    """The Wald test of a submodel, or of restrictions on the parameters, from the fit of `alternative`.
+
+    A threshold null is tested against a latent model with z by the restriction sigma_z = 0. A null that leaves
+    parameters unidentified, as fewer regimes do, is refused: use `lr_test`.
+
+    Args:
+        null: A model nested in `alternative`; or restrictions, as text such as "x[0] = x[1]", a list of such texts,
+            or a JAX function of the dict of named parameters that is zero under the null.
+        alternative: The unrestricted model.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult`, with a chi-squared p-value too where that is valid.
+    """
     simulation = Simulation.of(options)
     if not isinstance(null, StatedModel):
         return restriction_test(simulation.problem([alternative], data), 0, None, null, cov, simulation)
@@ -203,6 +235,20 @@ def wald_test(
 def lm_test(
     null: StatedModel, alternative: StatedModel, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
 ) -> TestResult:
-    """Test `null` against a model that contains it, fitting only the null."""
+    """The Lagrange multiplier (score) test of `null` against a model that contains it. Only the null is fitted.
+
+    A threshold null is tested against a latent model with z by an LM-type test for misclassified regimes. A null
+    that leaves parameters unidentified, as fewer regimes do, is refused: use `lr_test`.
+
+    Args:
+        null: The restricted model.
+        alternative: A model in which `null` is nested.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult`, with a chi-squared p-value too where that is valid.
+    """
     problem = nested_problem(null, alternative, data, simulation := Simulation.of(options))
     return run_nested(problem, simulation, [NestedPair(problem).lm(cov)])[0]

@@ -23,7 +23,9 @@ Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
 _DURATION = re.compile(r"duration\[\d+\]|[1-9][\d.]*")
 
 
-class _Parameters(dict[str, Any]):
+class _NamedParameters(dict[str, Any]):
+    """Parameters by name. Looking up an unknown name raises an `InputError` that lists the known ones."""
+
     def __missing__(self, name: str) -> Any:
         raise InputError(f"The model has no parameter {name!r}; it has {', '.join(self)}.")
 
@@ -33,19 +35,23 @@ def _unspaced(text: str) -> str:
 
 
 def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Callable]]:
-    """Each comma-separated part, where "a = b = c" stands for a - b and b - c."""
+    """The label and the function of each comma-separated part of `text`, where "a = b = c" stands for a - b and b - c.
+
+    `tested` says that the parts are restrictions to test, and not quantities to estimate.
+    """
     if text in names:  # whatever characters it holds
         return [(text, operator.itemgetter(text))]
-    loosely = (r"\s*".join(map(re.escape, _unspaced(name))) for name in sorted(names, key=len, reverse=True))
-    known = {_unspaced(name): name for name in names}
-    found: list[str] = []
+    # Names may hold operators and brackets, so each is replaced by an alias such as _0_ before parsing.
+    patterns = (r"\s*".join(map(re.escape, _unspaced(name))) for name in sorted(names, key=len, reverse=True))
+    by_unspaced = {_unspaced(name): name for name in names}
+    aliased_names: list[str] = []
 
     def aliased(match: re.Match) -> str:
-        found.append(match[0] if match[0] in names else known[_unspaced(match[0])])
-        return f"_{len(found) - 1}_"
+        aliased_names.append(match[0] if match[0] in names else by_unspaced[_unspaced(match[0])])
+        return f"_{len(aliased_names) - 1}_"
 
     def restored(code: str) -> str:
-        return re.sub(r"_(\d+)_", lambda match: found[int(match[1])], code).strip()
+        return re.sub(r"_(\d+)_", lambda match: aliased_names[int(match[1])], code).strip()
 
     def function_of(code: str) -> Callable:
         try:
@@ -57,20 +63,20 @@ def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Ca
                 f"Cannot read {restored(code)!r}: write arithmetic on the parameters, which are {', '.join(names)}."
             ) from None
         return lambda p: evaluate_with(
-            jnp, term.expression, _Parameters(p) | {f"_{i}_": p[n] for i, n in enumerate(found)}
+            jnp, term.expression, _NamedParameters(p) | {f"_{i}_": p[n] for i, n in enumerate(aliased_names)}
         )
 
     parts = []
-    for part in re.split("[,;]", re.sub(rf"(?<![\w.])(?:{'|'.join(loosely)})(?![\w\[])", aliased, text)):
+    for part in re.split("[,;]", re.sub(rf"(?<![\w.])(?:{'|'.join(patterns)})(?![\w\[])", aliased, text)):
         for name in re.findall(r"\b[^\W\d_]\w*\b(?![(\[.])", part):
-            _Parameters.fromkeys(names)[name]
+            _NamedParameters.fromkeys(names)[name]  # raises for an unknown name
         sides = re.split("(?<![<>!])==?", part)
-        # A duration's estimate is so skewed that its Wald test hardly ever rejects. The chance of leaving is not.
+        # A duration's estimate is so skewed that its Wald test hardly ever rejects. Its reciprocal is not.
         leaving = tested and "duration" in restored(part) and all(_DURATION.fullmatch(restored(s)) for s in sides)
         codes = [f"1 / ({b}) - 1 / ({a})" if leaving else f"({a}) - ({b})" for a, b in pairwise(sides)] or sides
         labels = [f"{restored(a)} = {restored(b)}" for a, b in pairwise(sides)] or [restored(part)]
         for side in sides:
-            function_of(side)
+            function_of(side)  # so that an error quotes the side as the user wrote it
         parts += zip(labels, map(function_of, codes))
     return parts
 
@@ -81,7 +87,7 @@ def _from_texts(texts: tuple[str, ...], entries: tuple[Parameter, ...], tested: 
 
 
 def quantities_of(written: Written, entries: Sequence[Parameter], tested: bool = False) -> "Quantities":
-    """Text is compiled only once."""
+    """The `written` functions of the parameters in `entries`. Those given as text are cached, and compile once."""
     if callable(written):
         return Quantities(written, entries, tested)
     texts = [written] if isinstance(written, str) else written
@@ -91,7 +97,7 @@ def quantities_of(written: Written, entries: Sequence[Parameter], tested: bool =
 
 
 class Quantities:
-    """A vector function of `entries`. Its values and gradients have samples first."""
+    """A vector function of the parameters in `entries`, with a label for each of its elements."""
 
     def __init__(self, written: tuple[str, ...] | Callable, entries: Sequence[Parameter], tested: bool = False) -> None:
         self.entries, names = entries, [entry.name for entry in entries]
@@ -104,20 +110,23 @@ class Quantities:
                 return [part(parameters) for part in parts]
 
         def vector(values: jax.Array) -> jax.Array:
-            return jnp.ravel(jnp.asarray(function(_Parameters(zip(names, values))), float))
+            return jnp.ravel(jnp.asarray(function(_NamedParameters(zip(names, values))), float))
 
-        self._both = jax.jit(jax.vmap(lambda values: (vector(values), jax.jacfwd(vector)(values))))
+        self._values_and_gradients = jax.jit(jax.vmap(lambda values: (vector(values), jax.jacfwd(vector)(values))))
         with package_settings():
             count = len(jax.eval_shape(vector, np.zeros(len(names))))
         title = getattr(written, "__name__", "").strip("<>").replace("lambda", "") or "f"
-        self.labels = list(labels or [title + f"[{i}]" * (count > 1) for i in range(count)])
+        self.labels = list(labels or [f"{title}[{i}]" if count > 1 else title for i in range(count)])
 
     def at(self, natural: Natural | None) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and their gradients in the named parameters."""
+        """The (sample, quantity) values, and their (sample, quantity, entry) gradients in the named parameters."""
         with package_settings():
-            values, gradients = self._both(np.array([entry.read(natural) for entry in self.entries]).T)
+            values, gradients = self._values_and_gradients(np.array([entry.read(natural) for entry in self.entries]).T)
         return np.asarray(values), np.asarray(gradients)
 
     def slopes(self, gradients: np.ndarray, jacobian: Natural) -> np.ndarray:
-        """`gradients`, restated in the free parameters. A parameter that is not used cannot spoil them."""
+        """Convert `gradients` to the free parameters by the chain rule.
+
+        Non-finite derivatives are set to zero, so that a parameter that is not used cannot spoil the result.
+        """
         return finite(gradients) @ by_sample(np.array([entry.read(jacobian) for entry in self.entries]))

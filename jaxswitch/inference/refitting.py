@@ -1,4 +1,4 @@
-"""Figures of a model that is refitted to its fit's bootstrap samples."""
+"""The bootstrap distribution of any function of an estimate, by refitting the model to samples drawn from its fit."""
 
 from collections.abc import Callable, Iterable
 
@@ -13,17 +13,21 @@ from jaxswitch.inference.tester import Simulation, Tester
 
 
 def refitted(
-    fit: FittedModel, simulation: Simulation, figures: Callable[[Estimate], Iterable[np.ndarray]], count: int
+    fit: FittedModel, simulation: Simulation, quantities: Callable[[Estimate], Iterable[np.ndarray]], count: int
 ) -> tuple[list[Simulated], list[str]]:
-    """The draws of `count` figures, and notes. Each refit's regimes are numbered as the fit's."""
+    """The bootstrap draws of `count` quantities, and notes for the user.
 
-    def compute(lanes: FittedBatch) -> list[StatisticValue]:
-        assert lanes.origin is not None
-        return [
-            StatisticValue(row) for row in figures(matched(lanes.fits[0], lanes.origin, fit.spec.own(lanes.sample)))
-        ]
+    `quantities` maps a batch of refits to one array for each. Each refit's regimes are numbered to match the fit's.
+    """
+
+    def compute(batch: FittedBatch) -> list[StatisticValue]:
+        assert batch.origin is not None
+        refit = matched(batch.fits[0], batch.origin, fit.spec.own(batch.sample))
+        return [StatisticValue(row) for row in quantities(refit)]
 
     tester = Tester(fit.problem, simulation, [fit.position]).reach_best_optima(fit.loglike)
     observed = [StatisticValue(np.zeros(1))] * count
-    drawn = tester.simulate(fit.position, [Statistic((fit.spec,), compute)], [observed], simulation.kind("resampled"))
+    drawn = tester.simulate(
+        fit.position, [Statistic((fit.spec,), compute)], [observed], simulation.draws_or("resampled")
+    )
     return drawn, tester.notes

@@ -1,4 +1,4 @@
-"""Two models of which neither contains the other."""
+"""Tests between two non-nested models."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from jaxswitch.core.estimation.derivatives import derivatives
 from jaxswitch.core.estimation.specification import nests
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue
-from jaxswitch.core.inference.cox import cox, surprises
+from jaxswitch.core.inference.cox import centred_ratios, cox
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.estimation.problem import Problem
@@ -33,7 +33,7 @@ def _levels(level: float | Sequence[float], simulation: Simulation) -> tuple[flo
     return levels[0], levels[1]
 
 
-def _rivals(first: StatedModel, second: StatedModel, data: Any, simulation: Simulation) -> Problem:
+def _non_nested_problem(first: StatedModel, second: StatedModel, data: Any, simulation: Simulation) -> Problem:
     problem = simulation.problem([first, second], data)
     if nests(*problem.specs) or nests(*problem.specs[::-1]):
         raise InputError("One of these models contains the other: use lr_test.")
@@ -48,40 +48,59 @@ def cox_test(
     level: float | Sequence[float] = 0.05,
     **options: Unpack[Simulating],
 ) -> Choice:
-    """Cox's test in both directions, for any two models of one response, on the rows that both can use.
+    """Cox's test of two non-nested models, with each as the null in turn, on the rows that both can use.
 
-    Each statistic says how much better the other model fits than the null expects it to.
+    Each statistic measures how much better the other model fits than it would be expected to under the null.
+
+    Args:
+        first: One model.
+        second: Another model of the same responses. Neither may contain the other.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        level: The significance level of both tests, or a pair with one for each model as the null.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `Choice` with both tests and the verdict.
+
+    References:
+        Cox (1961), "Tests of separate families of hypotheses", Proceedings of the Fourth Berkeley Symposium.
     """
-    problem = _rivals(first, second, data, simulation := Simulation.of(options))
+    problem = _non_nested_problem(first, second, data, simulation := Simulation.of(options))
     levels, tester = _levels(level, simulation), Tester(problem, simulation).reach_best_optima()
-    ratio, words = np.asarray(tester.bootstrap.options.variance_ratio), [describe(m, True) for m in problem.models]
+    ratio, descriptions = (
+        np.asarray(tester.bootstrap.options.variance_ratio),
+        [describe(m, True) for m in problem.models],
+    )
 
-    def one_way(null: int) -> TestResult:
+    def test_as_null(null: int) -> TestResult:
         specs = problem.specs[null], problem.specs[1 - null]
 
-        def compute(lanes: FittedBatch) -> list[StatisticValue]:
-            (own, other), (sample, others) = (fit.model for fit in lanes.fits), (n.own(lanes.sample) for n in specs)
-            return [
-                StatisticValue(cox(surprises(own, other, sample, others), sample.mask, derivatives(own, sample, ratio)))
-            ]
+        def compute(batch: FittedBatch) -> list[StatisticValue]:
+            model, rival = (fit.model for fit in batch.fits)
+            sample, rival_sample = (spec.own(batch.sample) for spec in specs)
+            terms = centred_ratios(model, rival, sample, rival_sample)
+            return [StatisticValue(cox(terms, sample.mask, derivatives(model, sample, ratio)))]
 
-        question = Hypothesis("Cox test", words[null], words[1 - null])
-        (result,) = tester.run(null, [Statistic(specs, compute)], [question], simulation.kind("resampled"))
+        hypothesis = Hypothesis("Cox test", descriptions[null], descriptions[1 - null])
+        (result,) = tester.run(null, [Statistic(specs, compute)], [hypothesis], simulation.draws_or("resampled"))
         if problem.design.table.is_batch:
             return result
-        own, other = (tester.observed(i).loglik[0] for i in (null, 1 - null))
-        note = f"Log-likelihoods on the {problem.nobs} shared rows: {own:.4f} for the null, {other:.4f} for the other."
+        null_loglik, rival_loglik = (tester.observed(i).loglik[0] for i in (null, 1 - null))
+        note = (
+            f"Log-likelihoods on the {problem.nobs} shared rows: "
+            f"{null_loglik:.4f} for the null, {rival_loglik:.4f} for the other."
+        )
         return dataclasses.replace(result, notes=(note, *result.notes))
 
-    return Choice(Tests({side: one_way(null) for null, side in enumerate(_SIDES)}), levels)
+    return Choice(Tests({side: test_as_null(null) for null, side in enumerate(_SIDES)}), levels)
 
 
 def embedding_of(first: StatedModel, second: StatedModel) -> StatedModel:
     """The smallest model of the lattice that contains both."""
     pair = (first, second)
-    beyond = "No model here contains both, as {}: use cox_test."
+    refusal = "No model here contains both, as {}: use cox_test."
     if first.family is not second.family and first.family_name != second.family_name:
-        raise InputError(beyond.format("their families differ"))
+        raise InputError(refusal.format("their families differ"))
     mechanisms: list[Mechanism] = [model.mechanism for model in pair if model.mechanism is not None]
     z = list(dict.fromkeys(term.name for mechanism in mechanisms for term in mechanism.covariates)) or None
     links = {m.link for m in mechanisms if isinstance(m, LatentMechanism) and m.z is not None}
@@ -90,7 +109,7 @@ def embedding_of(first: StatedModel, second: StatedModel) -> StatedModel:
         or first.error_ar != second.error_ar
         or len(links) > 1
     ):
-        raise InputError(beyond.format("their formulas, error_ar or links differ"))
+        raise InputError(refusal.format("their formulas, error_ar or links differ"))
     k, trim = max(first.k, second.k), min(mechanism.trim for mechanism in mechanisms)
     if all(isinstance(mechanism, Threshold) for mechanism in mechanisms):
         mechanism: Mechanism = Threshold(k, z, trim=trim)
@@ -117,17 +136,29 @@ def embedding_test(
     early_stop: bool = True,
     **options: Unpack[Simulating],
 ) -> Choice:
-    """Test each model against one that contains both, by likelihood ratio. `level` may be a pair, one for each.
+    """Test each of two non-nested models, by likelihood ratio, against the smallest model that contains both.
 
-    With `early_stop`, a test stops drawing once its outcome at its level is all but certain.
+    Args:
+        first: One model.
+        second: Another with the same regressors, family and `error_ar`. Neither may contain the other.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        level: The significance level of both tests, or a pair with one for each model as the null.
+        early_stop: Whether a test stops drawing once its outcome at its level is all but certain.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `Choice` with both tests, the verdict and the embedding model.
+
+    References:
+        "Testing between Different Types of Switching Regression Models", section 3.
     """
-    _rivals(first, second, data, simulation := Simulation.of(options))
+    _non_nested_problem(first, second, data, simulation := Simulation.of(options))
     levels, larger = _levels(level, simulation), embedding_of(first, second)
     problem = simulation.problem([first, second, larger], data)
     if not all(nests(spec, problem.specs[2]) for spec in problem.specs[:2]):
         raise InputError("No model of the lattice contains both of these: use cox_test.")
     tester, tests = RatioTester(problem, simulation), Tests()
-    for null, (side, own) in enumerate(zip(_SIDES, levels)):
-        draws = simulation.kind(default_draws(problem.models[null], larger))
-        tests[side] = tester.test(null, 2, draws, EarlyStop(own, own, min_draws=49), early_stop)
+    for null, (side, test_level) in enumerate(zip(_SIDES, levels)):
+        draws = simulation.draws_or(default_draws(problem.models[null], larger))
+        tests[side] = tester.test(null, 2, draws, EarlyStop(test_level, test_level, min_draws=49), early_stop)
     return Choice(tests, levels, larger)

@@ -1,4 +1,4 @@
-"""From models, data and a statistic to results in words: what every test shares."""
+"""What all tests share: their options, the fits and the bootstrap, and the assembly of results with their notes."""
 
 import dataclasses
 import math
@@ -15,6 +15,7 @@ from jaxswitch.core.inference.bootstrap import Bootstrap, Statistic, StatisticVa
 from jaxswitch.core.inference.draws import DRAWS
 from jaxswitch.core.inference.replicate import Simulated
 from jaxswitch.core.inference.sequential import EarlyStop
+from jaxswitch.core.inference.sieve import Sieve
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.table import table_of
@@ -27,26 +28,25 @@ from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.progress import progress_bar
 from jaxswitch.report.text import listed
 
-MOST_REPS = 1_000_000
-MOST_DRAWS = 50_000_000  # over all the samples of a batch
-ERRORS = {
+MAX_REPS = 1_000_000
+MAX_DRAWS = 50_000_000  # over all the samples of a batch
+DRAWS_IN_WORDS = {
     "resampled": "resampled residuals",
     "wild": "residuals of random sign",
     "permuted": "permuted residuals",
-    "skewed": "normal errors, bent to the residuals' skewness",
+    "skewed": "log-normal errors with the residuals' skewness",
 }
 
-_NO_ASYMPTOTIC_LAW = {
+_WHY_NO_ASYMPTOTICS = {
     "unidentified": "under the null the regimes are too alike to identify what divides them",
     "autocorrelated": "the residuals are autocorrelated",
 }
-WITH_SIEVE = ", given the errors' autoregression"
 
 Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted", "skewed"]
 
 
 class Drawing(TypedDict, total=False):
-    """The keywords of a simulation; `Simulation` has their defaults."""
+    """The keywords of any bootstrap. `Simulation` has their defaults."""
 
     reps: int
     seed: int
@@ -57,7 +57,7 @@ class Drawing(TypedDict, total=False):
 
 
 class Simulating(Drawing, total=False):
-    """The keywords that every test takes."""
+    """The keywords that every test takes. `lr_test` describes them."""
 
     method: Any
     steps: int | None
@@ -67,6 +67,8 @@ class Simulating(Drawing, total=False):
 
 @dataclass(frozen=True)
 class Simulation:
+    """A test's options, checked and with their defaults. `lr_test` describes them."""
+
     reps: int = 999
     seed: int = 0
     draws: Draws | None = None
@@ -81,94 +83,126 @@ class Simulation:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Simulation":
         known = [field.name for field in dataclasses.fields(cls)]
-        for name in [name for name in options if name not in known]:
-            raise InputError(f"There is no option {name!r} here: besides its own, a test takes {listed(known)}.")
+        if unknown := [name for name in options if name not in known]:
+            raise InputError(f"There is no option {unknown[0]!r} here: the options of all tests are {listed(known)}.")
         return cls(**options)
 
     def __post_init__(self) -> None:
-        self.kind("wild")  # refuses unknown draws before any work is done
-        whole_number("reps", self.reps, 0, MOST_REPS)
+        self.draws_or("wild")  # refuses unknown draws before any work is done
+        whole_number("reps", self.reps, 0, MAX_REPS)
         checked_seed(self.seed)
 
-    def kind(self, default: str) -> str:
+    def draws_or(self, default: str) -> str:
+        """The kind of draws that the user chose, or else the test's `default`."""
         return one_of("draws", self.draws or default, (*DRAWS, "gaussian"))
 
     def require_level(self, level: float) -> None:
+        """Raise an `InputError` if `reps` is too small to give a p-value as low as `level`."""
         if level * (self.reps + 1) < 1 - 1e-9:
             fewest = math.ceil(1 / level - 1e-9) - 1
             raise InputError(f"reps={self.reps} cannot resolve a tail of {level:.3g}: use at least {fewest}.")
 
     def problem(self, models: Sequence[StatedModel], data: Any, nested: bool = False) -> Problem:
-        """If `nested`, regressors that the first model leaves out of the second's are held at zero."""
+        """Put `models` on the rows of `data` that all of them can use.
+
+        If `nested`, the first model gets the regressors that only the second has, with coefficients fixed at zero.
+        """
         if not all(isinstance(model, StatedModel) for model in models):
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
         table = weighted(table_of(data, self.dates), self.exclude, self.weights)
         problem = Problem(models, shared_design(models, table), widen=widen)
-        if (total := problem.design.table.samples * self.reps) > MOST_DRAWS:
-            raise InputError(f"This batch needs {total:,} draws and the limit is {MOST_DRAWS:,}: lower reps.")
+        if (total := problem.design.table.samples * self.reps) > MAX_DRAWS:
+            raise InputError(f"This batch needs {total:,} draws and the limit is {MAX_DRAWS:,}: lower reps.")
         return problem
 
 
 class Hypothesis(NamedTuple):
+    """A test's name and hypotheses, in words."""
+
     name: str
     null: str
     alternative: str
-    df: int | None = None  # where every restriction carries information
+    df: int | None = None  # the degrees of freedom if every restriction carries information
 
 
 def fixed_series_note(problem: Problem, subject: str = "draws") -> list[str]:
-    return (
-        [f"The {subject} hold {listed(problem.exogenous)} fixed, which assumes exogeneity."]
-        if problem.exogenous
-        else []
-    )
+    """A note that names the exogenous variables that a simulation keeps fixed, if there are any."""
+    if not problem.exogenous:
+        return []
+    return [f"The {subject} hold {listed(problem.exogenous)} fixed, which assumes exogeneity."]
+
+
+def data_notes(problem: Problem) -> list[str]:
+    """Notes on the outliers that may decide a test, and on the rows that are left out."""
+    return problem.deciding_note + problem.left_out
+
+
+def sieve_in_words(sieve: Sieve | None) -> str:
+    """The clause that a sieve adds to the description of a test's method."""
+    return "" if sieve is None else ", given the errors' autoregression"
+
+
+def _valid_df(problem: Problem, hypothesis: Hypothesis, value: StatisticValue) -> tuple[np.ndarray | None, list[str]]:
+    """The degrees of freedom, set to 0 in samples where the asymptotic distribution fails, and notes on why."""
+    df, among, notes = value.df, problem.design.table.among, []
+    if df is None:
+        return None, notes
+    if hypothesis.df is not None and (singular := np.not_equal(df, hypothesis.df)).any():
+        df = np.where(singular, 0, df)
+        notes.append(
+            f"The information matrix is singular or indefinite{among(singular)}, as when a parameter is on its bound "
+            "or at a sharp limit. Restrictions that this touches may add nothing, and there is no chi-squared p-value."
+        )
+    distribution = "chi-squared" if value.df2 is None else "F"
+    for field, reason in _WHY_NO_ASYMPTOTICS.items():
+        flags = getattr(value, field)
+        if flags is not None and (invalid := np.logical_and(df, flags)).any():
+            df = np.where(invalid, 0, df)
+            notes.append(f"There is no {distribution} p-value{among(invalid)}: {reason}.")
+    return df, notes
 
 
 def result_of(
     problem: Problem,
-    question: Hypothesis,
-    reading: StatisticValue,
+    hypothesis: Hypothesis,
+    value: StatisticValue,
     drawn: Simulated | None,
     method: str,
     notes: Sequence[str],
 ) -> TestResult:
-    """`method` says how the draws were made."""
-    statistic, df, df2 = np.asarray(reading.statistic, float), reading.df, reading.df2
-    where = problem.design.table.among
-    said = [f"No statistic{where(lost)}: the model cannot be fitted."] if (lost := np.isnan(statistic)).any() else []
-    if df is not None and question.df is not None and (lost := np.not_equal(df, question.df)).any():
-        df = np.where(lost, 0, df)
-        said.append(
-            f"The information matrix is singular or indefinite{where(lost)}, as when a parameter is on its bound or "
-            "at a sharp limit. Restrictions that this touches may add nothing, and there is no chi-squared p-value."
-        )
-    for field, why in _NO_ASYMPTOTIC_LAW.items():
-        if (
-            df is not None
-            and getattr(reading, field) is not None
-            and (flags := np.logical_and(df, getattr(reading, field))).any()
-        ):
-            df = np.where(flags, 0, df)
-            said.append(f"There is no {'chi-squared' if df2 is None else 'F'} p-value{where(flags)}: {why}.")
-    df, df2 = (None if n is None or not np.any(n) else np.where(np.greater(n, 0), n, np.nan) for n in (df, df2))
+    """Assemble a result from a statistic's observed `value` and its draws, if any. `method` says how they were made."""
+    statistic, table = np.asarray(value.statistic, float), problem.design.table
+    df, warnings = _valid_df(problem, hypothesis, value)
+    if (missing := np.isnan(statistic)).any():
+        warnings.insert(0, f"No statistic{table.among(missing)}: the model cannot be fitted.")
+    df, df2 = (None if n is None or not np.any(n) else np.where(np.greater(n, 0), n, np.nan) for n in (df, value.df2))
     if drawn is None:
         drawn, method = Simulated(statistic, np.zeros((len(statistic), 0))), "the statistic alone (reps=0)"
     else:
-        method = f"bootstrap, {drawn.made.max()} draws with {method}" + ", stopped early" * bool(
-            drawn.stopped_early.all()
-        )
-        failed = f"{drawn.failed.sum()} of {drawn.made.sum()} draws failed or exploded, and count as exceeding."
-        said += [failed] * bool(drawn.failed.any())
-    numbers: list[Any] = [statistic, drawn.pvalue, method, drawn.made, drawn.failed, df, df2, drawn.draws]
-    if not problem.design.table.is_batch:
-        whole = (None if n is None else int(n[0]) for n in numbers[3:7])
-        numbers = [float(statistic[0]), float(drawn.pvalue[0]), method, *whole, drawn.draws[0, : drawn.made[0]]]
-    return TestResult(*question[:3], *numbers, notes=(*said, *notes))
+        method = f"bootstrap, {drawn.made.max()} draws with {method}"
+        if drawn.stopped_early.all():
+            method += ", stopped early"
+        if failed := drawn.failed.sum():
+            warnings.append(f"{failed} of {drawn.made.sum()} draws failed or exploded, and count as exceeding.")
+    pvalue, simulated = drawn.pvalue, drawn.draws
+    counts: list[Any] = [drawn.made, drawn.failed, df, df2]
+    if not table.is_batch:
+        statistic, pvalue, simulated = float(statistic[0]), float(pvalue[0]), simulated[0, : drawn.made[0]]
+        counts = [None if n is None else int(n[0]) for n in counts]
+    name, null, alternative, _ = hypothesis
+    reps, failed, df, df2 = counts
+    return TestResult(
+        name, null, alternative, statistic, pvalue, method, reps, failed, df, df2, simulated, (*warnings, *notes)
+    )
 
 
 class Tester:
-    """Tests on the samples of a problem. Of its models, those at `positions` are fitted, smallest first."""
+    """Runs bootstrap tests on the samples of a problem.
+
+    It fits the problem's models at `positions`, by default all, smallest first. `effort` and `thorough` set the
+    search, as for `Bootstrap`.
+    """
 
     def __init__(
         self,
@@ -190,16 +224,19 @@ class Tester:
                 refuse_failed(problem.models[i], index_batch(self.observed(i), 0))
 
     def observed(self, position: int) -> Estimate:
+        """The fit of the model at `position` to each observed sample."""
         return self.bootstrap.observed[self.bootstrap.place(self.problem.specs[position])]
 
     def allow_autocorrelation(self, null: Specification, alternative: Specification) -> "Tester":
+        """Let the drawn errors follow the residuals' autoregression, if `sieve_for` finds that they should."""
         self.sieve = sieve_for(self.problem, self.simulation.draws, null, alternative)
         return self
 
     def reach_best_optima(self, known: float | None = None) -> "Tester":
-        """Give the sample, and so its draws, as many starts as find the optima that `Model.fit` does.
+        """Add starts, for the sample and so for its draws, until the search finds the optima that `Model.fit` does.
 
-        This is for statistics whose law does not depend on how hard one searches, unlike an LR's.
+        `known` is that optimum's log-likelihood, if it is at hand. This suits statistics whose distribution, unlike
+        an LR's, does not depend on the depth of the search.
         """
         problem, bootstrap = self.problem, self.bootstrap
         if (
@@ -219,14 +256,14 @@ class Tester:
             if all(np.abs(self.observed(i).loglik - loglik) < SAME_OPTIMUM for i, loglik in best.items()):
                 break
             if starts is None or all(self.observed(i).loglik > loglik for i, loglik in best.items()):
-                self.notes.append("The test's own search found another optimum than the fit's, and tests that one.")
+                self.notes.append("The test's search found a different optimum from the fit's, and tests that one.")
                 break
             bootstrap.options = bootstrap.options._replace(starts=starts)
             bootstrap.observed = bootstrap.fit_observed(bootstrap.options)
         return self
 
-    def _allowed(self, null: int, draws: str) -> str:
-        """The kind of draws, for a null that may have no residuals to draw from."""
+    def _feasible_draws(self, null: int, draws: str) -> str:
+        """The kind of draws to make: `draws`, or "parametric" if the null has no residuals to draw from."""
         if draws in ("gaussian", "parametric"):
             return "parametric"
         if self.problem.specs[null].template.resamples:
@@ -235,48 +272,54 @@ class Tester:
             raise InputError(f'This null has no residuals for draws="{draws}": it takes draws="parametric".')
         return "parametric"
 
-    def _in_words(self, null: int, draws: str) -> str:
+    def _draws_in_words(self, null: int, draws: str) -> str:
         name = self.problem.models[null].family_name
-        errors = ERRORS.get(self._allowed(null, draws), f"{name} {'counts' if name == 'Poisson' else 'errors'}")
-        return errors + WITH_SIEVE * (self.sieve is not None)
+        errors = DRAWS_IN_WORDS.get(
+            self._feasible_draws(null, draws), f"{name} {'counts' if name == 'Poisson' else 'errors'}"
+        )
+        return errors + sieve_in_words(self.sieve)
 
     def simulate(
         self,
         null: int,
-        measures: Sequence[Statistic],
-        readings: Sequence[Sequence[StatisticValue]],
+        statistics: Sequence[Statistic],
+        observed: Sequence[Sequence[StatisticValue]],
         draws: str,
         rule: EarlyStop | None = None,
         reps: int | None = None,
     ) -> list[Simulated]:
-        problem, reps, draws = self.problem, reps or self.simulation.reps, self._allowed(null, draws)
+        """Simulate every `observed` value of every statistic, from the fit of the model at position `null`."""
+        problem, reps, draws = self.problem, reps or self.simulation.reps, self._feasible_draws(null, draws)
         problem.models[null].require("draw(key, location)", "A simulated p-value or interval")
         with progress_bar(reps * problem.design.table.samples, "draw", self.simulation.progress) as bar:
-            given = problem.specs[null], measures, readings, problem.feedback, draws, reps, rule, bar.update
-            return self.bootstrap.simulate(*given, slopes=None if self.sieve is None else self.sieve.slopes)
+            arguments = problem.specs[null], statistics, observed, problem.feedback, draws, reps, rule, bar.update
+            return self.bootstrap.simulate(*arguments, slopes=None if self.sieve is None else self.sieve.slopes)
 
     def run(
         self,
         null: int,
-        measures: Sequence[Statistic],
-        questions: Sequence[Hypothesis],
+        statistics: Sequence[Statistic],
+        hypotheses: Sequence[Hypothesis],
         draws: str,
         rule: EarlyStop | None = None,
         reps: int | None = None,
     ) -> list[TestResult]:
-        """The tests of one null, from one set of draws. There is a question for each reading of each measure."""
-        problem, readings = self.problem, [self.bootstrap.observe(measure) for measure in measures]
-        notes, drawn = problem.deciding_note + problem.left_out + self.notes, [None] * len(questions)
-        if not (converged := np.all([self.observed(i).converged for i in self.positions], axis=0)).all():
+        """Test the model at position `null` by each statistic, from one set of draws.
+
+        A statistic may have several values, and `hypotheses` has an entry for each value of each.
+        """
+        problem, observed = self.problem, [self.bootstrap.observe(statistic) for statistic in statistics]
+        notes, drawn = data_notes(problem) + self.notes, [None] * len(hypotheses)
+        converged = np.all([self.observed(i).converged for i in self.positions], axis=0)
+        if not converged.all():
             notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
         if self.simulation.reps:
-            drawn = self.simulate(null, measures, readings, draws, rule, reps)
+            drawn = self.simulate(null, statistics, observed, draws, rule, reps)
             notes += fixed_series_note(problem)
-        each = zip(questions, (reading for own in readings for reading in own), drawn)
+        values = [value for of_statistic in observed for value in of_statistic]
         if self.sieve is not None:
-            each = [
-                (asked, reading._replace(autocorrelated=self.sieve.autocorrelated), own) for asked, reading, own in each
-            ]
+            values = [value._replace(autocorrelated=self.sieve.autocorrelated) for value in values]
         converged = converged if problem.design.table.is_batch else bool(converged[0])
-        results = (result_of(problem, *parts, self._in_words(null, draws), notes) for parts in each)
+        method = self._draws_in_words(null, draws)
+        results = (result_of(problem, *test, method, notes) for test in zip(hypotheses, values, drawn))
         return [dataclasses.replace(result, converged=converged) for result in results]

@@ -1,4 +1,4 @@
-"""Before fitting a smooth transition: is there one, in which z, and of which shape?"""
+"""Tests that specify a smooth transition before it is fitted: whether there is one, in which z, and of which shape."""
 
 import dataclasses
 from typing import Any, Unpack
@@ -23,14 +23,26 @@ _STEPS = ("cubic", "quadratic", "linear")
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class TransitionChoice(Summarised):
-    """`verdict` is "linear", "logistic" or "exponential". For a batch it and `z` are arrays."""
+    """The transition variable and the shape that `transition_test` selects.
+
+    Attributes:
+        verdict: "linear", "logistic" or "exponential". For a batch, an array of these.
+        z: The name of the candidate that rejects linearity most strongly. For a batch, an array of names.
+        linearity: The test of linearity, over all the candidates.
+        steps: The F test of each power of that z given the lower powers, by power and, for a batch, by sample.
+    """
 
     verdict: Any
     z: Any
     linearity: TestResult
-    steps: pd.DataFrame  # the F test of each power of z given the lower ones, by sample and power
+    steps: pd.DataFrame
 
     def summary(self) -> Text:
+        """Summarise the test of linearity, the sequence of F tests and the verdict.
+
+        Returns:
+            Text that prints in a terminal and displays in a notebook.
+        """
         if not isinstance(self.verdict, str):
             counts = ", ".join(f"{name} {count}" for name, count in pd.Series(self.verdict).value_counts().items())
             return sections([self.linearity.summary(), f"Verdicts: {counts}."])
@@ -49,7 +61,7 @@ class TransitionChoice(Summarised):
 
 
 def _evidence(statistic: np.ndarray, df: np.ndarray, df2: np.ndarray) -> np.ndarray:
-    """Grows as the p-value of an F test falls, even once that has underflowed."""
+    """A score that grows as the p-value of an F test falls, even after the p-value has underflowed."""
     pvalue = np.nan_to_num(scipy.special.fdtrc(df, df2, statistic), nan=1.0)
     return np.where(pvalue > 1e-300, -np.log(pvalue + 1e-300), 700 + statistic * df)
 
@@ -57,24 +69,43 @@ def _evidence(statistic: np.ndarray, df: np.ndarray, df2: np.ndarray) -> np.ndar
 def transition_test(
     model: StatedModel, data: Any, *, level: float = 0.05, **options: Unpack[Simulating]
 ) -> TransitionChoice:
-    """Teräsvirta's (1994) sequence: test linearity, take the z that rejects it most, and choose the shape."""
+    """Teräsvirta's specification sequence: test linearity, select the z that rejects it most, and choose the shape.
+
+    The shape is exponential if the quadratic terms have the smallest p-value, and otherwise logistic.
+
+    Args:
+        model: A `Smooth` or `Threshold` model with one Gaussian response, a common variance and no restrictions.
+            Its z lists the candidates for the transition variable.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        level: The significance level of the test of linearity. With `reps=0` that test uses the F distribution,
+            with Bonferroni's correction for the number of candidates.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TransitionChoice`.
+
+    References:
+        Teräsvirta (1994), "Specification, estimation, and evaluation of smooth transition autoregressive models",
+        Journal of the American Statistical Association.
+    """
     problem = threshold_problem("transition_test", model, data, simulation := Simulation.of(options), Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
     spec, linear = problem.specs[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
     size = block_size(problem.length, len(spec.regressors) + 1, 64 if problem.design.table.is_batch else 1)
 
-    def by_order(own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """(order, figure, z, sample)."""
-        given = spec.batched(size), *index_batch((linear, spec.own(problem.block)), own)
-        return np.array([auxiliary.taylor_f(*given, order) for order in (1, 2, 3)], float)[..., wanted]
+    def by_order(indices: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The F tests of a block, as (order, statistic or df or df2, candidate z, sample)."""
+        arguments = spec.batched(size), *index_batch((linear, spec.own(problem.block)), indices)
+        return np.array([auxiliary.taylor_f(*arguments, order) for order in (1, 2, 3)], float)[..., wanted]
 
     tests = joined(list(in_parallel(by_order, blocks(problem.design.table.samples, size))))
     chosen = _evidence(*tests[-1]).argmax(0)
     statistic, df, df2 = np.take_along_axis(tests, chosen[None, None, None], axis=2)[:, :, 0].swapaxes(0, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
+        # Each order's F statistic gives its share of the linear model's sum of squares, and those give each step's F.
         squares, added = 1 / (1 + np.nan_to_num(statistic) * df / df2), np.diff(df, axis=0, prepend=0)
-        figures = np.array([-np.diff(squares, axis=0, prepend=1) / squares * df2 / added, added, df2])[:, ::-1]
-    shape = np.where(_evidence(*figures).argmax(0) == 1, "exponential", "logistic")
+        step_tests = np.array([-np.diff(squares, axis=0, prepend=1) / squares * df2 / added, added, df2])[:, ::-1]
+    shape = np.where(_evidence(*step_tests).argmax(0) == 1, "exponential", "logistic")
     pvalue = (
         linearity.pvalue
         if simulation.reps
@@ -83,7 +114,7 @@ def transition_test(
     verdict = np.where(np.asarray(pvalue) <= level, shape, "linear")
     z = np.array([problem.design.covariates[i].name for i in spec.covariates])[chosen]
 
-    columns = dict(zip(("statistic", "df", "df2"), (values.T.ravel() for values in figures)))
+    columns = dict(zip(("statistic", "df", "df2"), (values.T.ravel() for values in step_tests)))
     steps = pd.DataFrame(columns, pd.MultiIndex.from_product([range(len(z)), _STEPS], names=["sample", "terms"]))
     steps["pvalue"] = scipy.special.fdtrc(steps.df, steps.df2, steps.statistic)
     if problem.design.table.is_batch:
@@ -92,9 +123,21 @@ def transition_test(
 
 
 def constancy_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
-    """Lin and Teräsvirta's (1994) test of a linear model against coefficients that change with time.
+    """Lin and Teräsvirta's test of a linear model against coefficients that change smoothly over time.
 
-    Only the terms in `switching` may change. Their paths are polynomials of this `order`.
+    Args:
+        model: A model without switching, with one Gaussian response and no restrictions. Only the terms in its
+            `switching` may change.
+        data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
+        order: The degree of the polynomials in time that the coefficients may follow, from 1 to 4.
+        **options: The options that all tests share, which `lr_test` describes.
+
+    Returns:
+        A `TestResult` with an F statistic.
+
+    References:
+        Lin and Teräsvirta (1994), "Testing the constancy of regression parameters against continuous structural
+        change", Journal of Econometrics.
     """
     if not isinstance(model, StatedModel) or not (model.mechanism is None or model.mechanism.z == "time"):
         raise InputError('constancy_test takes the model without switching, such as Model("y ~ x"), then the data.')

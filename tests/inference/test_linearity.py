@@ -8,6 +8,7 @@ import scipy.stats
 
 import jaxswitch as js
 from jaxswitch.core.inference import splits
+from jaxswitch.inference.autocorrelation import sieve_for
 from tests.support import dataset, reference, slow_if, switching_data
 
 THRESHOLD = js.Model("y ~ x", js.Threshold(z="z"))
@@ -75,7 +76,7 @@ def test_chans_statistic_equals_tsdyns(series):
         assert test.statistic == pytest.approx(expected, rel=1e-8)
 
 
-def test_dummy_f_has_the_f_law():
+def test_dummy_f_has_the_f_distribution():
     test = js.f_test(js.Model("y ~ x", js.Threshold(z="z", at=0.0)), DATA, draws="gaussian")
     assert test.statistic == pytest.approx(f_statistic(Y, X, X * (Z > 0)[:, None]))
     assert (test.df, test.df2, test.chi2_pvalue) == (2, 146, None)
@@ -122,6 +123,28 @@ def test_davies_quick_form_for_markov():
     test = js.davies_test(js.Model("y ~ x", js.Markov()), switching_data("markov", 1, gap=1.5))
     half = test.statistic / 2
     assert test.pvalue == pytest.approx(scipy.stats.chi2(4).sf(2 * half) + 2 * half**2 * np.exp(-half))
+
+
+@pytest.mark.parametrize("variance", ["common", "switching"])  # the sup-LM form and the LR form
+def test_davies_takes_a_ragged_batch_that_spans_size_classes(variance):
+    frames = [switching_data("threshold", seed, length, gap=0.7) for seed, length in enumerate([150, 60])]
+    model = js.Model("y ~ x", js.Threshold(z="z"), variance=variance)
+    alone = [js.davies_test(model, frame).pvalue for frame in frames]
+    assert js.davies_test(model, frames).pvalue == pytest.approx(alone)
+
+
+def test_davies_lr_form_estimates_the_sieve_once(monkeypatch):
+    calls = []
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return sieve_for(*arguments)
+
+    for module in ("hansen", "tester"):
+        monkeypatch.setattr(f"jaxswitch.inference.{module}.sieve_for", counted)
+    test = js.davies_test(js.Model("y ~ x", js.Threshold(z="time"), variance="switching"), DATA)
+    assert len(calls) == 1
+    assert "given the errors' autoregression" in test.method
 
 
 @pytest.mark.parametrize("test", [js.hansen_test, js.chan_test, js.tsay_test, js.lst_test])

@@ -50,3 +50,10 @@ def test_nested_models_and_other_formulas_are_sent_elsewhere():
         js.cox_test(js.Model("y ~ x", js.Independent()), MARKOV, data)
     with pytest.raises(js.InputError, match="cox_test"):
         js.embedding_test(js.Model("y ~ 1", js.Markov()), THRESHOLD, data)
+
+
+@pytest.mark.parametrize("test", [js.cox_test, js.embedding_test])
+def test_there_is_no_verdict_without_draws(test):
+    result = test(THRESHOLD, js.Model("y ~ x", js.Threshold(z="x")), switching_data("threshold", 1), reps=0)
+    assert result.verdict == "untested"
+    assert "no p-values" in result.explanation

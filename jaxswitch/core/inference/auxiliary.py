@@ -1,4 +1,8 @@
-"""Tests of a linear model that need only its residuals: F tests on added regressors, and Carrasco-Hu-Ploberger's."""
+"""Tests of a linear model that need only its residuals: F tests of added regressors, and Carrasco-Hu-Ploberger.
+
+Each statistic takes the `template` of the switching alternative, the `linear` fit and a batch of samples on the
+last axis. The fit is needed only with autoregressive errors, and is otherwise None.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import log_ndtr
 
+from jaxswitch.core.estimation.least_squares import regression_columns
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.estimation.thresholds import SortedCovariate
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
@@ -24,28 +29,30 @@ _DIRECTIONS = 32
 
 
 def linearised(template: Switching, linear: Switching | None, sample: Sample) -> tuple[Array, Array, int]:
-    """The linear model as orthonormal regressors, switching ones first; its scaled residuals; and how many switch.
+    """The linear model's orthonormal regressors and scaled residuals, and the number of regressors that switch.
 
-    With autoregressive errors this is the Gauss-Newton regression at the fit `linear`.
+    The regressors are (time, column, sample), the switching ones first, and the residuals (time, sample). With
+    autoregressive errors this is the Gauss-Newton regression at the fit `linear`.
     """
     switches = template.mean.switches
     if template.mean.memory:
         assert linear is not None
         mean, windows = linear.mean, linear.mean.windows(sample)
-        location, pull_back = jax.vmap(lambda w: jax.vjp(lambda at: at.location(w), mean))(windows)
+        location, pull_back = jax.vmap(lambda window: jax.vjp(lambda varied: varied.location(window), mean))(windows)
         slopes = jax.vmap(lambda pull: pull(jnp.ones_like(location[0]))[0])(pull_back)
         x = jnp.concatenate([slopes.switching[:, 0], slopes.ar[:, 0]], axis=1)
         sample = sample._replace(y=sample.y - location[:, 0], x=x)
         switches += (len(template.mean.ar) > 1,) * mean.memory
     plain = blank_model(None, switches)
-    y, x, _, mask = standardise(plain, sample).sample
-    return permuted(x, plain.mean.switching_first, 1) * mask[:, None], y * mask, sum(switches)
+    columns = regression_columns(plain, standardise(plain, sample).sample)
+    return columns[:, :-1], columns[:, -1], sum(switches)
 
 
 def _f_test(base: Array, added: Array, factors: Array, y: Array, rows: Array) -> FTest:
-    """Of `added` times each of the `factors`. All are (time, column, sample), and regressors are zero in unused rows.
+    """The F test of adding each product of `added` and `factors` to the regression of y on `base`.
 
-    Redundant columns are not counted.
+    The three are (time, column, sample), and regressors are zero in unused rows. `rows` counts the rows in use.
+    Redundant columns do not count towards the degrees of freedom.
     """
 
     def term(period: tuple[Array, ...]) -> Array:
@@ -63,14 +70,14 @@ def _f_test(base: Array, added: Array, factors: Array, y: Array, rows: Array) ->
 
 
 def largest_f(tests: FTest) -> FTest:
-    """Over candidate z. The largest of several F statistics has no F law."""
+    """The largest F statistic over the candidates for z. Of several it is not F distributed, so df is then 0."""
     statistic, df, df2 = tests
     return statistic.max(0), df[0] * (len(df) == 1), df2[0]
 
 
 @compiled
 def dummy_f(template: Switching, linear: Switching | None, sample: Sample) -> FTest:
-    """At the known thresholds of `like`."""
+    """The F test of the switching regressors times dummies for the known thresholds of `template`."""
     assert isinstance(template.regimes, ThresholdRegimes)
     x, residuals, switching = linearised(template, linear, sample)
     above = sample.z > template.regimes.thresholds
@@ -79,7 +86,10 @@ def dummy_f(template: Switching, linear: Switching | None, sample: Sample) -> FT
 
 @compiled
 def taylor_f(template: Switching, linear: Switching | None, sample: Sample, order: int) -> FTest:
-    """Luukkonen, Saikkonen and Teräsvirta's test: the switching regressors times powers of each candidate z."""
+    """Luukkonen, Saikkonen and Teräsvirta's F test of the switching regressors times the powers of z up to `order`.
+
+    Each of the three results is (candidate z, sample).
+    """
     x, residuals, switching = linearised(template, linear, sample)
     mean, spread = mean_and_spread(sample.z, sample.mask)
 
@@ -92,7 +102,7 @@ def taylor_f(template: Switching, linear: Switching | None, sample: Sample, orde
 
 @compiled
 def arranged_f(template: Switching, linear: Switching | None, sample: Sample) -> FTest:
-    """Tsay's test: do the regressors explain the recursive residuals of the rows sorted by z?"""
+    """Tsay's F test of whether the regressors explain the recursive residuals of the rows sorted by z."""
     x, residuals, _ = linearised(template, linear, sample)
     columns, nobs, size = jnp.concatenate([x, residuals[:, None]], axis=1), sample.mask.sum(0), x.shape[1]
     startup, time = nobs // 10 + size, jnp.arange(len(x))[:, None]
@@ -113,16 +123,22 @@ def arranged_f(template: Switching, linear: Switching | None, sample: Sample) ->
 
 @compiled
 def white_wald(sample: Sample, tested: tuple[int, ...], hc1: bool) -> Array:
-    """The sandwich statistic for leaving out the `tested` regressors. Net of the others, it needs no Hessian."""
+    """The Wald statistic, with White's covariance, for zero coefficients on the `tested` regressors.
+
+    The other regressors are partialled out, so no Hessian is needed. `hc1` corrects for degrees of freedom.
+    """
     standard = standardise(blank_model(None, [i not in tested for i in range(sample.x.shape[1])]), sample)
-    (y, x, _, mask), units, places = standard.sample, standard.inward, np.array(tested)
-    total = standard.nobs * units.shift[places] / units.y_scale
-    squares = time_sum(lambda row: outer(row, row), permuted(x, places, 1) * (y * mask)[:, None])
+    (y, x, _, mask), units, positions = standard.sample, standard.inward, np.array(tested)
+    total = standard.nobs * units.shift[positions] / units.y_scale
+    squares = time_sum(lambda row: outer(row, row), permuted(x, positions, 1) * (y * mask)[:, None])
     return add(total * apply(inverse(squares), total)) * (1 - hc1 * x.shape[1] / standard.nobs)
 
 
 def _unit_directions(size: int) -> np.ndarray:
-    """(direction, size), one of each opposite pair: evenly spaced in the plane, else the axes and a fixed scatter."""
+    """(direction, size) unit vectors, one of each opposite pair.
+
+    In the plane they are evenly spaced. In more dimensions they are the axes and a fixed random set.
+    """
     if size <= 2:
         angles = np.linspace(0, np.pi, _DIRECTIONS // 2 if size == 2 else 1, endpoint=False)
         return np.column_stack([np.cos(angles), np.sin(angles)])[:, :size]
@@ -131,12 +147,12 @@ def _unit_directions(size: int) -> np.ndarray:
 
 
 @compiled
-def random_parameters(
+def chp_statistics(
     template: Switching, linear: Switching | None, sample: Sample, bound: Array, lags: Array
 ) -> tuple[Array, Array]:
-    """Carrasco, Hu and Ploberger's supTS and log expTS, over persistences up to `bound` in size.
+    """Carrasco, Hu and Ploberger's supTS and log expTS, over autocorrelations up to `bound` in absolute value.
 
-    As in their tables, the length of the sample includes the rows that supply `lags`.
+    As in their tables, the sample size includes the rows that supply the `lags`.
     """
     x, residuals, switching = linearised(template, linear, sample)
     directions = leading(_unit_directions(switching + template.family.switches), 1)
@@ -159,12 +175,12 @@ def random_parameters(
         ), None
 
     zero = jnp.zeros((len(persistence), len(directions), x.shape[2]))
-    first = (zero, zero, zero, jnp.zeros((x.shape[1] + 1, *zero.shape)))
-    _, total, squares, cross = scan(step, first, (x, residuals, sample.mask))[0]
+    initial = (zero, zero, zero, jnp.zeros((x.shape[1] + 1, *zero.shape)))
+    _, total, squares, cross = scan(step, initial, (x, residuals, sample.mask))[0]
     scores = jnp.concatenate([x * residuals[:, None], (sample.mask * (residuals**2 - 1))[:, None]], axis=1)
     weights = inverse(time_sum(lambda row: outer(row, row), scores))[:, :, None, None]
-    left = squares - add(cross * apply(weights, cross))
-    informative = left > 1e-5 * (nobs := sample.mask.sum(0))
-    ratio = total * lax.rsqrt(jnp.where(informative, left * (1 + lags / nobs), jnp.inf))
+    variance = squares - add(cross * apply(weights, cross))
+    informative = variance > 1e-5 * (nobs := sample.mask.sum(0))
+    ratio = total * lax.rsqrt(jnp.where(informative, variance * (1 + lags / nobs), jnp.inf))
     exponent = jnp.where(informative, 0.5 * (np.log(2 * np.pi) + (ratio - 1) ** 2) + log_ndtr(ratio - 1), 0)
     return 0.5 * jax.nn.relu(ratio.max((0, 1))) ** 2, jax.nn.logsumexp(exponent, (0, 1)) - np.log(zero[..., 0].size)

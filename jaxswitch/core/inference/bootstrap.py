@@ -1,4 +1,4 @@
-"""Statistics of fitted models, and their laws under one of those models.
+"""Statistics of fitted models, and their bootstrap distributions under one of those models.
 
 The observed samples and every draw pass through the same compiled estimator, with the same starts.
 """
@@ -33,29 +33,34 @@ from jaxswitch.core.runtime.pytrees import index_batch, joined
 
 
 class StatisticValue(NamedTuple):
-    """A statistic of each lane. Degrees of freedom are 0 where no asymptotic law applies."""
+    """A statistic's value for each batch element. Degrees of freedom are 0 where no asymptotic distribution applies."""
 
     statistic: np.ndarray
     df: np.ndarray | None = None
     df2: np.ndarray | None = None  # of an F statistic's denominator
-    unidentified: Any = None  # these flag lanes in which that law fails after all
+    unidentified: Any = None  # this and the next flag the elements for which that distribution fails after all
     autocorrelated: Any = None
 
 
 class FittedBatch(NamedTuple):
+    """A block of observed or drawn samples, and the fits to them."""
+
     sample: Sample
-    fits: list[Estimate]  # of the nodes that the measure reads
-    origin: Estimate | None  # the fit that each lane was drawn from; None for observed samples
+    fits: list[Estimate]  # of the specifications that the statistic reads
+    origin: Estimate | None  # the fit that each element was drawn from; None for observed samples
 
 
 class Statistic(NamedTuple):
+    """How to compute one or more statistics from the fits of the specifications in `reads`."""
+
     reads: tuple[Specification, ...]
     compute: Callable[[FittedBatch], list[StatisticValue]]
-    impose: Callable[[Estimate, Sample], Estimate] | None = None  # moves the fit that is drawn from into the null
+    impose: Callable[[Estimate, Sample], Estimate] | None = None  # imposes the null on the fit that is drawn from
     shortcut: Callable[[Sample], Array] | None = None  # gives the statistic of draws without fitting them
 
 
 def likelihood_ratio(null: Estimate, alternative: Estimate) -> np.ndarray:
+    """Twice the difference in log-likelihood, or zero if that is below `TIE`."""
     ratio = 2 * (np.asarray(alternative.loglik) - np.asarray(null.loglik))
     return np.where(ratio < TIE, 0.0, ratio)
 
@@ -70,11 +75,12 @@ def _usable(fit: Estimate) -> np.ndarray:
 
 
 def by_least_squares(specs: Sequence[Specification]) -> bool:
+    """Whether least squares fits every one of `specs`, so that none needs a multistart search."""
     return all(isinstance(spec.template.regimes, ThresholdRegimes) and solves(spec.template) for spec in specs)
 
 
 class Bootstrap:
-    """Fits `nodes`, smallest first, to padded samples and to draws from any of those fits."""
+    """Fits `specs`, smallest first, to a batch of padded samples and to draws from any of those fits."""
 
     def __init__(
         self,
@@ -86,15 +92,21 @@ class Bootstrap:
         first: int,
         thorough: bool = False,
     ) -> None:
-        """`first` is the first sample's number. One sample may get a `thorough` search, which no seed changes."""
+        """Fit the observed samples.
+
+        `first` is the number of the first sample, on which its draws depend. With `thorough`, a single sample gets
+        a deeper search that does not depend on the seed.
+        """
         self.specs, self.samples = with_required_submodels(specs), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
         self.quick, columns = by_least_squares(self.specs), samples.x.shape[1] + 1
         if thorough or options.effort == "light":  # small blocks let a test stop early
             self.size = block_size(length, 1, 16 if length < 5_000 else 4)
-        else:  # least squares takes little more time than the call that starts it, so its blocks are twice as large
-            self.size = block_size(length, columns, 64) * (1 + (self.quick and length <= 20_000))
-        self.deeper: dict[int, Options] = {}  # by place, for nodes whose draws need more than `options`
+        else:
+            self.size = block_size(length, columns, 64)
+            if self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it
+                self.size *= 2
+        self.deeper: dict[int, Options] = {}  # by position, where draws need a deeper search than `options`
         if not self.quick:
             self._compile()
         self._as_draws: dict[tuple, Estimate] = {}
@@ -103,65 +115,69 @@ class Bootstrap:
         )
 
     def _compile(self) -> None:
-        """Each node's program, on all the cores. Fitting would compile them in turn."""
+        """Compile each specification's estimator in parallel. Fitting would compile them one by one."""
         block, specs = index_batch(self.samples, np.zeros(self.size, int)), self.specs
         jobs = ((specs[i], [specs[j] for j in sources(specs, i)]) for i in reversed(range(len(specs))))
         list(in_parallel(lambda *job: compile_fit(*job, block, self.length, self.options), jobs, len(specs)))
 
     def place(self, spec: Specification) -> int:
+        """The position of `spec` in `specs` and `observed`."""
         return next(position for position, other in enumerate(self.specs) if other is spec)
 
     def each_block(self, work: Callable[[np.ndarray, np.ndarray], list]) -> list:
+        """Run `work(indices, wanted)` on every block of samples, and join the results without their padding."""
+
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
             return index_batch(work(indices, wanted), slice(wanted.sum()))
 
         return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
 
-    def _fit(self, places: Sequence[int], block: Sample, wanted: np.ndarray) -> list[Estimate]:
-        specs, options = [self.specs[i] for i in places], [self.deeper.get(i, self.options) for i in places]
+    def _fit(self, positions: Sequence[int], block: Sample, wanted: np.ndarray) -> list[Estimate]:
+        specs, options = [self.specs[i] for i in positions], [self.deeper.get(i, self.options) for i in positions]
         return fit_specifications(specs, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
 
     def fit_observed(self, options: Options, seed: int | None = None) -> list[Estimate]:
+        """Fit every specification to the observed samples."""
         seeds = np.full(self.size, self.seed if seed is None else seed, np.uint32)
         return self.each_block(
-            lambda own, wanted: fit_specifications(
-                self.specs, index_batch(self.samples, own), wanted, seeds, self.length, options
+            lambda indices, wanted: fit_specifications(
+                self.specs, index_batch(self.samples, indices), wanted, seeds, self.length, options
             )
         )
 
-    def as_a_draw(self, place: int) -> Estimate:
-        """A block with the one sample's fit in lane 0, as the draws' search would find it."""
-        key = (place, *sorted((i, own.effort) for i, own in self.deeper.items() if i <= place))
+    def as_a_draw(self, position: int) -> Estimate:
+        """Fit the single observed sample with the search that draws get. The fit is element 0 of a block."""
+        key = (position, *sorted((i, options.effort) for i, options in self.deeper.items() if i <= position))
         if key not in self._as_draws:
-            inside = [(self.specs[i], self.as_a_draw(i)) for i in sources(self.specs, place)]
+            submodels = [(self.specs[i], self.as_a_draw(i)) for i in sources(self.specs, position)]
             block, wanted = index_batch(self.samples, np.zeros(self.size, int)), np.arange(self.size) == 0
-            search = np.full(self.size, self.seed, np.uint32), self.length, self.deeper.get(place, self.options)
-            self._as_draws[key] = fit_from(self.specs[place], inside, block, wanted, *search)
+            search = np.full(self.size, self.seed, np.uint32), self.length, self.deeper.get(position, self.options)
+            self._as_draws[key] = fit_from(self.specs[position], submodels, block, wanted, *search)
         return self._as_draws[key]
 
-    def observe(self, measure: Statistic) -> list[StatisticValue]:
-        """NaN for a sample that one of the models cannot be fitted to."""
+    def observe(self, statistic: Statistic) -> list[StatisticValue]:
+        """The values of `statistic` in the observed samples, NaN where one of the models cannot be fitted."""
 
-        def read(own: np.ndarray, _: np.ndarray) -> list[StatisticValue]:
-            fits = index_batch([self.observed[self.place(spec)] for spec in measure.reads], own)
-            possible = np.all([(fit.status > Status.COLLAPSED) & np.isfinite(fit.loglik) for fit in fits], axis=0)
-            readings = measure.compute(FittedBatch(index_batch(self.samples, own), fits, None))
-            return [reading._replace(statistic=np.where(possible, reading.statistic, np.nan)) for reading in readings]
+        def of_block(indices: np.ndarray, _: np.ndarray) -> list[StatisticValue]:
+            fits = index_batch([self.observed[self.place(spec)] for spec in statistic.reads], indices)
+            fitted = np.all([(fit.status > Status.COLLAPSED) & np.isfinite(fit.loglik) for fit in fits], axis=0)
+            values = statistic.compute(FittedBatch(index_batch(self.samples, indices), fits, None))
+            return [value._replace(statistic=np.where(fitted, value.statistic, np.nan)) for value in values]
 
-        return self.each_block(read)
+        return self.each_block(of_block)
 
-    def _needed(self, measures: Sequence[Statistic]) -> list[int]:
-        """The nodes that the measures read, and those that their fits start from."""
-        places = {self.place(spec) for measure in measures if not measure.shortcut for spec in measure.reads}
+    def _needed(self, statistics: Sequence[Statistic]) -> list[int]:
+        """The positions of the specifications that `statistics` read, and of those that their fits start from."""
+        needed = {self.place(spec) for statistic in statistics if not statistic.shortcut for spec in statistic.reads}
         for position in reversed(range(len(self.specs))):
-            if any(later > position and seeds(self.specs[position], self.specs[later]) for later in places):
-                places.add(position)
-        return sorted(places)
+            if any(later > position and seeds(self.specs[position], self.specs[later]) for later in needed):
+                needed.add(position)
+        return sorted(needed)
 
     def simulate(
         self,
         source: Specification,
-        measures: Sequence[Statistic],
+        statistics: Sequence[Statistic],
         observed: Sequence[Sequence[StatisticValue]],
         feedback: Feedback,
         draws: str,
@@ -170,54 +186,52 @@ class Bootstrap:
         advance: Callable[[int], object] = int,
         slopes: Array | None = None,
     ) -> list[Simulated]:
-        """One set of draws from the fit of `source`, for every reading of every measure.
+        """Simulate every `observed` value of every statistic, from one set of draws from the fit of `source`.
 
-        The errors are independent, or follow a sieve's autoregression with these `slopes`.
+        `draws` is one of `DRAWS`. The errors are independent, or follow an autoregression with these `slopes`.
         """
         fitted, kind = self.observed[self.place(source)], DRAWS.index(draws)
-
-        unrestricted, alone = fitted.model, self.samples.mask.shape[1] == 1
-        for impose in [measure.impose for measure in measures if measure.impose]:
+        unrestricted, single = fitted.model, self.samples.mask.shape[1] == 1
+        for impose in [statistic.impose for statistic in statistics if statistic.impose]:
             (fitted,) = self.each_block(
-                lambda own, _, f=impose, fit=fitted: [f(*index_batch((fit, self.samples), own))]
+                lambda indices, _, f=impose, fit=fitted: [f(*index_batch((fit, self.samples), indices))]
             )
-        owners = np.repeat(np.arange(len(measures)), [len(readings) for readings in observed])
+        owners = np.repeat(np.arange(len(statistics)), [len(values) for values in observed])
         stream = 4 * self.place(source) + kind % 4  # skewed draws, the fifth kind, are never made beside resampled ones
 
-        @functools.lru_cache(1)  # one sample's blocks are all alike
-        def lanes_of(samples: tuple[int, ...]) -> tuple:
-            """The fits and the mask of each lane, then what its draw is made from: for one sample, in one lane."""
-            own, errors = np.array(samples[: 1 if alone else None]), None
-            model, template = index_batch((fitted.model, self.samples), own)
+        @functools.lru_cache(1)  # every block of one sample has the same inputs
+        def block_inputs(samples: tuple[int, ...]) -> tuple:
+            """Each element's fit, mask and scale; the arguments of `draw_block`; and the sieve's slopes.
+
+            For a single sample the last two have one batch element, which all draws share.
+            """
+            indices, pool = np.array(samples[:1] if single else samples), None
+            model, template = index_batch((fitted.model, self.samples), indices)
             if model.resamples:
-                errors = resident_pool(index_batch(unrestricted, own), source.own(template), draws == "permuted")
-            given = model, template, feedback.lanes(own), errors, source.reads, np.asarray(kind)
-            return (
-                *index_batch((fitted, self.samples.mask, self.samples.scale), np.array(samples)),
-                given,
-                index_batch(slopes, own),
-            )
+                pool = resident_pool(index_batch(unrestricted, indices), source.own(template), draws == "permuted")
+            arguments = model, template, feedback.lanes(indices), pool, source.reads, np.asarray(kind)
+            origin, mask, scale = index_batch((fitted, self.samples.mask, self.samples.scale), np.array(samples))
+            return origin, mask, scale, arguments, index_batch(slopes, indices)
 
         def work(job: Job) -> np.ndarray:
-            origin, mask, scale, given, sieve = lanes_of(tuple(job.samples.tolist()))
+            origin, mask, scale, arguments, sieve = block_inputs(tuple(job.samples.tolist()))
             keys = np.array(np.broadcast_arrays(self.seed, stream, self.first + job.samples, job.draws), np.uint32)
-            columns, sound = draw_block(*given, keys, sieve)
-            block, sound = Sample(*columns, mask).with_scale(scale), sound.fetch()
+            columns, valid = draw_block(*arguments, keys, sieve)
+            block, valid = Sample(*columns, mask).with_scale(scale), valid.fetch()
             running = np.unique(owners[job.running])
-            places = self._needed([measures[i] for i in running])
-            fits = dict(zip(places, self._fit(places, block, job.wanted & sound)))
+            positions = self._needed([statistics[i] for i in running])
+            all_fits = dict(zip(positions, self._fit(positions, block, job.wanted & valid)))
             values = np.full((len(owners), self.size), np.nan)
             for i in running:
-                if shortcut := measures[i].shortcut:
-                    own, found = [], shortcut(block)
+                if shortcut := statistics[i].shortcut:
+                    fits, drawn = [], shortcut(block)
                 else:
-                    own = [fits[self.place(spec)] for spec in measures[i].reads]
-                    found = np.array(
-                        [reading.statistic for reading in measures[i].compute(FittedBatch(block, own, origin))]
-                    )
-                usable = np.all([sound, *map(_usable, own)], axis=0) & np.isfinite(found)
-                values[owners == i] = np.where(usable, found, np.inf)
+                    fits = [all_fits[self.place(spec)] for spec in statistics[i].reads]
+                    computed = statistics[i].compute(FittedBatch(block, fits, origin))
+                    drawn = np.array([value.statistic for value in computed])
+                usable = np.all([valid, *map(_usable, fits)], axis=0) & np.isfinite(drawn)
+                values[owners == i] = np.where(usable, drawn, np.inf)
             return values
 
-        statistics = np.array([reading.statistic for readings in observed for reading in readings])
-        return replicate(statistics, work, self.size, reps, rule, advance)
+        observed_values = np.array([value.statistic for values in observed for value in values])
+        return replicate(observed_values, work, self.size, reps, rule, advance)

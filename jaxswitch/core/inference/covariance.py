@@ -1,7 +1,7 @@
 """Covariances from exact derivatives, and the quadratic forms built on them. Samples are the first axis here.
 
-A direction about which the data say nothing, such as a probability on its bound, is called flat. It
-costs only the quantities that move along it.
+A direction in which the data carry no information, such as that of a probability on its bound, is called flat.
+Only the quantities that change along it lose their standard errors.
 """
 
 import contextlib
@@ -13,33 +13,39 @@ from jaxswitch.core.estimation.derivatives import Derivatives
 from jaxswitch.core.runtime.arrays import Array
 
 _NO_INFORMATION = 1e-5  # in standard units, where this means a standard error above 300
-_TOUCHES = 1e-6  # the squared share of a direction that may be flat
+_MAX_FLAT_SHARE = 1e-6  # the squared share of a direction that may be flat
 
 
 class Covariance(NamedTuple):
+    """The choice of a covariance estimator."""
+
     kind: str  # "hessian", "opg", "sandwich", "hc1" or "hac"
     lags: int | None = None  # of the Newey-West window; by default 4 (T / 100)^(2/9)
 
 
 class Form(NamedTuple):
-    """A quadratic form, and how many of its directions carried information."""
+    """The value of a quadratic form, and the number of its directions that carry information."""
 
     statistic: np.ndarray
     rank: np.ndarray
 
 
 def finite(array: np.ndarray) -> np.ndarray:
+    """`array` with zeros in place of NaN and infinities."""
     return np.where(np.isfinite(array), array, 0.0)
 
 
 def by_sample(array: Array) -> np.ndarray:
+    """Move the last (sample) axis to the front, and replace non-finite entries with zeros."""
     return finite(np.ascontiguousarray(np.asarray(array).transpose(-1, *range(array.ndim - 1))))
 
 
-def _spectrum(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+def _truncated_inverse(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
     """The inverse on the directions whose eigenvalue is above `floor`, and the projection on them."""
-    with contextlib.suppress(np.linalg.LinAlgError):  # usually that is all of them, which a factorisation shows sooner
-        np.linalg.cholesky(matrix - floor * (eye := np.eye(matrix.shape[1])))
+    with contextlib.suppress(np.linalg.LinAlgError):
+        # Usually every eigenvalue is above the floor, which a Cholesky factorisation shows faster than `eigh`.
+        eye = np.eye(matrix.shape[1])
+        np.linalg.cholesky(matrix - floor * eye)
         return np.linalg.inv(matrix), np.broadcast_to(eye, matrix.shape)
     values, vectors = np.linalg.eigh(matrix)
     kept = values > floor
@@ -47,26 +53,29 @@ def _spectrum(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]
 
 
 def informed_inverse(matrix: np.ndarray) -> np.ndarray:
-    return _spectrum(matrix, _NO_INFORMATION)[0]
+    """The generalised inverse of (sample, n, n) information matrices, without their flat directions."""
+    return _truncated_inverse(matrix, _NO_INFORMATION)[0]
 
 
 def quadratic_form(vector: np.ndarray, matrix: np.ndarray, floor: float = _NO_INFORMATION) -> Form:
-    """vector' matrix^-1 vector. A negative eigenvalue counts by its size, but not towards the rank."""
+    """vector' matrix^-1 vector by sample. A negative eigenvalue enters in absolute value, but adds no rank."""
     values, vectors = np.linalg.eigh(matrix)
     squares = np.einsum("spq,sp->sq", vectors, vector) ** 2
     return Form((squares / np.where(np.abs(values) > floor, np.abs(values), np.inf)).sum(1), (values > floor).sum(1))
 
 
-def score_variance(found: Derivatives, cov: Covariance) -> np.ndarray:
-    """The variance of the total score, as `cov` estimates it."""
+def score_variance(derivatives: Derivatives, cov: Covariance) -> np.ndarray:
+    """The (sample, parameter, parameter) variance of the total score, as `cov` estimates it."""
     if cov.kind == "hessian":
-        return -by_sample(found.hessian)
-    total = by_sample(found.squares)
+        return -by_sample(derivatives.hessian)
+    total = by_sample(derivatives.squares)
     if cov.kind == "hc1":
-        return total * np.asarray(found.nobs / (found.nobs - found.coefficients))[:, None, None]
+        return total * np.asarray(derivatives.nobs / (derivatives.nobs - derivatives.coefficients))[:, None, None]
     if cov.kind == "hac":
-        scores = by_sample(found.scores)
-        lags = np.floor(4 * (np.asarray(found.nobs) / 100) ** (2 / 9)) if cov.lags is None else np.full(1, cov.lags)
+        scores = by_sample(derivatives.scores)
+        lags = (
+            np.floor(4 * (np.asarray(derivatives.nobs) / 100) ** (2 / 9)) if cov.lags is None else np.full(1, cov.lags)
+        )
         for lag in range(1, min(int(lags.max()) + 1, scores.shape[1])):
             cross = scores[:, lag:].mT @ scores[:, :-lag] * np.maximum(1 - lag / (lags + 1), 0)[:, None, None]
             total = total + cross + cross.mT
@@ -74,43 +83,49 @@ def score_variance(found: Derivatives, cov: Covariance) -> np.ndarray:
 
 
 class Uncertainty(NamedTuple):
+    """The (sample, parameter, parameter) covariance of the estimates, and the directions that it cannot describe."""
+
     covariance: np.ndarray
     flat: np.ndarray  # the projection on the flat directions
 
     def informed(self, jacobian: np.ndarray) -> np.ndarray:
-        """Which functions, with these gradients as rows, do not move along a flat direction."""
+        """Which functions do not change along a flat direction. `jacobian` is (sample, function, parameter)."""
         with np.errstate(invalid="ignore", over="ignore"):
-            return ((jacobian @ self.flat) ** 2).sum(2) < _TOUCHES * (jacobian**2).sum(2)
+            return ((jacobian @ self.flat) ** 2).sum(2) < _MAX_FLAT_SHARE * (jacobian**2).sum(2)
 
     def of(self, jacobian: np.ndarray) -> np.ndarray:
-        """The covariance of those functions, NaN for the others."""
+        """The delta-method covariance of functions with this `jacobian`, NaN for those that are not `informed`."""
         jacobian = np.where(self.informed(jacobian)[..., None], jacobian, np.nan)
         return jacobian @ self.covariance @ jacobian.mT
 
     def wald(self, values: np.ndarray, jacobian: np.ndarray) -> Form:
-        """The statistic for `values` being zero. Flat directions add nothing, which is their limit."""
-        left, sizes, right = np.linalg.svd(jacobian, full_matrices=False)
-        distinct = sizes > 1e-9 * sizes[:, :1]
-        distance = np.einsum("sqr,sq->sr", left, values) / np.where(distinct, sizes, np.inf)
+        """The Wald statistic for `values` being zero. Flat directions add nothing, as they would in the limit."""
+        left, singular_values, right = np.linalg.svd(jacobian, full_matrices=False)
+        distinct = singular_values > 1e-9 * singular_values[:, :1]
+        distance = np.einsum("sqr,sq->sr", left, values) / np.where(distinct, singular_values, np.inf)
         directions = right * distinct[..., None]
         if self.flat.any():
-            informed = np.eye(sizes.shape[1]) - _spectrum(directions @ self.flat @ directions.mT, _TOUCHES)[1]
+            informed = (
+                np.eye(singular_values.shape[1])
+                - _truncated_inverse(directions @ self.flat @ directions.mT, _MAX_FLAT_SHARE)[1]
+            )
             directions, distance = informed @ directions, np.einsum("sqr,sr->sq", informed, distance)
         return quadratic_form(distance, directions @ self.covariance @ directions.mT, 1e-14)
 
 
-def uncertainty(found: Derivatives, cov: Covariance) -> Uncertainty:
-    bread, informed = _spectrum(-by_sample(found.hessian), _NO_INFORMATION)
+def uncertainty(derivatives: Derivatives, cov: Covariance) -> Uncertainty:
+    """The covariance of the free parameters, as `cov` estimates it."""
+    bread, informed = _truncated_inverse(-by_sample(derivatives.hessian), _NO_INFORMATION)
     flat = np.eye(informed.shape[1]) - informed
     if cov.kind == "hessian":
         return Uncertainty(bread, flat)
-    meat = score_variance(found, cov)
+    meat = score_variance(derivatives, cov)
     return Uncertainty(
         informed_inverse(informed @ meat @ informed) if cov.kind == "opg" else bread @ meat @ bread, flat
     )
 
 
-def unexplained(moments: np.ndarray, found: Derivatives) -> np.ndarray:
-    """(sample, time, moment) terms net of the scores, which is what estimating the model leaves of them."""
-    scores = by_sample(found.scores)
-    return moments - scores @ (informed_inverse(by_sample(found.squares)) @ (scores.mT @ moments))
+def unexplained(moments: np.ndarray, derivatives: Derivatives) -> np.ndarray:
+    """The residuals of (sample, time, moment) terms regressed on the scores, which allows for estimation."""
+    scores = by_sample(derivatives.scores)
+    return moments - scores @ (informed_inverse(by_sample(derivatives.squares)) @ (scores.mT @ moments))

@@ -1,4 +1,4 @@
-"""Cox's statistic for two models of which neither contains the other."""
+"""Cox's statistic for two non-nested models."""
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,8 @@ _WEIGHTS = np.diff(_EDGES)
 _DRAWS = 20
 
 
-def _typical_shocks(shocks: Array, weights: Array) -> Array:
-    """One sample's residuals in bins of the probabilities `_WEIGHTS`, with their mean and variance kept."""
+def _binned_shocks(shocks: Array, weights: Array) -> Array:
+    """One sample's mean residual in each bin of probability `_WEIGHTS`, rescaled to keep the mean and variance."""
     shocks, weights = lax.sort_key_val(jnp.ravel(shocks), jnp.ravel(weights) / jnp.sum(weights))
     totals = (jnp.cumulative_sum(terms, include_initial=True) for terms in (weights, weights * shocks))
     mean = weights @ shocks
@@ -31,43 +31,43 @@ def _typical_shocks(shocks: Array, weights: Array) -> Array:
 
 
 @compiled
-def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_sample: Sample) -> Array:
-    """Each period's log-likelihood ratio for the rival, less what the null expects it to be, given the past.
+def centred_ratios(null: Switching, rival: Switching, null_sample: Sample, rival_sample: Sample) -> Array:
+    """The (time, sample) log-likelihood ratios of rival to null, less their one-step expectations under the null.
 
-    The expectation is over the null's own residuals, so that non-normal errors are no surprise. Where
-    y is not one location plus a shock, it is over a fixed set of draws.
+    The expectation is over the null's residuals, so that non-normal errors do not count against it. Where y is not
+    one location plus a shock, it is over a fixed set of draws.
     """
     binned = null.resamples and not null.mean.responses
-    shocks = jax.vmap(_typical_shocks, -1, -1)(*residuals(null, null_sample)) if binned else None
+    shocks = jax.vmap(_binned_shocks, -1, -1)(*residuals(null, null_sample)) if binned else None
 
     def predictive(model: Switching, sample: Sample) -> tuple[Array, Array, Array]:
         return model.filter(sample)[1].predicted, model.locations(sample), sample.z
 
     def period(values: tuple) -> Array:
-        y, key, *given = values
+        y, key, *predictions = values
         distributions = [
-            (weights, *m.regimes.distribution(m.family, location, z))
-            for m, (weights, location, z) in zip((null, rival), given)
+            (weights, *model.regimes.distribution(model.family, location, z))
+            for model, (weights, location, z) in zip((null, rival), predictions)
         ]
 
         def ratio(y: Array) -> Array:
-            own, other = (
-                jax.nn.logsumexp(jnp.log(weights) + distribution.log_density(y, at), 0)
-                for weights, distribution, at in distributions
+            under_null, under_rival = (
+                jax.nn.logsumexp(jnp.log(weights) + distribution.log_density(y, location), 0)
+                for weights, distribution, location in distributions
             )
-            return other - own
+            return under_rival - under_null
 
         weights, distribution, locations = distributions[0]
         if shocks is not None and isinstance(distribution, Gaussian):
-            possible, chances = (
+            outcomes, probabilities = (
                 jax.vmap(lambda shock: distribution.shifted(locations, shock))(shocks),
                 leading(_WEIGHTS, 2),
             )
         else:
             draw = jax.vmap(lambda key, distribution, locations: distribution.draw(key, locations), (None, -1, -1), -1)
-            possible = jax.vmap(draw, (0, None, None))(jax.random.split(key, _DRAWS), distribution, locations)
-            chances = 1 / _DRAWS
-        return ratio(y) - (jax.vmap(jax.vmap(ratio))(possible) * weights * chances).sum((0, 1))
+            outcomes = jax.vmap(draw, (0, None, None))(jax.random.split(key, _DRAWS), distribution, locations)
+            probabilities = 1 / _DRAWS
+        return ratio(y) - (jax.vmap(jax.vmap(ratio))(outcomes) * weights * probabilities).sum((0, 1))
 
     keys = jax.random.split(jax.random.key(0), len(null_sample.y))
     terms = lax.map(period, (null_sample.y, keys, predictive(null, null_sample), predictive(rival, rival_sample)))
@@ -75,8 +75,8 @@ def surprises(null: Switching, rival: Switching, null_sample: Sample, rival_samp
 
 
 def cox(terms: Array, mask: Array, at_null: Derivatives) -> np.ndarray:
-    """The total surprise over its standard error, allowing for the null having been estimated."""
+    """Cox's statistic: the sum of `centred_ratios` over its standard error, which allows for estimating the null."""
     terms, mask = by_sample(terms), by_sample(mask)
     total = terms.sum(1)
-    left = unexplained((terms - mask * (total / mask.sum(1))[:, None])[..., None], at_null)
-    return total / np.sqrt((left**2).sum((1, 2)) + 1e-9)
+    net = unexplained((terms - mask * (total / mask.sum(1))[:, None])[..., None], at_null)
+    return total / np.sqrt((net**2).sum((1, 2)) + 1e-9)

@@ -1,4 +1,4 @@
-"""The one simulation runner: draws for any statistics of any samples, in blocks spread over the cores."""
+"""The loop that runs every bootstrap: draws of any statistics for any samples, in blocks spread over the cores."""
 
 import contextlib
 from collections.abc import Callable
@@ -9,20 +9,20 @@ import numpy as np
 from jaxswitch.core.inference.sequential import EarlyStop, looks, pvalues
 from jaxswitch.core.runtime.batching import blocks, in_parallel
 
-TIE = 1e-6
+TIE = 1e-6  # statistics that differ by less count as equal
 
 
 class Job(NamedTuple):
-    """One block. Lane i is draw `draws[i]` for sample `samples[i]`."""
+    """One block of draws. Its element i is draw number `draws[i]` for sample `samples[i]`."""
 
     samples: np.ndarray
     draws: np.ndarray
-    wanted: np.ndarray
+    wanted: np.ndarray  # false for the elements that only pad the block
     running: np.ndarray  # (statistic,): those that still need draws
 
 
 class Simulated(NamedTuple):
-    """One statistic of each sample, and its draws. A failed draw is infinite, and one not made is NaN."""
+    """One statistic's value in each sample, and its draws. A failed draw is infinite, and one not made is NaN."""
 
     statistic: np.ndarray
     draws: np.ndarray  # (sample, draw)
@@ -30,6 +30,7 @@ class Simulated(NamedTuple):
 
     @property
     def made(self) -> np.ndarray:
+        """The number of draws of each sample, the failed ones included."""
         return (~np.isnan(self.draws)).sum(1)
 
     @property
@@ -38,6 +39,7 @@ class Simulated(NamedTuple):
 
     @property
     def exceeding(self) -> np.ndarray:
+        """Which (sample, draw) values are at least as large as the statistic."""
         return self.draws >= self.statistic[:, None] - TIE
 
     @property
@@ -58,13 +60,15 @@ def replicate(
     rule: EarlyStop | None = None,
     advance: Callable[[int], object] = int,
 ) -> list[Simulated]:
-    """`statistics` is (statistic, sample), and `work` gives (statistic, lane) for a job of `size` lanes.
+    """Make up to `reps` draws of each of the (statistic, sample) `statistics`.
 
-    A statistic gets no more draws once the `rule` has settled it.
+    `work` returns the (statistic, size) values of one job, and `advance` is told how many draws have finished.
+    A statistic gets no more draws once the stopping `rule` has settled it.
     """
     draws, running = np.full((*statistics.shape, reps), np.nan), ~np.isnan(statistics)
-    made, left = 0, reps * statistics.shape[1]
-    for stop, fewest, most in [look[:3] for look in looks(rule, reps)] if rule else [(reps, 0, reps)]:
+    made, remaining = 0, reps * statistics.shape[1]
+    stages = [look[:3] for look in looks(rule, reps)] if rule else [(reps, 0, reps)]
+    for stop, fewest, most in stages:
         samples, count = np.flatnonzero(running.any(0)), stop - made
         jobs = (
             (Job(samples[pairs // count], made + pairs % count, wanted, np.any(running, axis=1)),)
@@ -72,11 +76,13 @@ def replicate(
         )
         with contextlib.closing(in_parallel(lambda job: (job, work(job)), jobs)) as finished:
             for job, values in finished:
-                own = job.samples[job.wanted]
-                draws[:, own, job.draws[job.wanted]] = np.where(running[:, own], values[:, job.wanted], np.nan)
-                advance(len(own))
-                left -= len(own)
+                drawn_for = job.samples[job.wanted]
+                draws[:, drawn_for, job.draws[job.wanted]] = np.where(
+                    running[:, drawn_for], values[:, job.wanted], np.nan
+                )
+                advance(len(drawn_for))
+                remaining -= len(drawn_for)
         exceeding, made = (draws[..., :stop] >= statistics[..., None] - TIE).sum(2), stop
         running = running & (fewest <= exceeding) & (exceeding <= most)
-    advance(left)
+    advance(remaining)
     return [Simulated(*pair, rule) for pair in zip(statistics, draws)]

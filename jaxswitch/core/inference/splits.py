@@ -1,6 +1,6 @@
 """Hansen's (1996) statistics: a Wald or LM statistic at every threshold, for one sample and its fixed-regressor draws.
 
-Rows are sorted on z once, so a draw costs one running sum and a small quadratic form a threshold.
+Rows are sorted on z once, so a draw costs one running sum and a small quadratic form for each threshold.
 """
 
 import itertools
@@ -27,39 +27,50 @@ from jaxswitch.core.runtime.loops import add, leading, running_sum, time_sum
 
 SUMMARIES = ("sup", "ave", "exp")
 OBSERVED = -1  # the number of the draw that is the sample itself
-_MOST_TUPLES = 2000
+_MAX_TUPLES = 2000
 
 
 class Variant(NamedTuple):
+    """Which of Hansen's statistics to compute, and how to draw it."""
+
     form: str  # "lm" or "wald"
     robust: bool
     gaussian: bool  # multipliers are standard normal, not random signs
-    summary: str
-    fixed_covariance: bool = True  # whether robust LM keeps the sample's in every draw
+    summary: str  # one of SUMMARIES
+    fixed_covariance: bool = True  # whether robust LM keeps the sample's covariance in every draw
 
     @property
     def refits(self) -> bool:
-        """Whether each threshold needs a pass over the sample, for its own residuals."""
+        """Whether the residuals are recomputed at each threshold, which takes a pass over the sample."""
         return self.robust and self.form == "wald"
 
     @property
     def renews_covariance(self) -> bool:
+        """Whether each draw estimates the robust covariance afresh."""
         return self.robust and self.form == "lm" and not self.fixed_covariance
 
 
-class Paths(NamedTuple):
+class ThresholdScan(NamedTuple):
+    """Each draw's sup, ave or exp statistic, and the first draw's statistic at every tuple of thresholds."""
+
     statistics: Array  # (draw,)
-    path: Array  # (covariate, tuple): of the first draw, NaN where a tuple is not allowed
+    path: Array  # (covariate, tuple), NaN where a tuple is not allowed
     df: Array
 
 
 def rank_grid(k: int, nobs: int, fewest: int, variant: Variant) -> np.ndarray:
-    """(k - 1, tuple) counts of rows below each threshold: all that are allowed or, if too many, an even grid.
+    """The candidate thresholds, as (k - 1, tuple) counts of the rows below each.
 
-    Zeros fill it up to a size class.
+    These are all that leave each regime `fewest` rows or, if those are too many, an even grid. Zeros pad the
+    tuples to a size class.
     """
     slack = max(nobs - k * fewest, 0)
-    most = min(max(20_000_000 // nobs, 32), 500) if variant.refits else slack + 1 if k == 2 else _MOST_TUPLES
+    if variant.refits:
+        most = min(max(20_000_000 // nobs, 32), 500)
+    elif k == 2:
+        most = slack + 1
+    else:
+        most = _MAX_TUPLES
     points = slack + 1 if k == 2 else next(n for n in itertools.count(1) if math.comb(n + k - 1, k - 1) > most)
     offsets = np.linspace(0, slack, min(points, most, slack + 1)).round().astype(int)
     tuples = offsets[None] if k == 2 else np.array(list(itertools.combinations_with_replacement(offsets, k - 1))).T
@@ -68,19 +79,19 @@ def rank_grid(k: int, nobs: int, fewest: int, variant: Variant) -> np.ndarray:
     return grid
 
 
-def lanes_for(length: int, columns: int, variant: Variant) -> int:
-    """How many draws keep their running sums in the processor's cache."""
+def draws_per_chunk(length: int, columns: int, variant: Variant) -> int:
+    """How many draws to compute together, so that their running sums fit in the processor's cache."""
     if variant.renews_covariance:
         return int(np.clip(2 ** int(np.log2(max(2**19 // (length * columns**2), 1))), 1, 64))
     return 1 if variant.refits else int(np.clip(2 ** int(np.log2(max(2**16 // (length * columns), 1))), 16, 64))
 
 
 def _multipliers(keys: Array, draws: Array, length: int, gaussian: bool) -> Array:
-    """(time, lane). One random word gives 32 signs."""
-    own = jax.vmap(jax.random.fold_in, (None, 0))(key_of(keys), draws.astype(jnp.uint32))
+    """The (time, draw) standard normals or random signs. One random 32-bit word gives 32 signs."""
+    draw_keys = jax.vmap(jax.random.fold_in, (None, 0))(key_of(keys), draws.astype(jnp.uint32))
     if gaussian:
-        return jax.vmap(lambda key: jax.random.normal(key, (length,)), out_axes=1)(own)
-    words = jax.vmap(lambda key: jax.random.bits(key, (-(-length // 32),), jnp.uint32), out_axes=1)(own)
+        return jax.vmap(lambda key: jax.random.normal(key, (length,)), out_axes=1)(draw_keys)
+    words = jax.vmap(lambda key: jax.random.bits(key, (-(-length // 32),), jnp.uint32), out_axes=1)(draw_keys)
     bits = words[:, None] >> np.arange(32, dtype=np.uint32)[:, None] & 1
     return (1.0 - 2 * bits.astype(float)).reshape(-1, len(draws))[:length]
 
@@ -90,8 +101,8 @@ def _sandwiched(maps: Array, middles: Array) -> Array:
     return add(product(product(maps, middles), maps.swapaxes(0, 1)), 2)
 
 
-def _by_regime(rows: Array, weights: Array, ends: Array) -> Array:
-    """The weighted products of the sorted rows between each pair of `ends`."""
+def _products_by_regime(rows: Array, weights: Array, ends: Array) -> Array:
+    """The weighted cross-products of the sorted rows between each pair of consecutive `ends`."""
     sums = running_sum(lambda row: outer(row[0], row[0]) * row[1], (rows, weights))
     return jnp.moveaxis(jnp.diff(sums[ends], axis=0), (0, 1), (2, 3))
 
@@ -108,10 +119,11 @@ def split_statistics(
     chunks: Array,
     variant: Variant,
     sieve: Array | None = None,
-) -> Paths:
-    """For a block of one sample. `draws` is (chunk, lane) draw numbers, of which the first `chunks` are run.
+) -> ThresholdScan:
+    """Hansen's statistic for one sample, whose batch axis has length 1, and for its draws.
 
-    `sieve` has the slopes of the errors' autoregression.
+    `ranks` comes from `rank_grid`, and `keys` holds the seed and the sample's number. `draws` holds (chunk, draw)
+    draw numbers, of which the first `chunks` chunks are run. `sieve` has the slopes of the errors' autoregression.
     """
     regimes, length, nobs = template.regimes, len(sample.y), sample.mask.sum()
     assert isinstance(regimes, ThresholdRegimes)
@@ -119,6 +131,7 @@ def split_statistics(
     size, k = x.shape[1], template.k
 
     def prepared(z: Array) -> tuple:
+        """What all draws share for one candidate z: its order, the splits, and the weights of the scores."""
         ranking = SortedCovariate.of(z, sample.mask)
         order = ranking.order[:, 0]
         known = rows_below(z, sample.mask, regimes.thresholds)[:, 0]
@@ -126,33 +139,40 @@ def split_statistics(
         ends = jnp.pad(splits, ((1, 1), (0, 0)), constant_values=((0, nobs.astype(int)), (0, 0)))
         allowed = (jnp.diff(ends, axis=0) >= fewest).all(0)
         rows = x[order]
-        products = _by_regime(rows, sample.mask[order], ends)
+        products = _products_by_regime(rows, sample.mask[order], ends)
         # In regime j, the added regressors net of x are maps[:, :, j] @ x.
-        own = np.einsum("rj,sp->rspj", np.eye(k - 1, k), np.eye(switching, size))
-        maps = leading(own, 2) - jnp.moveaxis(products[:switching, :, :-1], 2, 0)[:, :, :, None] / nobs
+        selectors = np.einsum("rj,sp->rspj", np.eye(k - 1, k), np.eye(switching, size))
+        maps = leading(selectors, 2) - jnp.moveaxis(products[:switching, :, :-1], 2, 0)[:, :, :, None] / nobs
         maps = maps.reshape(-1, *maps.shape[2:])
         robust_lm = variant.robust and not variant.refits
-        weights = inverse(_sandwiched(maps, _by_regime(rows, residuals[order] ** 2, ends) if robust_lm else products))
+        weights = inverse(
+            _sandwiched(maps, _products_by_regime(rows, residuals[order] ** 2, ends) if robust_lm else products)
+        )
         return order, rows, ends, allowed, maps, weights
 
     def path(column: tuple, errors: Array) -> Array:
+        """The (tuple, draw) statistics for one candidate z."""
         order, rows, ends, _, maps, weights = column
         errors = errors[order]
         sums = running_sum(lambda row: row[0] * row[1], (rows, errors))
         # The last regime's sum is the total less the others', and the maps of two regimes differ by a constant.
-        own = jnp.moveaxis(jnp.diff(sums[ends[:-1], :switching], axis=0), 2, 1).reshape(len(maps), *ends.shape[1:], -1)
-        scores = own + apply(maps[:, :, -1], sums[-1][:, None])
+        regime_sums = jnp.moveaxis(jnp.diff(sums[ends[:-1], :switching], axis=0), 2, 1).reshape(
+            len(maps), *ends.shape[1:], -1
+        )
+        scores = regime_sums + apply(maps[:, :, -1], sums[-1][:, None])
         if variant.renews_covariance:
-            left = errors - add(rows * sums[-1], 1) / nobs
-            weights = inverse(_sandwiched(maps, _by_regime(rows, left**2, ends)))
+            null_residuals = errors - add(rows * sums[-1], 1) / nobs
+            weights = inverse(_sandwiched(maps, _products_by_regime(rows, null_residuals**2, ends)))
         slopes = apply(weights, scores)
         gain = add(scores * slopes)
         if variant.refits:
             fits = sums[-1][:, None, None] / nobs + add(maps * slopes[:, None, None])
             time = jnp.arange(length)[:, None, None]
-            left = (errors[:, :, None] - jnp.tensordot(rows[..., 0], fits[..., 0], 1)) ** 2
+            squared_residuals = (errors[:, :, None] - jnp.tensordot(rows[..., 0], fits[..., 0], 1)) ** 2
             pairs = rows * rows.swapaxes(1, 2)
-            middles = jnp.tensordot(pairs, left * ((time >= ends[:-1]) & (time < ends[1:])), (0, 0))[..., None]
+            middles = jnp.tensordot(pairs, squared_residuals * ((time >= ends[:-1]) & (time < ends[1:])), (0, 0))[
+                ..., None
+            ]
             return add(scores * apply(inverse(_sandwiched(maps, middles)), scores))
         if variant.robust:
             return gain
@@ -162,7 +182,7 @@ def split_statistics(
     columns = lax.map(prepared, sample.z.swapaxes(0, 1))
     allowed = columns[3][..., None]
 
-    def run(chunk: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def run_chunk(chunk: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         scale = sample.mask if variant.gaussian and not variant.robust else residuals
         signs = _multipliers(keys, draws[chunk], length, variant.gaussian)
         drawn = (
@@ -179,5 +199,7 @@ def split_statistics(
             summary = jax.nn.logsumexp(0.5 * values, 0) - jnp.log(allowed.sum())
         return jnp.asarray(state[0]).at[chunk].set(summary), jnp.where(chunk == 0, paths[..., 0], state[1])
 
-    statistics, first = lax.fori_loop(0, chunks, run, (jnp.zeros(draws.shape), jnp.zeros(allowed.shape[:2])))
-    return Paths(statistics.ravel(), jnp.where(allowed[..., 0], first, jnp.nan), jnp.asarray((k - 1) * switching))
+    statistics, first_path = lax.fori_loop(0, chunks, run_chunk, (jnp.zeros(draws.shape), jnp.zeros(allowed.shape[:2])))
+    return ThresholdScan(
+        statistics.ravel(), jnp.where(allowed[..., 0], first_path, jnp.nan), jnp.asarray((k - 1) * switching)
+    )

@@ -1,4 +1,4 @@
-"""Moving over a fitted model's likelihood surface, in the coordinates of its derivatives."""
+"""Evaluating a fitted model's likelihood away from its optimum, in the standardised coordinates of its derivatives."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,12 +16,12 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import jacobian
 
-_STEPS = 15
+_MAX_STEPS = 15
 _LONGEST_STEP = 1.0  # in standard units
 
 
 class LikelihoodPoint(NamedTuple):
-    """The model at one point, with its log-likelihood up to a constant, its natural parameters, and their slopes."""
+    """The model at one point, its log-likelihood up to a constant, its natural parameters, and their derivatives."""
 
     model: Switching
     loglik: Array
@@ -31,29 +31,33 @@ class LikelihoodPoint(NamedTuple):
 
 
 @compiled
-def height(model: Switching, sample: Sample, ratio: Array, point: Array) -> LikelihoodPoint:
+def likelihood_at(model: Switching, sample: Sample, ratio: Array, point: Array) -> LikelihoodPoint:
+    """Evaluate `model` at the (parameter, sample) `point`. `ratio` bounds the ratio of its variances."""
     standard = standardise(model, sample)
     evaluation = expect_within_bounds(model, ratio, standard.sample, point)[0]
 
-    def located(at: Array) -> Switching:
-        return standard.outward.convert(within_bounds(model.with_vector(at), ratio))
+    def model_at(vector: Array) -> Switching:
+        return standard.outward.convert(within_bounds(model.with_vector(vector), ratio))
 
-    slopes = jacobian(lambda at: natural(located(at)), point)
-    return LikelihoodPoint(located(point), evaluation.value, evaluation.gradient, natural(located(point)), slopes)
+    slopes = jacobian(lambda vector: natural(model_at(vector)), point)
+    return LikelihoodPoint(model_at(point), evaluation.value, evaluation.gradient, natural(model_at(point)), slopes)
 
 
 def nearest_restricted(
     best: Array, covariance: np.ndarray, restrictions: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    """The (parameter, sample) point nearest to `best`, as `covariance` measures distance, where the restrictions hold.
+    """The (parameter, sample) point that meets the restrictions and is nearest to `best` in Mahalanobis distance.
 
-    `restrictions` gives their values and gradients, samples first. If they cannot be met the point stops short.
+    `restrictions` returns their values and gradients, samples first. If they cannot be met, the result is the
+    last iterate.
     """
     point = by_sample(best)
-    for _ in range(_STEPS):
+    for _ in range(_MAX_STEPS):
         values, slopes = restrictions(point.T)
-        pulls = covariance @ slopes.mT
-        step = -(pulls @ np.linalg.pinv(slopes @ pulls, rtol=1e-10, hermitian=True) @ values[..., None])[..., 0]
+        directions = covariance @ slopes.mT
+        step = -(directions @ np.linalg.pinv(slopes @ directions, rtol=1e-10, hermitian=True) @ values[..., None])[
+            ..., 0
+        ]
         if (size := np.abs(step).max(1, keepdims=True)).max() < 1e-6:
             break
         point = point + step * _LONGEST_STEP / np.maximum(size, _LONGEST_STEP)

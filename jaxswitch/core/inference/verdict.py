@@ -1,4 +1,4 @@
-"""From the tests' p-values to one kind of switching. A test is run only when the decision needs it."""
+"""Choosing one kind of switching from the p-values of nested tests. A test is run only when the choice needs it."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -14,49 +14,56 @@ AS_WELL = 2.0  # a gap in BIC that Kass and Raftery call not worth more than a b
 
 
 class Decision(NamedTuple):
-    verdict: str
-    candidates: tuple[str, ...]  # of the smallest models that stand, those with about the lowest BIC
+    """The chosen kind of switching, and the evidence for it."""
+
+    verdict: str  # a kind of switching, "none" or "undecided"
+    candidates: tuple[str, ...]  # of the smallest models not rejected, those with about the lowest BIC
     pvalues: dict[NestedPair, float]  # of the tests that were run, adjusted so that each is judged at the level
 
 
 def decide(
     bics: Mapping[str, float], run: Callable[[NestedPair, float], float], level: float, threshold_draws: str = "wild"
 ) -> Decision:
-    """`bics` run from "none" to the largest model. `run(arrow, level)` gives a p-value to be judged at that level."""
-    top, by_bic, pvalues, level = list(bics)[-1], sorted(bics, key=bics.__getitem__), {}, level + 1e-12
+    """Choose the kind of switching, at the given `level`.
+
+    `bics` holds each kind's BIC, from "none" to the largest model. `run(pair, level)` returns the p-value of a
+    nested pair, which will be compared with that level.
+    """
+    largest, by_bic, pvalues, level = list(bics)[-1], sorted(bics, key=bics.__getitem__), {}, level + 1e-12
     first_draws = {"threshold": threshold_draws, "independent": "skewed"}
 
     def against_linear(kind: str) -> NestedPair:
         return "none", kind, first_draws.get(kind, "permuted")
 
-    def rejects(arrow: NestedPair, own_level: float = level) -> bool:
-        if arrow not in pvalues:
-            pvalues[arrow] = run(arrow, own_level)
-        return pvalues[arrow] <= own_level
+    def rejects(pair: NestedPair, test_level: float = level) -> bool:
+        if pair not in pvalues:
+            pvalues[pair] = run(pair, test_level)
+        return pvalues[pair] <= test_level
 
-    def stands(kind: str) -> bool:
-        """Whether it beats the linear model, and no larger one beats it."""
+    def survives(kind: str) -> bool:
+        """Whether the linear model is rejected against this kind, and this kind is not against a larger one."""
         beats_linear = [against_linear(kind)]
         if kind == "independent" and rejects(against_linear("markov")):
             if rejects((kind, "markov", "resampled")):
                 return False
             beats_linear.append(("none", kind, "permuted"))  # slopes that switch at random show here too
-        return any(map(rejects, beats_linear)) and (kind == top or not rejects((kind, top, "resampled")))
+        return any(map(rejects, beats_linear)) and (kind == largest or not rejects((kind, largest, "resampled")))
 
     shares = {kind: share for kind, share in SHARES.items() if kind in bics}
     shares = {kind: share / sum(shares.values()) for kind, share in shares.items()}
-    shares |= {by_bic[0]: _FAVOURITE_SHARE} if by_bic[0].endswith("(z)") else {}
+    if by_bic[0].endswith("(z)"):
+        shares[by_bic[0]] = _FAVOURITE_SHARE
     switches = any(rejects(against_linear(kind), 1 - (1 - level) ** share) for kind, share in shares.items())
-    standing: list[str] = []
+    survivors: list[str] = []
     for kind in [kind for kind in by_bic if switches and kind != "none"]:
-        if standing and bics[kind] > bics[standing[0]] + AS_WELL:
+        if survivors and bics[kind] > bics[survivors[0]] + AS_WELL:
             break
-        if not any(map(stands, CONTAINS[kind][1:])) and stands(kind):
-            standing.append(kind)
+        if not any(map(survives, CONTAINS[kind][1:])) and survives(kind):
+            survivors.append(kind)
 
-    # These tests share one null, so once it is rejected the others need no adjustment of their own (Shaffer).
+    # These tests share one null, so once it is rejected the others need no further adjustment (Shaffer).
     linear = min(1 - (1 - pvalues.get(against_linear(kind), 1)) ** (1 / share) for kind, share in shares.items())
-    adjusted = {arrow: max(p, round(linear, 10)) if arrow[0] == "none" else p for arrow, p in pvalues.items()}
+    adjusted = {pair: max(p, round(linear, 10)) if pair[0] == "none" else p for pair, p in pvalues.items()}
     if not switches:
         return Decision("none", ("none",), adjusted)
-    return Decision(standing[0] if len(standing) == 1 else "undecided", tuple(standing), adjusted)
+    return Decision(survivors[0] if len(survivors) == 1 else "undecided", tuple(survivors), adjusted)

@@ -1,7 +1,8 @@
-"""What the variance of a model's errors does. Every description is a special case of one likelihood.
+"""Competing descriptions of the variance of a model's errors, each a special case of one likelihood.
 
-The variance is a level, which may shift once, times a GARCH(1, 1) factor, times that of a two-state Markov chain.
-The errors are normal or Student's t. Each lane of one climb frees the parameters of one description.
+The variance is a level, which may shift once, times a GARCH(1, 1) factor, times a factor that follows a two-state
+Markov chain. The errors are normal or Student's t. All descriptions are optimised in one batch, in which each
+element frees the parameters of one description.
 """
 
 import math
@@ -33,12 +34,14 @@ class Errors(NamedTuple):
 
     squares: np.ndarray  # (time, state), summed over the responses
     predicted: np.ndarray  # (time, state): each state's probability, given the past
-    typical: np.ndarray  # (time,): the mean square, given the present too
+    typical: np.ndarray  # (time,): the expected square, given the data up to and including this row
     responses: int
     log_sigma: float  # summed over the responses
 
 
-class Parameters(NamedTuple):
+class VarianceParameters(NamedTuple):
+    """The parameters of the encompassing likelihood, on their natural scale."""
+
     level: Array
     shift: Array  # the factor on the variance in the upper part of a split
     reaction: Array
@@ -59,19 +62,20 @@ _DESCRIPTIONS = (
     ("regimes", {"level": -0.7, "ratio": 1.3, "stay_first": 3.5, "stay_second": 3.5}),
     ("regimes", {"level": -0.4, "ratio": 2.0, "stay_first": 3.0, "stay_second": 1.5}),
 )
-_LANES = [(kind, {"level": 0.0} | own | tails) for kind, own in _DESCRIPTIONS for tails in ({}, {"df": 1.6})]
-_FREE = np.array([[name in own for _, own in _LANES] for name in Parameters._fields], float)
-_STARTS = np.array([[own.get(name, 0.0) for _, own in _LANES] for name in Parameters._fields])
+# Each description is fitted with normal errors and with Student's t.
+_CANDIDATES = [(kind, {"level": 0.0} | free | tails) for kind, free in _DESCRIPTIONS for tails in ({}, {"df": 1.6})]
+_FREE = np.array([[name in free for _, free in _CANDIDATES] for name in VarianceParameters._fields], float)
+_STARTS = np.array([[free.get(name, 0.0) for _, free in _CANDIDATES] for name in VarianceParameters._fields])
 
 
 class Description(NamedTuple):
-    """One description, fitted."""
+    """One fitted description of the variance."""
 
     kind: str
     fat_tails: bool
     added: int  # parameters beyond one variance; the place of a split, being the best of many, counts as three
     loglik: float
-    parameters: Parameters
+    parameters: VarianceParameters
     variances: np.ndarray  # (time,): predicted from the past
     upper: np.ndarray  # (time,): the rows above a split, or those likely to be in the second state
     column: int  # of z, for a threshold
@@ -81,20 +85,20 @@ class Description(NamedTuple):
         return "fat tails" if self.kind == "constant" and self.fat_tails else self.kind
 
     def bic(self, rows: int) -> float:
-        """Less the penalty on the model's own parameters."""
+        """The BIC, without the penalty on the parameters of the model whose errors are described."""
         return self.added * math.log(rows) - 2 * self.loglik
 
 
 @compiled
-def _by_state(model: Switching, sample: Sample) -> tuple[Array, Array, Array]:
+def _squares_by_state(model: Switching, sample: Sample) -> tuple[Array, Array, Array]:
     one_variance = model.replace(family=jax.tree.map(lambda by_regime: by_regime[:1], model.family))
-    shocks = one_variance.by_period(lambda distribution, *given: distribution.shocks(*given), sample)
+    shocks = one_variance.by_period(lambda distribution, *arguments: distribution.shocks(*arguments), sample)
     return add(shocks**2, 2) if model.mean.responses else shocks**2, *model.filter(sample)[1][:2]
 
 
 def errors_of(model: Switching, sample: Sample, scale: np.ndarray) -> Errors:
-    """For one sample and a Gaussian model. `scale` is the part of the sample's own that is to be undone."""
-    squares, predicted, filtered = map(np.asarray, _by_state(model, sample))
+    """The errors of a Gaussian model on one sample. `scale` is the part of the sample's row scale to undo."""
+    squares, predicted, filtered = map(np.asarray, _squares_by_state(model, sample))
     squares = squares * scale[:, None] ** 2
     # In a row that is set aside the filter has not seen y, so the nearest state stands in.
     typical = np.where(sample.mask > 0, (filtered * squares).sum(1), np.where(predicted > 1e-3, squares, np.inf).min(1))
@@ -104,10 +108,15 @@ def errors_of(model: Switching, sample: Sample, scale: np.ndarray) -> Errors:
     return Errors(squares, predicted, typical, math.prod(model.mean.responses), log_sigma)
 
 
-def _natural(point: Array) -> Parameters:
-    free, raw, logistic = Parameters(*_FREE), Parameters(*jnp.clip(point * _FREE, -12, 12)), jax.nn.sigmoid
+def _natural(point: Array) -> VarianceParameters:
+    """Map a (parameter, candidate) point to the natural scale. Parameters that are not free get neutral values."""
+    free, raw, logistic = (
+        VarianceParameters(*_FREE),
+        VarianceParameters(*jnp.clip(point * _FREE, -12, 12)),
+        jax.nn.sigmoid,
+    )
     persistence = free.persistence * logistic(raw.persistence)
-    return Parameters(
+    return VarianceParameters(
         jnp.exp(raw.level),
         jnp.exp(raw.shift),
         persistence * logistic(raw.reaction),
@@ -119,77 +128,82 @@ def _natural(point: Array) -> Parameters:
     )
 
 
-def _filter(at: Parameters, rows: tuple[Array, ...], responses: Array) -> tuple[Array, tuple[Array, Array]]:
-    """For each row and lane: the log density; the predicted variance and the second state's filtered probability."""
-    half = (at.df + responses) / 2
-    constant = gammaln(half) - gammaln(at.df / 2) - responses / 2 * jnp.log(np.pi * (at.df - 2))
-    second_factor = at.ratio ** (-responses / 2)
+def _filter(params: VarianceParameters, rows: tuple[Array, ...], responses: Array) -> tuple[Array, tuple[Array, Array]]:
+    """The (time, candidate) log densities, and with them the predicted variances and filtered P(second state)."""
+    half = (params.df + responses) / 2
+    constant = gammaln(half) - gammaln(params.df / 2) - responses / 2 * jnp.log(np.pi * (params.df - 2))
+    second_factor = params.ratio ** (-responses / 2)
 
     def step(state: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple]:
         (garch, second), (squares, predicted, upper, used) = state, row
         squares, predicted = squares[:, None], predicted[:, None]
-        variance = at.level * jnp.where(upper, at.shift, 1) * garch
-        calm, wild = (
-            predicted * jnp.exp(-half * jnp.log1p(squares / (own * (at.df - 2)))) + 1e-100
-            for own in (variance, variance * at.ratio)
+        variance = params.level * jnp.where(upper, params.shift, 1) * garch
+        calm, volatile = (
+            predicted * jnp.exp(-half * jnp.log1p(squares / (state_variance * (params.df - 2)))) + 1e-100
+            for state_variance in (variance, variance * params.ratio)
         )
-        calm, wild = calm * (1 - second), wild * second * second_factor
-        evidence = add(calm + wild)
-        news = jnp.minimum(add((calm + wild) * squares) / (evidence * variance * responses), _LARGEST_NEWS)
-        news, filtered = jnp.where(used > 0, news, 1), jnp.where(used > 0, add(wild) / evidence, second)
-        garch_next = 1 - at.persistence + garch * (at.persistence + at.reaction * (news - 1))
-        second_next = filtered * at.stay_second + (1 - filtered) * (1 - at.stay_first)
+        calm, volatile = calm * (1 - second), volatile * second * second_factor
+        evidence = add(calm + volatile)
+        news = jnp.minimum(add((calm + volatile) * squares) / (evidence * variance * responses), _LARGEST_NEWS)
+        news, filtered = jnp.where(used > 0, news, 1), jnp.where(used > 0, add(volatile) / evidence, second)
+        garch_next = 1 - params.persistence + garch * (params.persistence + params.reaction * (news - 1))
+        second_next = filtered * params.stay_second + (1 - filtered) * (1 - params.stay_first)
         term = used * (constant + jnp.log(evidence) - responses / 2 * jnp.log(variance))
-        return (garch_next, second_next), (term, (variance * (1 + second * (at.ratio - 1)), filtered))
+        return (garch_next, second_next), (term, (variance * (1 + second * (params.ratio - 1)), filtered))
 
-    stationary = (1 - at.stay_first) / (2 - at.stay_first - at.stay_second)
+    stationary = (1 - params.stay_first) / (2 - params.stay_first - params.stay_second)
     return scan(step, (jnp.ones_like(stationary), stationary), rows)[1]
 
 
 @compiled
-def _fitted(rows: tuple[Array, ...], responses: Array, starts: Array) -> tuple[Array, Parameters, Array, Array]:
-    """Berndt, Hall, Hall and Hausman's steps, and then BFGS."""
+def _fit_candidates(
+    rows: tuple[Array, ...], responses: Array, starts: Array
+) -> tuple[Array, VarianceParameters, Array, Array]:
+    """Fit every candidate by Berndt, Hall, Hall and Hausman's steps, and then by BFGS.
+
+    Returns the log-likelihoods, the parameters, the predicted variances and the second state's probabilities.
+    """
 
     def evaluate(point: Array) -> Evaluation:
-        def along(unit: Array) -> tuple:
+        def directional_derivative(unit: Array) -> tuple:
             return jax.jvp(
-                lambda at: _filter(_natural(at), rows, responses), (point,), (unit + 0 * point,), has_aux=True
+                lambda varied: _filter(_natural(varied), rows, responses), (point,), (unit + 0 * point,), has_aux=True
             )
 
-        terms, scores, notes = jax.vmap(along, out_axes=(None, 1, None))(identity(len(point), 1))
+        terms, scores, filtered = jax.vmap(directional_derivative, out_axes=(None, 1, None))(identity(len(point), 1))
 
         def metric() -> Array:
             return inverse(time_sum(lambda score: outer(score, score), scores) + 0.1 * identity(len(point), 1))
 
-        return Evaluation(*time_sum(lambda row: row, (terms, scores)), metric, notes)
+        return Evaluation(*time_sum(lambda row: row, (terms, scores)), metric, filtered)
 
     blank = jnp.zeros(rows[2].shape)
-    lanes = lax.while_loop(
-        lambda lanes: ~lanes.done.all(),
-        lambda lanes: advance(lanes, evaluate, Stopping(5, 40, 5e-3)),
+    state = lax.while_loop(
+        lambda state: ~state.done.all(),
+        lambda state: advance(state, evaluate, Stopping(5, 40, 5e-3)),
         begin(starts, (blank, blank)),
     )
-    return lanes.value, _natural(lanes.point), *lanes.notes
+    return state.value, _natural(state.point), *state.notes
 
 
 def _best_split(sizes: np.ndarray, values: np.ndarray, used: np.ndarray) -> tuple[float, np.ndarray]:
-    """The gain, and the rows above the cut in `values` that best separates small errors from large.
+    """Find the threshold on `values` that best separates small errors from large; return its gain and the rows above.
 
     The likelihood is Laplace's, which fat tails do not mislead.
     """
     order = np.argsort(values[used], kind="stable")
     ranked, totals = values[used][order], np.cumsum(sizes[used][order] + 1e-12)
-    below = np.arange(1, count := len(ranked))
-    gains = -below * np.log(totals[:-1] / below) - (count - below) * np.log(
-        (totals[-1] - totals[:-1]) / (count - below)
-    )
-    gains[(np.minimum(below, count - below) < max(_TRIM * count, 5)) | (np.diff(ranked) == 0)] = -np.inf
+    count = len(ranked)
+    below = np.arange(1, count)
+    above = count - below
+    gains = -below * np.log(totals[:-1] / below) - above * np.log((totals[-1] - totals[:-1]) / above)
+    gains[(np.minimum(below, above) < max(_TRIM * count, 5)) | (np.diff(ranked) == 0)] = -np.inf
     return gains.max(), (values > ranked[gains.argmax()]) & np.isfinite(gains.max())
 
 
 def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[Description]:
-    """Each description of the `used` rows, the best by BIC first. z is (time, covariate)."""
-    sizes, kinds = np.sqrt(errors.typical), np.array([kind for kind, _ in _LANES])
+    """Fit each description to the `used` rows, and return them by BIC, best first. z is (time, covariate)."""
+    sizes, kinds = np.sqrt(errors.typical), np.array([kind for kind, _ in _CANDIDATES])
     by_z = [_best_split(sizes, column, used) for column in z.T] or [(0.0, np.zeros(len(z), bool))]
     column = max(range(len(by_z)), key=lambda i: by_z[i][0])
     splits = {"break": _best_split(sizes, np.arange(len(z)), used)[1], "threshold": by_z[column][1]}
@@ -197,26 +211,29 @@ def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[D
     rows = np.where(used[:, None], errors.squares, 0), errors.predicted, upper, used.astype(float)
     starts, spread = _STARTS.copy(), errors.typical[used] / errors.responses
     starts[0] += np.log(np.minimum(spread, _LARGEST_NEWS * np.quantile(spread, 0.75) + 1e-12).mean())
-    logliks, fitted, variances, second = _fitted(rows, np.asarray(float(errors.responses)), starts)
-    found = [
+    logliks, fitted, variances, second = _fit_candidates(rows, np.asarray(float(errors.responses)), starts)
+    descriptions = [
         Description(
             kind,
-            "df" in own,
-            len(own) - 1 + 3 * (kind in splits),
+            "df" in free,
+            len(free) - 1 + (3 if kind in splits else 0),
             float(logliks[i]) - used.sum() * errors.log_sigma,
             index_batch(fitted, i),
             np.asarray(variances)[:, i],
             splits.get(kind, np.asarray(second)[:, i] > 0.5),
             column,
         )
-        for i, (kind, own) in enumerate(_LANES)
+        for i, (kind, free) in enumerate(_CANDIDATES)
         if np.isfinite(logliks[i]) and (kind not in splits or splits[kind].any())
     ]
-    return sorted(found, key=lambda each: each.bic(used.sum()))
+    return sorted(descriptions, key=lambda description: description.bic(used.sum()))
 
 
 def tail_factors(squares: np.ndarray, df: float, responses: int) -> np.ndarray:
-    """For squared t errors of variance 1: the factors on their variance that make them normal. It is 1 at zero."""
+    """The factors on the variance that turn Student-t errors of variance 1 into normal ones, given their `squares`.
+
+    They are scaled to be 1 for an error of zero.
+    """
 
     def factor(squares: np.ndarray) -> np.ndarray:
         beyond = scipy.special.fdtrc(responses, df, squares * df / (df - 2) / responses)
