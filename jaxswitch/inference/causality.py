@@ -129,5 +129,6 @@ def granger_test(
         Granger (1969), "Investigating causal relations by econometric models and cross-spectral methods",
         Econometrica.
     """
-    problem = (simulation := Simulation.of(options)).problem([model], data)
+    simulation = Simulation.of(options)
+    problem = simulation.problem([model], data)
     return causality_test(problem, 0, None, cause, effect, regime, cov, simulation)

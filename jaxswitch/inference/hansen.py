@@ -107,7 +107,8 @@ def hansen_test(
         Econometrica.
         Hansen (2000), "Sample splitting and threshold estimation", Econometrica.
     """
-    problem = threshold_problem("hansen_test", model, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = threshold_problem("hansen_test", model, data, simulation)
     if (draws := simulation.draws_or("wild")) not in ("wild", "gaussian"):
         raise InputError('hansen_test draws "wild" or "gaussian" multipliers; chan_test can resample residuals.')
     over, form = one_of("over", over, splits.SUMMARIES), one_of("form", form, ("lm", "wald"))

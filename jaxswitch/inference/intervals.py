@@ -151,9 +151,8 @@ def _bootstrap_limits(
         notes.append(f"{failed} of {simulation.reps} draws failed or exploded, and widen the intervals.")
     for note in notes:
         warnings.warn(note, FitWarning, stacklevel=4)
-    return np.array(
-        [intervals.percentile_limits(value, simulated.draws[0], level) for value, simulated in zip(values, drawn)]
-    )
+    limits = [intervals.percentile_limits(value, simulated.draws[0], level) for value, simulated in zip(values, drawn)]
+    return np.array(limits)
 
 
 def conf_int(
@@ -176,9 +175,8 @@ def conf_int(
     elif method == "profile":
         limits = _profile_limits(fit, quantities, np.isfinite(errors), level)
     else:
-        limits = np.where(
-            np.isfinite(errors)[:, None], _bootstrap_limits(fit, quantities, values, level, simulation), np.nan
-        )
+        limits = _bootstrap_limits(fit, quantities, values, level, simulation)
+        limits = np.where(np.isfinite(errors)[:, None], limits, np.nan)
     columns = ["estimate", "se", "lower", "upper"]
     frame = pd.DataFrame(np.column_stack([values, errors, limits]), quantities.labels if written else regular, columns)
     if written is not None:

@@ -91,7 +91,8 @@ def f_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> Test
     Returns:
         A `TestResult`.
     """
-    problem = threshold_problem("f_test", model, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = threshold_problem("f_test", model, data, simulation)
     if problem.specs[1].known is None:
         raise InputError(
             "f_test needs the threshold, as in Threshold(z=..., at=0); for an unknown one use hansen_test."
@@ -114,7 +115,8 @@ def tsay_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> T
         Tsay (1989), "Testing and modeling threshold autoregressive processes", Journal of the American Statistical
         Association.
     """
-    problem = threshold_problem("tsay_test", model, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = threshold_problem("tsay_test", model, data, simulation)
     return _residual_test(problem, simulation, "Tsay's test", "wild", auxiliary.arranged_f)
 
 
@@ -134,7 +136,8 @@ def lst_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack
         Luukkonen, Saikkonen and Teräsvirta (1988), "Testing linearity against smooth transition autoregressive
         models", Biometrika.
     """
-    problem = threshold_problem("lst_test", model, data, simulation := Simulation.of(options), Smooth)
+    simulation = Simulation.of(options)
+    problem = threshold_problem("lst_test", model, data, simulation, Smooth)
     return taylor_test(problem, simulation, "Luukkonen-Saikkonen-Terasvirta test", order)
 
 
@@ -169,7 +172,8 @@ def chp_test(
     References:
         Carrasco, Hu and Ploberger (2014), "Optimal test for Markov switching parameters", Econometrica.
     """
-    problem = least_squares_problem("chp_test", model, data, simulation := Simulation.of(options), Markov)
+    simulation = Simulation.of(options)
+    problem = least_squares_problem("chp_test", model, data, simulation, Markov)
     over, bound = one_of("over", over, ("sup", "exp")), np.asarray(fraction("rho", rho))
     lags = np.asarray(len(problem.feedback.past) + problem.skip)
 
@@ -196,7 +200,8 @@ def chan_test(model: StatedModel, data: Any, *, null_k: int = 1, **options: Unpa
     References:
         Chan (1990), "Testing for threshold autoregression", Annals of Statistics.
     """
-    problem = threshold_problem("chan_test", model, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = threshold_problem("chan_test", model, data, simulation)
     if whole_number("null_k", null_k, 1, model.k - 1) > 1:
         assert isinstance(model.mechanism, Threshold)
         fewer = dataclasses.replace(model.mechanism, k=null_k, at=None)

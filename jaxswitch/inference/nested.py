@@ -250,5 +250,6 @@ def lm_test(
     Returns:
         A `TestResult`, with a chi-squared p-value too where that is valid.
     """
-    problem = nested_problem(null, alternative, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = nested_problem(null, alternative, data, simulation)
     return run_nested(problem, simulation, [NestedPair(problem).lm(cov)])[0]

@@ -71,7 +71,7 @@ def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Ca
         for name in re.findall(r"\b[^\W\d_]\w*\b(?![(\[.])", part):
             _NamedParameters.fromkeys(names)[name]  # raises for an unknown name
         sides = re.split("(?<![<>!])==?", part)
-        # A duration's estimate is so skewed that its Wald test hardly ever rejects. Its reciprocal is not.
+        # A duration's estimate is so skewed that its Wald test hardly ever rejects. The exit probability is not.
         leaving = tested and "duration" in restored(part) and all(_DURATION.fullmatch(restored(s)) for s in sides)
         codes = [f"1 / ({b}) - 1 / ({a})" if leaving else f"({a}) - ({b})" for a, b in pairwise(sides)] or sides
         labels = [f"{restored(a)} = {restored(b)}" for a, b in pairwise(sides)] or [restored(part)]

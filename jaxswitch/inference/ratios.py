@@ -1,4 +1,4 @@
-"""Likelihood-ratio tests. The observed statistic comes from thorough fits, and does not depend on the seed."""
+"""Likelihood-ratio tests. For one sample the statistic comes from thorough fits, whatever the seed."""
 
 import dataclasses
 import math
@@ -32,7 +32,7 @@ _DEEPER: tuple[tuple[Effort, int], ...] = (("batch", 399), ("deep", 199))  # eac
 def _has_two_searches(problem: Problem, simulation: Simulation) -> bool:
     """Whether the sample gets a deeper search than its draws.
 
-    It does not in a batch, where the user has fixed the search, or under least squares, which needs no search.
+    It does not if it is one of a batch, if the user has fixed the search, or if least squares needs no search.
     """
     chosen = simulation.starts is not None or simulation.steps is not None or simulation.method != "auto"
     return not (chosen or problem.design.table.is_batch or by_least_squares(problem.specs))
@@ -135,7 +135,8 @@ def lr_test(
     Returns:
         A `TestResult`, with a chi-squared p-value too where that is valid.
     """
-    problem = nested_problem(null, alternative, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = nested_problem(null, alternative, data, simulation)
     tester = RatioTester(problem, simulation)
     tester.allow_autocorrelation(*problem.specs)
     tester.notes += assumed_nesting_note(problem)

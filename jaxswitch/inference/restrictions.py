@@ -87,7 +87,8 @@ def restriction_test(
 
     def impose(fit: Estimate, shared: Sample) -> Estimate:
         """The model nearest to `fit` that meets the restrictions."""
-        at_fit = derivatives(fit.model, sample := spec.own(shared), ratio)
+        sample = spec.own(shared)
+        at_fit = derivatives(fit.model, sample, ratio)
         fit, sample, at_fit = distinct((fit, sample, at_fit))
         estimated = uncertainty(at_fit, Covariance("hessian"))
 
@@ -96,9 +97,8 @@ def restriction_test(
             values, gradients = quantities.at(moved.natural)
             return scaled(values, quantities.slopes(gradients, moved.slopes), estimated)
 
-        moved = likelihood_at(
-            fit.model, sample, ratio, nearest_restricted(at_fit.point, estimated.covariance, restrictions)
-        )
+        nearest = nearest_restricted(at_fit.point, estimated.covariance, restrictions)
+        moved = likelihood_at(fit.model, sample, ratio, nearest)
         return fit._replace(model=moved.model, natural=moved.natural)
 
     null = ", ".join(label if "=" in label else f"{label} = 0" for label in quantities.labels)

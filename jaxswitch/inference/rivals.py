@@ -65,7 +65,8 @@ def cox_test(
     References:
         Cox (1961), "Tests of separate families of hypotheses", Proceedings of the Fourth Berkeley Symposium.
     """
-    problem = _non_nested_problem(first, second, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = _non_nested_problem(first, second, data, simulation)
     levels, tester = _levels(level, simulation), Tester(problem, simulation).reach_best_optima()
     ratio, descriptions = (
         np.asarray(tester.bootstrap.options.variance_ratio),
@@ -152,7 +153,8 @@ def embedding_test(
     References:
         "Testing between Different Types of Switching Regression Models", section 3.
     """
-    _non_nested_problem(first, second, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    _non_nested_problem(first, second, data, simulation)
     levels, larger = _levels(level, simulation), embedding_of(first, second)
     problem = simulation.problem([first, second, larger], data)
     if not all(nests(spec, problem.specs[2]) for spec in problem.specs[:2]):

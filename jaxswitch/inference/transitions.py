@@ -88,7 +88,8 @@ def transition_test(
         Teräsvirta (1994), "Specification, estimation, and evaluation of smooth transition autoregressive models",
         Journal of the American Statistical Association.
     """
-    problem = threshold_problem("transition_test", model, data, simulation := Simulation.of(options), Smooth)
+    simulation = Simulation.of(options)
+    problem = threshold_problem("transition_test", model, data, simulation, Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
     spec, linear = problem.specs[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
     size = block_size(problem.length, len(spec.regressors) + 1, 64 if problem.design.table.is_batch else 1)
@@ -142,6 +143,7 @@ def constancy_test(model: StatedModel, data: Any, *, order: int = 3, **options: 
     if not isinstance(model, StatedModel) or not (model.mechanism is None or model.mechanism.z == "time"):
         raise InputError('constancy_test takes the model without switching, such as Model("y ~ x"), then the data.')
     changing = dataclasses.replace(model, mechanism=Threshold(z="time"))
-    problem = threshold_problem("constancy_test", changing, data, simulation := Simulation.of(options))
+    simulation = Simulation.of(options)
+    problem = threshold_problem("constancy_test", changing, data, simulation)
     result = taylor_test(problem, simulation, "Lin-Terasvirta test of constancy", order)
     return dataclasses.replace(result, null="constant coefficients", alternative="coefficients that change with time")

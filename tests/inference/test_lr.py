@@ -42,7 +42,7 @@ def test_pairs_that_are_not_nested_are_refused():
             js.lr_test(MODELS[null], MODELS[alternative], data)
 
 
-def test_simulated_law_at_a_known_threshold_is_the_f_law():
+def test_simulated_statistics_at_a_known_threshold_are_f_distributed():
     data = switching_data("none", 1)
     test = js.lr_test(MODELS["none"], js.Model("y ~ x", js.Threshold(z="z", at=0.0)), data, draws="gaussian")
     exact = scipy.stats.f(2, 146)
@@ -51,7 +51,7 @@ def test_simulated_law_at_a_known_threshold_is_the_f_law():
     assert test.df == 2
 
 
-def test_simulated_law_of_a_regular_arrow_is_near_chi_squared():
+def test_simulated_distribution_of_a_regular_pair_is_near_chi_squared():
     test = js.lr_test(MODELS["independent"], MODELS["markov"], switching_data("independent", 2), reps=499)
     assert scipy.stats.kstest(test.simulated, scipy.stats.chi2(1).cdf).statistic < 0.07
     assert test.pvalue == pytest.approx(test.chi2_pvalue, abs=0.07)

@@ -43,7 +43,7 @@ def test_at_a_known_threshold_they_are_the_regression_formulas(cov, lags):
 
 
 @pytest.mark.parametrize("cov", ["hessian", "opg", "sandwich"])
-def test_markov_arrow_equals_formulas_on_a_plain_filter(cov, x64):
+def test_markov_pair_equals_formulas_on_a_plain_filter(cov, x64):
     data = switching_data("independent", 2)
     null, fit = INDEPENDENT.fit(data), MARKOV.fit(data)
 
@@ -102,7 +102,7 @@ def test_the_lm_type_test_rejects_and_is_below_lr(kind):
     assert test.statistic < js.lr_test(THRESHOLD, WITH_Z[kind], data, reps=0).statistic
 
 
-def test_irregular_arrows_name_their_tests():
+def test_irregular_pairs_name_their_tests():
     with pytest.raises(js.InputError, match="hansen_test"):
         js.wald_test(LINEAR, THRESHOLD, switching_data("none", 0))
     with pytest.raises(js.InputError, match="chp_test"):
