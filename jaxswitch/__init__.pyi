@@ -49,8 +49,8 @@ from .models.mechanisms import Threshold as Threshold
 from .report.page import write_report as write_report
 from .selection.choose import Ranking as Ranking
 from .selection.choose import choose as choose
-from .selection.compare import compare as compare
-from .selection.result import Comparison as Comparison
+from .selection.comparison.compare import compare as compare
+from .selection.comparison.result import Comparison as Comparison
 from .studies.designs import DGP as DGP
 from .studies.results import Study as Study
 from .studies.runner import read_study as read_study

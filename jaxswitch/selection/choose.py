@@ -30,12 +30,20 @@ from jaxswitch.report.text import Picture, Summarised, Text, lines, paragraph, s
 
 MOST_CANDIDATES = 1000
 Counts = int | Iterable[int] | None
-Checked = tuple[dict[str, Problem], dict[str, str]]  # by candidate: its problem, or why the data cannot bear it
+Checked = tuple[dict[str, Problem], dict[str, str]]  # by name: the candidates' problems, and why the rest were refused
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Ranking(Summarised):
-    """`table` and `fits` run from the best candidate to the worst. `skipped` says why the others were left out."""
+    """Candidate models, ranked by an information criterion on the same rows.
+
+    Attributes:
+        criterion: "aic", "bic" or "hq".
+        table: A row for each candidate, from the best to the worst, with its log-likelihood, all three criteria
+            and any warnings about its fit.
+        fits: The fits, in the order of `table`.
+        skipped: The reason for each candidate that was left out, by name.
+    """
 
     criterion: str
     table: pd.DataFrame
@@ -44,13 +52,20 @@ class Ranking(Summarised):
 
     @property
     def best(self) -> Fit:
+        """The fit with the lowest criterion."""
         return self.fits[0]
 
     @property
     def seed(self) -> int | None:
+        """The seed of the fits' starting values."""
         return self.best.seed
 
     def summary(self) -> Text:
+        """Tabulate the ranking, with any warnings and the candidates that were skipped.
+
+        Returns:
+            Text that shows as a table in a terminal or a notebook.
+        """
         index, figures = self.best.problem.index, ["loglike", "nparams", "aic", "bic", "hq"]
         cells = (
             [row.candidate, f"{row.loglike:.3f}", str(row.nparams), *(f"{row[name]:.2f}" for name in figures[2:])]
@@ -73,9 +88,9 @@ class Ranking(Summarised):
 
 
 def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:
-    """The formula with these lags of each variable in place of its own. None stands for every response.
+    """The fields of `model` that change when each variable gets lags 1 to its count in place of those it has.
 
-    They switch if any of the variable's terms did.
+    The key None stands for every response. The new lags switch if any of those that they replace did.
     """
     if not isinstance(model.formula, str):
         raise InputError("lags needs one formula for all regimes; pass a list of models to compare other lag orders.")
@@ -83,27 +98,32 @@ def _with_lags(model: Model, counts: dict[str | None, int]) -> dict[str, Any]:
     for variable, count in counts.items():
         series = responses if variable is None else parse_terms(variable)
         expressions = [term.expression for term in series]
-        own = [t for t in regressors if isinstance(t.expression, Lag) and t.expression.of in expressions]
-        lags = (
-            [term for each in series for term in parse_terms(f"lags({each.code.strip('{}')}, {count})")]
-            if count
-            else []
-        )
-        regressors, switches = (*(t for t in regressors if t not in own), *lags), {t.name for t in own} & switching
-        switching = switching - switches | {term.name for term in lags if switches}
-    formula = str(Formula(responses, regressors))
-    return {"formula": formula} | ({} if model.switching == "all" else {"switching": sorted(switching)})
+        old_lags = [t for t in regressors if isinstance(t.expression, Lag) and t.expression.of in expressions]
+        new_lags = []
+        if count:
+            new_lags = [lag for term in series for lag in parse_terms(f"lags({term.code.strip('{}')}, {count})")]
+        regressors = (*(term for term in regressors if term not in old_lags), *new_lags)
+        if switched := {term.name for term in old_lags} & switching:
+            switching = (switching - switched) | {term.name for term in new_lags}
+    changes: dict[str, Any] = {"formula": str(Formula(responses, regressors))}
+    if model.switching != "all":
+        changes["switching"] = sorted(switching)
+    return changes
 
 
 def _delayed(z: Sequence[Term], delay: int) -> tuple[str, ...]:
+    """The terms of z at lag `delay`, in place of any lag that they have."""
     series = (re.sub(r"^lag\((.*), \d+\)$", r"\1", term.code) for term in z)
     return tuple(dict.fromkeys(f"lag({code}, {delay})" if delay else code for code in series))
 
 
 def _variant(model: Model, choice: dict[str, int]) -> Model:
-    lags = {name[5:-1] or None: count for name, count in choice.items() if name.startswith("lags")}
+    """The model with one combination of `k`, `lags`, `delay` and `error_ar`."""
+    # The key "lags(x)" names the variable x, and a bare "lags" means the responses.
+    lags = {name[len("lags(") : -1] or None: count for name, count in choice.items() if name.startswith("lags")}
     changes = _with_lags(model, lags) if lags else {}
-    changes["error_ar"], mechanism = choice.get("error_ar", model.error_ar), model.mechanism
+    changes["error_ar"] = choice.get("error_ar", model.error_ar)
+    mechanism = model.mechanism
     if mechanism is None or choice.get("k") == 1:
         return dataclasses.replace(
             model.without_switching(),
@@ -116,7 +136,7 @@ def _variant(model: Model, choice: dict[str, int]) -> Model:
 
 
 def _choices(model: Model, ranges: dict[str, list[int]]) -> Iterator[dict[str, int]]:
-    """Each combination, without what makes no difference to it."""
+    """Yield each combination of the values in `ranges`, without the options that make no difference to it."""
     for values in itertools.product(*ranges.values()):
         choice = dict(zip(ranges, values))
         if model.mechanism is None and "k" in choice:
@@ -127,7 +147,7 @@ def _choices(model: Model, ranges: dict[str, list[int]]) -> Iterator[dict[str, i
 
 
 def _name(model: Model, choice: dict[str, int], models: Sequence[Model]) -> str:
-    """With as much of the model as tells it from the others."""
+    """A candidate's name: its options, and as much of its model's description as tells it from the other models."""
     words = [f"{option}={value}" for option, value in choice.items()]
     if len(models) > 1 or not words:
         model = model.without_switching() if choice.get("k") == 1 else model
@@ -137,6 +157,7 @@ def _name(model: Model, choice: dict[str, int], models: Sequence[Model]) -> str:
 
 
 def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
+    """Check the values to try for each option, and return them as lists. Options that are None are left out."""
     ranges = {}
     for name, values in given.items():
         if values is not None:
@@ -152,7 +173,8 @@ def _ranges(models: Sequence[Model], **given: Counts) -> dict[str, list[int]]:
     return ranges
 
 
-def _each(models: dict[str, Model], build: Callable[[Model], Problem]) -> Checked:
+def _build_problems(models: dict[str, Model], build: Callable[[Model], Problem]) -> Checked:
+    """Build each model's problem, or record why the data do not allow it."""
     problems, refused = {}, {}
     for name, model in models.items():
         try:
@@ -162,22 +184,22 @@ def _each(models: dict[str, Model], build: Callable[[Model], Problem]) -> Checke
     return problems, refused
 
 
-def _together(models: dict[str, Model], frame: FrameTable) -> Checked:
+def _on_common_rows(models: dict[str, Model], frame: FrameTable) -> Checked:
     if not models:
         return {}, {}
     design, skip = shared_design([*models.values()], frame), max(model.error_ar for model in models.values())
-    return _each(models, lambda model: Problem([model], design, skip))
+    return _build_problems(models, lambda model: Problem([model], design, skip))
 
 
 def _problems(candidates: dict[str, Model], frame: FrameTable) -> Checked:
-    """On the rows that all can use."""
+    """Build the candidates' problems on the rows that all of them can use."""
     with contextlib.suppress(InputError):
-        problems, refused = _together(candidates, frame)
+        problems, refused = _on_common_rows(candidates, frame)
         if not refused:
             return problems, refused
-    # A candidate that the data cannot bear by itself must not shorten the others' sample.
-    alone, refused_alone = _each(candidates, lambda model: Problem([model], shared_design([model], frame)))
-    problems, refused = _together({name: candidates[name] for name in alone}, frame)
+    # A candidate that is too large for the data by itself must not shorten the others' sample.
+    alone, refused_alone = _build_problems(candidates, lambda model: Problem([model], shared_design([model], frame)))
+    problems, refused = _on_common_rows({name: candidates[name] for name in alone}, frame)
     return problems, refused_alone | refused
 
 
@@ -199,32 +221,60 @@ def choose(
 ) -> Ranking:
     """Fit each model with every combination of the values given, on the rows that all can use, and rank the fits.
 
-    `k=1` is no switching, `delay` is the lag of z, and `lags` counts lags of the response, or of each variable
-    in a dict.
+    Each of `k`, `lags`, `delay` and `error_ar` takes one number or several. If it is left out, each model keeps
+    what it has. There may be at most 1,000 candidates.
+
+    Args:
+        models: A `Model`, or a list of them with any mechanisms and formulas.
+        data: One sample, as a data frame or a dict of columns.
+        k: The numbers of regimes; 1 is no switching.
+        lags: The numbers of lags of the response, in place of those in the formula. A dict gives them for each
+            variable.
+        delay: The lags of z, in place of the one that it has.
+        error_ar: The orders of autoregressive errors.
+        criterion: Akaike's ("aic"), the Bayesian ("bic"), or Hannan and Quinn's ("hq").
+        seed: The seed of the starting values.
+        starts: A fixed number of starting values. By default more are tried while they disagree.
+        dates: The name of the column that holds the dates.
+        exclude: Dates to set aside, also where they serve as lags.
+        weights: A weight for each row, which divides its error variance, or the name of a column of them.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A `Ranking`. A candidate that cannot be fitted is listed in its `skipped`, with the reason.
+
+    References:
+        Akaike (1974), "A new look at the statistical model identification", IEEE Transactions on Automatic Control.
+        Schwarz (1978), "Estimating the dimension of a model", Annals of Statistics.
+        Hannan and Quinn (1979), "The determination of the order of an autoregression", Journal of the Royal
+        Statistical Society B.
     """
     models = list(models) if isinstance(models, Sequence) else [models]
     criterion = one_of("criterion", criterion, ("aic", "bic", "hq"))
     if not all(isinstance(model, Model) for model in models):
         raise InputError("choose takes a Model, or a list of them, and then the data.")
-    counts: Any = {f"lags({name})": own for name, own in lags.items()} if isinstance(lags, Mapping) else {"lags": lags}
-    ranges, frame = _ranges(models, k=k, **counts, delay=delay, error_ar=error_ar), FrameTable(data, dates)
-    frame = weighted(frame, exclude, weights)
+    counts: Any = (
+        {f"lags({name})": orders for name, orders in lags.items()} if isinstance(lags, Mapping) else {"lags": lags}
+    )
+    ranges = _ranges(models, k=k, **counts, delay=delay, error_ar=error_ar)
+    frame = weighted(FrameTable(data, dates), exclude, weights)
     # A fault in what all candidates share is an error, not a reason to skip each.
     checked_seed(seed)
     options_of(models, "single", starts)
     shared_design(models, frame)
-    for name in lags if isinstance(lags, Mapping) else ():
-        shared_design([Model(f"{name} ~ 1")], frame)
+    if isinstance(lags, Mapping):
+        for name in lags:
+            shared_design([Model(f"{name} ~ 1")], frame)
 
     candidates: dict[str, tuple[Model, dict[str, int]]] = {}
-    origins: dict[str, Model] = {}
+    base_models: dict[str, Model] = {}
     skipped: dict[str, str] = {}
     for number, model in enumerate(models, 1):
         for choice in _choices(model, ranges):
             name = _name(model, choice, models)
-            if name in candidates and model is not origins[name] and choice.get("k") != 1:
+            if name in candidates and model is not base_models[name] and choice.get("k") != 1:
                 name += f" (model {number})"
-            origins[name] = model
+            base_models[name] = model
             try:
                 candidates[name] = _variant(model, choice), choice
             except InputError as error:

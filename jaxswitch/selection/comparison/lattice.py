@@ -1,4 +1,4 @@
-"""The models of a comparison."""
+"""The models that a comparison fits: a lattice of nested kinds of switching, and two rivals outside it."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ Models = dict[str, Model]
 def lattice(
     formula: str, z: str | Sequence[str] | None, k: int = 2, link: Any = "logit", trim: float = 0.15, **choices: Any
 ) -> Models:
-    """Every kind of switching, each after those that it contains."""
+    """A model for every kind of switching, by name. Each comes after its submodels, and the linear one is first."""
     mechanisms: list[Any] = [Independent(k), Markov(k)]
     if z is not None:
         mechanisms += [Threshold(k, z, trim=trim), Independent(k, z, link, trim=trim), Markov(k, z, link, trim=trim)]
@@ -28,14 +28,14 @@ def lattice(
 
 
 def _has_time(table: DataTable) -> bool:
-    """Whether the term time follows the rows, which a column of that name need not."""
+    """Whether the term `time` increases with the rows, which a user's column of that name need not do."""
     with contextlib.suppress(InputError):
         return bool((np.diff(table.column(table.resolve("time"), ONE_SAMPLE), axis=0) > 0).all())
     return False
 
 
 def with_rivals(models: Models, trim: float, table: DataTable) -> Models:
-    """With a lasting break and a smooth transition, which are ranked beside the lattice but not tested."""
+    """Add a lasting break and a smooth transition where they apply. They are ranked by BIC, but not tested."""
     markov, threshold = models["markov"], getattr(models.get("threshold"), "mechanism", None)
     rivals: dict[str, Any] = {}
     if _has_time(table) and (threshold is None or [term.name for term in threshold.covariates] != ["time"]):

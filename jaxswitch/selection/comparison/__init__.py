@@ -1,0 +1,1 @@
+"""`compare` and its steps: build the models, adjust the sample, test, check rival explanations, and report."""
