@@ -1,4 +1,4 @@
-"""The command line. It parses, calls the Python interface and prints."""
+"""The command line. Each command parses its options, calls the Python interface and prints the result."""
 
 import gc
 import io
@@ -28,10 +28,13 @@ for command in (fit, choose, compare, test, forecast, backtest, bayes, study):
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. Bad input ends with a message of one line and exit status 2."""
     warnings.formatwarning = lambda message, *_, **__: f"jaxswitch: {message}\n"  # ty: ignore[invalid-assignment]
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a file or pipe under Windows has a code page, which lacks most signs
+    # Under Windows a file or pipe is written in a code page, which lacks most symbols.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Python would wait for compiled code to return. Files are written whole or not at all, so nothing need be tidied.
+    # Let Ctrl-C end the process at once: Python's handler would wait for compiled code to return.
+    # Files are written whole or not at all, so nothing needs cleaning up.
     if (handler := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
@@ -44,10 +47,10 @@ def main() -> None:
 
 
 def run() -> None:
-    """`main`, as a process of its own."""
-    # Imports and tracing make millions of objects that live on, and collecting among them is a fifth of a short run.
+    """The console script: `main`, with garbage collection set for a process that ends with the command."""
+    # Imports and tracing make millions of long-lived objects, and scanning them would take a fifth of a short run.
     gc.set_threshold(200_000, 50, 50)
     try:
         main()
     finally:
-        gc.freeze()
+        gc.freeze()  # so that the interpreter does not scan them as it exits

@@ -1,4 +1,4 @@
-"""The commands forecast and backtest."""
+"""The commands `forecast` and `backtest`."""
 
 from typing import Annotated, Any
 
@@ -8,10 +8,10 @@ import jaxswitch as js
 from jaxswitch.cli import options as shared
 from jaxswitch.errors import InputError
 
-Method = Annotated[str, Option(help="iterated, direct, or two-step, which forecasts outside series too.")]
-XLags = Annotated[int, Option(help="For two-step: the lags in each outside series' autoregression.")]
+Method = Annotated[str, Option(help="iterated, direct, or two-step, which forecasts exogenous variables too.")]
+XLags = Annotated[int, Option(help="For two-step: the lags in each exogenous variable's autoregression.")]
 Levels = Annotated[bool, Option("--levels", help="Forecast y where the response is diff(y).")]
-Level = Annotated[float, Option(help="The intervals' probability.")]
+Level = Annotated[float, Option(help="The coverage of the forecast intervals.")]
 Paths = Annotated[int, Option(help="Simulated paths, where there is no closed form.")]
 
 
@@ -20,13 +20,13 @@ def forecast(
     options: shared.Options,
     file: Annotated[str, Argument(help="A data file, a bundled dataset, or a .json file from fit --save.")],
     formula: Annotated[str | None, Argument(help="As for fit. A saved fit needs none.")] = None,
-    later: Annotated[str | None, Option(help="A file of later rows, to filter with the parameters frozen.")] = None,
-    horizon: Annotated[int, Option(help="How many periods.")] = 8,
-    future: Annotated[str | None, Option(help="A file with later values of outside series.")] = None,
+    later: Annotated[str | None, Option(help="A file of later rows, to filter with the parameters fixed.")] = None,
+    horizon: Annotated[int, Option(help="The number of periods to forecast.")] = 8,
+    future: Annotated[str | None, Option(help="A file with future values of exogenous variables.")] = None,
     method: Method = "iterated",
     x_lags: XLags = 1,
     shocks: Annotated[str, Option(help="model, or resampled from the residuals.")] = "model",
-    uncertainty: Annotated[bool, Option("--uncertainty", help="Allow for that of the parameters.")] = False,
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Allow for parameter uncertainty.")] = False,
     levels: Levels = False,
     level: Level = 0.9,
     paths: Paths = 10_000,
@@ -34,18 +34,20 @@ def forecast(
     """Forecast from the end of the data, by a new fit or a saved one."""
     if file.lower().endswith(".json") == (formula is not None):
         raise InputError("Give a data file and a formula, or a saved .json fit alone.")
-    rows, ahead = (name and shared.read(name, options | {"sheet": None, "table": None}) for name in (later, future))
+    reading = options | {"sheet": None, "table": None}  # these two describe only the main file
+    later_rows = later and shared.read(later, reading)
+    future_rows = future and shared.read(future, reading)
     if formula is None:
         if any(shared.rows_of(options).values()):
             raise InputError("A saved fit keeps its own rows: give --exclude and --weights when fitting.")
         fit = js.load(file)
     else:
-        stated = shared.model_of(options["model"], options)
-        fit = stated.fit(
+        model_to_fit = shared.model_of(options["model"], options)
+        fit = model_to_fit.fit(
             shared.data_of(file, options), **shared.chosen(options, "seed starts"), **shared.rows_of(options)
         )
     choices = shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
-    result = (fit if rows is None else fit.extend(rows)).forecast(horizon, ahead, **choices)
+    result = (fit if later_rows is None else fit.extend(later_rows)).forecast(horizon, future_rows, **choices)
 
     def content() -> dict[str, Any]:
         figures = shared.records(result.to_frame(level).reset_index())
@@ -62,9 +64,9 @@ def backtest(
     model: shared.Models = None,
     horizon: Annotated[str, Option(help='The last step; or the steps, such as "1,4,8".')] = "1",
     first: Annotated[str | None, Option(help="The date of the first origin.  [default: the middle]")] = None,
-    origins: Annotated[int | None, Option(help="Use so many last origins.")] = None,
-    window: Annotated[int | None, Option(help="Refit on so many observations.  [default: all so far]")] = None,
-    known: Annotated[list[str] | None, Option(help="An outside series that was known in advance. Repeatable.")] = None,
+    origins: Annotated[int | None, Option(help="Use only this many of the latest origins.")] = None,
+    window: Annotated[int | None, Option(help="Refit on this many observations.  [default: all so far]")] = None,
+    known: Annotated[list[str] | None, Option(help="An exogenous variable known in advance. Repeatable.")] = None,
     method: Method = "iterated",
     x_lags: XLags = 1,
     levels: Levels = False,
@@ -73,10 +75,9 @@ def backtest(
 ) -> None:
     """Compare the models' past forecasts with those of the linear model."""
     models, data = shared.models_of(model, options), shared.data_of(file, options)
-    models = [models[0].without_switching(), *(each for each in models if each.k > 1)]
-    choices = shared.chosen(options, "origins window method x_lags levels level paths seed starts") | shared.rows_of(
-        options
-    )
+    models = [models[0].without_switching(), *(rival for rival in models if rival.k > 1)]
+    choices = shared.chosen(options, "origins window method x_lags levels level paths seed starts")
+    choices |= shared.rows_of(options)
     steps = int(horizon) if horizon.isdecimal() else shared.counts("horizon", horizon) or 1
     start = int(first) if first and first.isdecimal() and data.index.dtype.kind != "M" else first
     result = js.backtest(models, data, horizon=steps, first=start, known=known or (), **choices)

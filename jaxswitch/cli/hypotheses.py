@@ -1,4 +1,4 @@
-"""The command test."""
+"""The command `test`."""
 
 import dataclasses
 from pathlib import Path
@@ -10,7 +10,7 @@ import jaxswitch as js
 from jaxswitch.cli import options as shared
 from jaxswitch.errors import InputError, one_of
 
-# Each test, and the options that only some tests take.
+# For each test, the options that it takes beyond those that all tests take.
 _TESTS = {
     "lr": "null early_stop",
     "wald": "null cov restriction",
@@ -33,6 +33,7 @@ _MARKOV_BY_DEFAULT = ("lr", "wald", "lm", "cox", "embedding", "chp", "specificat
 
 
 def _content(result: Any) -> dict[str, Any]:
+    """The result of any test, for JSON."""
     from jaxswitch.inference.results import FIELDS  # only now, so that --help does not load pandas
 
     if isinstance(result, js.Choice):
@@ -56,6 +57,69 @@ def _samples(file: str, options: shared.Options) -> tuple[Any, list[str]]:
     return [shared.data_of(str(path), options) for path in paths], [path.name for path in paths]
 
 
+def _options_for(test: str, arguments: shared.Options) -> shared.Options:
+    """The options that were given and that only some tests take. One that `test` does not take is refused."""
+    special = {name for names in _TESTS.values() for name in names.split()}
+    given = {
+        name: value
+        for name, value in arguments.items()
+        if value is not None and (name in special or name.startswith("null"))
+    }
+    accepted = _TESTS[test].split()
+    for name in given:
+        if name not in accepted and not (name.startswith("null") and "null" in accepted):
+            raise InputError(f"--test {test} does not take --{name.replace('_', '-')}.")
+    return given
+
+
+def _default_alternative(test: str, has_z: bool) -> str:
+    if test == "constancy" or (test == "granger" and not has_z):
+        return "none"
+    return "markov" if test in _MARKOV_BY_DEFAULT or not has_z else "threshold"
+
+
+def _model(kind: str, options: shared.Options, uses_z: bool) -> Any:
+    """Build a model without --z or --at, where they are meant for the other model of the test."""
+    if not uses_z:
+        options = options | {"z": None, "at": None}
+    elif kind.startswith("markov"):
+        options = options | {"at": None}
+    return shared.model_of(kind, options)
+
+
+def _alternative_model(kind: str, arguments: shared.Options) -> Any:
+    """Build the alternative. Plain "markov" or "independent" takes --z only if the null does not need it."""
+    null = (arguments["null"] or "none").lower()
+    uses_z = shared.needs_z(kind) or (kind != "none" and not shared.needs_z(null))
+    return _model(kind, arguments, uses_z)
+
+
+def _null_model(alternative: str, arguments: shared.Options) -> Any:
+    """Build the null from the alternative's options, with each --null-* option in place of its namesake."""
+    overrides = {
+        name.removeprefix("null_"): value
+        for name, value in arguments.items()
+        if name.startswith("null_") and value is not None
+    }
+    kind = (arguments["null"] or (alternative if overrides else "none")).lower()
+    options = arguments | overrides
+    # A null that is named lacks the alternative's extensions, and one of another kind lacks more of its options.
+    if arguments["null"]:
+        options |= {"duration": None, "endogenous": False}
+    if kind != alternative:
+        options |= {"transition": None, "initial": None, "fixed": arguments["null_fixed"]}
+    if arguments["endogenous"]:
+        options["link"] = "probit"
+    uses_z = shared.needs_z(kind) or "z" in overrides or (kind == alternative and kind != "none")
+    return _model(kind, options, uses_z)
+
+
+def _table_by_file(result: Any, files: list[str]) -> str:
+    """The tests of a batch, with each sample named by its file."""
+    frame = getattr(result, "tests", getattr(result, "linearity", result)).to_frame()
+    return frame.rename(dict(enumerate(files)), level="sample").to_string(na_rep="-")
+
+
 @shared.taking(f"{shared.MODEL} reps starts {shared.ROWS} {shared.RUN}")
 def test(
     arguments: shared.Options,
@@ -66,7 +130,8 @@ def test(
         str | None, Option(help="The alternative.  [default: markov, or threshold if the test needs one]")
     ] = None,
     null: Annotated[
-        str | None, Option(help="The null. It is like the alternative, but for --null-*.  [default: none, or its kind]")
+        str | None,
+        Option(help="The null. It has the alternative's options, except for --null-*.  [default: none, or its kind]"),
     ] = None,
     restriction: Annotated[list[str] | None, Option(help='For wald, a null such as "x[0] = x[1]". Repeatable.')] = None,
     null_k: int | None = None,
@@ -82,11 +147,15 @@ def test(
     over: Annotated[str | None, Option(help="For hansen and chp: sup, ave or exp.")] = None,
     form: Annotated[str | None, Option(help="For hansen: lm or wald.")] = None,
     robust: Annotated[bool | None, Option(help="For hansen: allow heteroskedasticity.")] = None,
-    fixed_covariance: Annotated[bool | None, Option(help="For hansen: Gaussian draws keep the sample's.")] = None,
+    fixed_covariance: Annotated[
+        bool | None, Option(help="For hansen: Gaussian draws keep the sample's covariance matrix.")
+    ] = None,
     order: Annotated[int | None, Option(help="For lst and constancy: the highest power of z.")] = None,
     rho: Annotated[float | None, Option(help="For chp: the largest autocorrelation of the parameters.")] = None,
     lags: Annotated[int | None, Option(help="For specification: the lags of the residual checks.")] = None,
-    level: Annotated[list[float] | None, Option(help="For cox and embedding. Twice: the null's, the model's.")] = None,
+    level: Annotated[
+        list[float] | None, Option(help="For cox and embedding. Twice: for the null, then the model.")
+    ] = None,
     cause: Annotated[list[str] | None, Option(help="For granger: the series whose lags are tested.")] = None,
     effect: Annotated[str | None, Option(help="For granger: one of several responses.")] = None,
     regime: Annotated[int | None, Option(help="For granger: test in this regime only.")] = None,
@@ -96,58 +165,32 @@ def test(
     early_stop: Annotated[bool | None, Option(help="For lr and embedding: stop once the outcome is clear.")] = None,
 ) -> None:
     """Run one test, with a simulated p-value."""
-    test, z, switching = one_of("--test", test, tuple(_TESTS)), arguments["z"], arguments["switching"]
-    special = {name for names in _TESTS.values() for name in names.split()}
-    given = {name: v for name, v in arguments.items() if v is not None and (name in special or name.startswith("null"))}
-    takes = _TESTS[test].split()
-    for name in given:
-        if name not in takes and not (name.startswith("null") and "null" in takes):
-            raise InputError(f"--test {test} does not take --{name.replace('_', '-')}.")
+    test = one_of("--test", test, tuple(_TESTS))
+    given, accepted = _options_for(test, arguments), _TESTS[test].split()
     if test == "granger" and not cause:
         raise InputError("--test granger needs --cause.")
-    model = model or (
-        "none"
-        if test == "constancy" or (test == "granger" and not z)
-        else "markov"
-        if test in _MARKOV_BY_DEFAULT or not z
-        else "threshold"
-    )
-
-    def stated(kind: str, prefix: str) -> Any:
-        # What makes the alternative special is what a null lacks. Only its own kind takes the rest of its options.
-        kind, other = kind.lower(), (model if prefix else null or "none").lower()
-        options = arguments | {
-            name.removeprefix(prefix): value for name, value in given.items() if prefix and name.startswith(prefix)
-        }
-        if prefix:
-            options |= {"duration": None, "endogenous": False} if null else {}
-            options |= {} if kind == other else {"transition": None, "initial": None, "fixed": given.get("null_fixed")}
-            options |= {"link": "probit"} if arguments["endogenous"] else {}
-        # Plain "markov" or "independent" takes --z only if the other model's name does not claim it.
-        reads = [name in ("threshold", "smooth") or name.endswith("(z)") for name in (kind, other)]
-        uses_z = (
-            reads[0] or prefix + "z" in given or (kind != "none" and not reads[1] and (kind == other or not prefix))
-        )
-        options |= {} if uses_z else {"z": None}
-        options |= {} if uses_z and not kind.startswith("markov") else {"at": None}
-        return shared.model_of(kind, options)
-
-    models = [stated(model, "")]
-    if test == "constancy" and switching:
-        models = [dataclasses.replace(models[0], switching=switching)]
+    kind = (model or _default_alternative(test, bool(arguments["z"]))).lower()
+    models = [_alternative_model(kind, arguments)]
+    if test == "constancy" and arguments["switching"]:
+        models = [dataclasses.replace(models[0], switching=arguments["switching"])]
     if restriction and any(name.startswith("null") for name in given):
         raise InputError("Give the null as --restriction or as --null, not both.")
-    if "null" in takes:
-        differs = any(name.startswith("null_") for name in given)
-        models.insert(0, restriction or stated(null or (model if differs else "none"), "null_"))
-    if arguments["at"] and all(getattr(getattr(each, "mechanism", None), "at", None) is None for each in models):
+    if "null" in accepted:
+        models.insert(0, restriction or _null_model(kind, arguments))
+    mechanisms = [getattr(hypothesis, "mechanism", None) for hypothesis in models]
+    if arguments["at"] and all(getattr(mechanism, "at", None) is None for mechanism in mechanisms):
         raise InputError("--at needs a threshold or smooth model, or an independent one with --z.")
-    keywords = {name: value for name, value in given.items() if name in takes and name not in ("null", "restriction")}
-    keywords |= {"level": level[0]} if level and len(level) == 1 else {}
-    keywords |= {} if test == "davies" else shared.chosen(arguments, "reps draws starts seed")
+
+    keywords = {name: given[name] for name in accepted if name in given and name not in ("null", "restriction")}
+    if level and len(level) == 1:
+        keywords["level"] = level[0]
+    if test != "davies":  # which simulates nothing
+        keywords |= shared.chosen(arguments, "reps draws starts seed")
     keywords |= shared.rows_of(arguments)
-    data, names = _samples(file, arguments)
-    result = getattr(js, f"{test}_test" + "s" * (test == "specification"))(*models, data, **keywords)
-    frames = [getattr(result, "tests", getattr(result, "linearity", result)).to_frame()] if names else []
-    by_file = (frame.rename(dict(enumerate(names)), level="sample").to_string(na_rep="-") for frame in frames)
-    shared.show(arguments, result, lambda: _content(result) | ({"samples": names} if names else {}), *by_file)
+    data, files = _samples(file, arguments)
+    function = getattr(js, "specification_tests" if test == "specification" else f"{test}_test")
+    result = function(*models, data, **keywords)
+    if files:
+        shared.show(arguments, result, lambda: _content(result) | {"samples": files}, _table_by_file(result, files))
+    else:
+        shared.show(arguments, result, lambda: _content(result))

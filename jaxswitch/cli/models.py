@@ -1,4 +1,4 @@
-"""The commands fit and compare."""
+"""The commands `fit` and `compare`."""
 
 import warnings
 from typing import Annotated, Any
@@ -26,24 +26,24 @@ def fit(
     save: Annotated[str | None, Option(help="Keep the fit in this .json file, to forecast from later.")] = None,
 ) -> None:
     """Fit one model and print its summary."""
-    stated, data = shared.model_of(options["model"], options), shared.data_of(file, options)
-    kind: Any = interval and one_of("--interval", interval, _INTERVALS)
-    from jaxswitch.api.fit import fit_one  # only now, so that a mistyped name is told before JAX loads
+    model, data = shared.model_of(options["model"], options), shared.data_of(file, options)
+    interval_method: Any = interval and one_of("--interval", interval, _INTERVALS)
+    from jaxswitch.api.fit import fit_one  # only now, so that a mistyped name is reported before JAX loads
     from jaxswitch.data.table import FrameTable
     from jaxswitch.data.weights import weighted
 
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
         search = options["seed"], options["starts"], method
         table = weighted(FrameTable(data), **shared.rows_of(options))
-        result = fit_one(stated, stated.design_for(table), *search, summarised=True)
-    intervals = [result.conf_int(method=kind, cov=cov, seed=options["seed"])] if kind else []
+        result = fit_one(model, model.design_for(table), *search, summarised=True)
+    intervals = [result.conf_int(method=interval_method, cov=cov, seed=options["seed"])] if interval_method else []
     if save is not None:
         result.save(save)
 
     def content() -> dict[str, Any]:
         fields = "loglike nobs converged aic bic hq starts starts_agreed threshold_variable notes"
         return shared.fields_of(result, fields) | dict(
-            model=stated.kind,
+            model=model.interval_method,
             breaks=list(result.breaks) if result.threshold_variable == "time" else None,
             intervals=intervals[0][["lower", "upper"]].to_dict("index") if intervals else None,
             params=result.params.to_dict(),
@@ -52,7 +52,7 @@ def fit(
             expected_durations=result.expected_durations,
         )
 
-    shared.show(options, result, content, *(each.to_string(na_rep="-") for each in intervals), cov=cov)
+    shared.show(options, result, content, *(frame.to_string(na_rep="-") for frame in intervals), cov=cov)
 
 
 @shared.taking(f"z k switching variance error_ar link trim reps starts {shared.ROWS} {shared.RUN}")
@@ -78,7 +78,10 @@ def compare(
             set_aside=list(result.set_aside),
             variances=result.variances.to_dict(),
             nobs=result.fits["none"].nobs,
-            models={kind: models[kind] | {"params": fit.params.to_dict()} for kind, fit in result.fits.items()},
+            models={
+                interval_method: models[interval_method] | {"params": fit.params.to_dict()}
+                for interval_method, fit in result.fits.items()
+            },
             tests=result.tests.to_dict("records"),
             checks=[vars(check) for check in result.checks],
         )

@@ -1,4 +1,4 @@
-"""What the commands share: options, reading files, and printing JSON."""
+"""What the commands share: their options, reading data, building models, and printing results."""
 
 import dataclasses
 import functools
@@ -33,16 +33,16 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "link": (str, "logit", "logit or probit."),
     "trim": (float, 0.15, "The least share of the sample on each side of a threshold."),
     "transition": (str, None, "For smooth: logistic or exponential.  [default: logistic]"),
-    "duration": (int, None, "For markov: the odds of staying change with age, up to this one."),
+    "duration": (int, None, "For markov: the odds of staying depend on the regime's age, up to this age."),
     "endogenous": (bool, False, "The regime's shock is correlated with the error."),
     "initial": (str, None, 'For markov: stationary, uniform, estimated, or such as "1,0".'),
     "family": (str, "gaussian", "gaussian, t or poisson."),
-    "fixed": (list[str], None, 'A parameter to hold, such as "p[0->2] = 0". Repeatable.'),
+    "fixed": (list[str], None, 'A parameter to fix, such as "p[0->2] = 0". Repeatable.'),
     "exclude": (list[str], None, 'Dates to set aside, also as lags, such as "2020Q2,2020Q3" or "2020-03..2020-12".'),
     "weights": (str, None, "A column of weights, which divide the rows' error variances."),
     "reps": (int, 999, "Bootstrap draws from each null."),
     "starts": (int, None, "A fixed number of starts.  [default: more while they disagree]"),
-    "seed": (int, 0, "Fixes every result."),
+    "seed": (int, 0, "The seed of the random numbers, which fixes every result."),
     "sheet": (str, None, "A workbook's sheet, by name or number."),
     "table": (int, None, "Which of several tables below each other, from 1."),
     "decimal": (str, None, "The decimal mark, where the file leaves it open."),
@@ -52,6 +52,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "report": (str, None, "Also write tables and pictures to this .html file."),
     "json": (bool, False, "Print JSON instead of tables."),
 }
+# Groups of shared options, to pass to `taking`.
 MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed"
 ROWS = "exclude weights"
 RUN = "seed sheet table decimal dates missing reshape report json"
@@ -59,32 +60,36 @@ RUN = "seed sheet table decimal dates missing reshape report json"
 _MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
 
 
-def _refuse_input(option: str, target: Path, options: Options) -> None:
-    for given in filter(None, map(options.get, ("file", "later", "future"))):
-        if target.exists() and (source := Path(given).expanduser()).exists() and source.samefile(target):
-            raise InputError(f"--{option} would replace {given}, which this command reads: choose another name.")
+def _refuse_overwriting_input(option: str, target: Path, options: Options) -> None:
+    for file in filter(None, map(options.get, ("file", "later", "future"))):
+        if target.exists() and (source := Path(file).expanduser()).exists() and source.samefile(target):
+            raise InputError(f"--{option} would replace {file}, which this command reads: choose another name.")
 
 
 def taking(names: str) -> Callable[[Callable], Callable]:
-    """Give a command these shared options too. Its first argument gets every option, by name."""
+    """Make a decorator that adds the shared options in `names` to a command.
+
+    The command's first argument receives a dict of all its options, shared or not.
+    """
 
     def decorate(command: Callable) -> Callable:
-        own = list(inspect.signature(command).parameters.values())[1:]
+        declared = list(inspect.signature(command).parameters.values())[1:]
 
         @functools.wraps(command)
         def run(**options: Any) -> None:
+            # Output files are checked now, and not after a long run.
             for name, suffixes in (("report", (".html", ".htm")), ("save", (".json",))):
                 if options.get(name) is not None:
-                    _refuse_input(name, writable(options[name], *suffixes), options)  # now, and not after a long run
-            command(options, **{parameter.name: options[parameter.name] for parameter in own})
+                    _refuse_overwriting_input(name, writable(options[name], *suffixes), options)
+            command(options, **{parameter.name: options[parameter.name] for parameter in declared})
 
-        def shared(name: str) -> inspect.Parameter:
+        def shared_parameter(name: str) -> inspect.Parameter:
             kind, default, text = _SHARED[name]
             flag = f"--{name.replace('_', '-')}" + (f"/--no-{name}" if default is True else "")
             annotation = Annotated[kind, Option(flag, help=text)]  # ty: ignore
             return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
-        parameters = [*own, *map(shared, names.split())]
+        parameters = [*declared, *map(shared_parameter, names.split())]
         run.__signature__ = inspect.Signature(parameters)  # ty: ignore
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -93,6 +98,7 @@ def taking(names: str) -> Callable[[Callable], Callable]:
 
 
 def chosen(options: Options, names: str) -> Options:
+    """The options in `names`, which spaces separate."""
     return {name: options[name] for name in names.split()}
 
 
@@ -103,39 +109,45 @@ def rows_of(options: Options) -> Options:
 
 
 def read(file: str, options: Options) -> Any:
+    """Read a file with the command's reading options. A bundled dataset serves only if no file has its name."""
     bundled = file in js.datasets.SOURCES and not Path(file).exists()
     choices: Options = chosen(options, "sheet table decimal dates reshape") | {"missing": options["missing"] or ()}
     return js.read(js.datasets.path(file) if bundled else file, **choices)
 
 
 def data_of(file: str, options: Options) -> Any:
-    """The file's frame, once it is known to have the columns that the options name. JAX is not loaded yet."""
+    """Read the data, and check before JAX loads that they have the columns in the formula and in --z."""
     from jaxswitch.data.design import Design  # only now, so that --help does not load pandas
     from jaxswitch.data.formula import parse_formula, parse_terms
     from jaxswitch.data.table import FrameTable
 
-    table = FrameTable(frame := read(file, options))
+    frame = read(file, options)
+    table = FrameTable(frame)
     for text in _formulas(options["formula"]):
         Design(parse_formula(text), [term for z in options["z"] or [] for term in parse_terms(z)], table, True)
     return frame
 
 
-def show(options: Options, result: Any, content: Callable[[], dict[str, Any]], *more: Any, **shown: Any) -> None:
-    """Print a result's summary with `shown` options and any `more`, or its JSON `content`; then write its report."""
+def show(
+    options: Options, result: Any, content: Callable[[], dict[str, Any]], *extras: Any, **summary_options: Any
+) -> None:
+    """Print a result's summary and any `extras`, or under --json what `content` returns. Then write any --report."""
     if options["json"]:
         print_json(content())
     else:
-        print(result.summary(**shown), *more, sep="\n\n")
+        print(result.summary(**summary_options), *extras, sep="\n\n")
     if options["report"] is not None:
         title = ": ".join(filter(None, [Path(options["file"]).name, options["formula"]]))
-        js.write_report(result, options["report"], title=title, seed=options["seed"], **shown)
+        js.write_report(result, options["report"], title=title, seed=options["seed"], **summary_options)
 
 
 def _formulas(text: str) -> list[str]:
+    """Split at the semicolons that are not inside backticks."""
     return [part.strip() for part in re.findall(r"(?:`[^`]*`|[^;])+", text)]
 
 
 def counts(option: str, text: str | None) -> list[int] | None:
+    """Parse whole numbers and inclusive ranges, such as "1,3-5". `option` is named in the error message."""
     if text is None:
         return None
     spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part) for part in text.replace(" ", "").split(",")]
@@ -144,27 +156,29 @@ def counts(option: str, text: str | None) -> list[int] | None:
     return [count for span in spans if span for count in range(int(span[1]), int(span[2] or span[1]) + 1)]
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
+def _for_json(value: Any) -> Any:
+    """Turn arrays into lists, and NaN and infinity, which JSON lacks, into None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_for_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def fields_of(source: Any, fields: str) -> dict[str, Any]:
+    """The attributes of `source` that `fields` names, separated by spaces."""
     return {name: getattr(source, name) for name in fields.split()}
 
 
 def print_json(content: dict[str, Any]) -> None:
     from jaxswitch.data.periods import label  # only now, so that --help does not load pandas
 
-    print(json.dumps(_finite(content), indent=2, default=label))
+    print(json.dumps(_for_json(content), indent=2, default=label))
 
 
 def records(frame: Any) -> list[dict[str, Any]]:
+    """A dict for each row of a frame, with None for missing values."""
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
@@ -175,13 +189,15 @@ def _number(option: str, text: str) -> float:
         raise InputError(f"--{option} needs a number; got {text!r}.") from None
 
 
-def _known(texts: list[str], z: list[str] | None) -> Any:
+def _known_thresholds(texts: list[str], z: list[str] | None) -> Any:
+    """Parse --at: numbers, or dates if z is time. A single one is returned bare, and not in a list."""
     dates = z == ["time"] and any(re.match(r"\d{4}[-Qq]", text) for text in texts)
     values = texts if dates else [_number("at", text) for text in texts]
     return values[0] if len(values) == 1 else values
 
 
 def _mechanism(kind: str, options: Mapping[str, Any]) -> Any:
+    """The mechanism that --model names, or None for no switching."""
     name = one_of("--model", kind, _MODELS).removesuffix("(z)")
     if kind.lower().endswith("(z)") and not options["z"]:
         raise InputError(f"--model {kind} needs --z.")
@@ -190,17 +206,17 @@ def _mechanism(kind: str, options: Mapping[str, Any]) -> Any:
     }
     rule = None if name == "none" else getattr(js, name.title())
     takes = {field.name for field in dataclasses.fields(rule)} if rule else set()
-    for key in given.keys() - takes:
-        raise InputError(f"--model {name} does not take --{key}.")
+    if unsupported := given.keys() - takes:
+        raise InputError(f"--model {name} does not take --{min(unsupported)}.")
     if "at" in given:
-        given["at"] = _known(given["at"], given.get("z"))
+        given["at"] = _known_thresholds(given["at"], given.get("z"))
     if "," in given.get("initial", ""):
         given["initial"] = [_number("initial", text) for text in given["initial"].split(",")]
     return rule and rule(**given, **{key: options[key] for key in ("k", "link", "trim") if key in takes})
 
 
 def model_of(kind: str, options: Mapping[str, Any]) -> Any:
-    """From a command's options, by name."""
+    """Build a `Model` of this kind from a command's options."""
     formulas = _formulas(options["formula"])
     pairs = (text.rpartition("=") for text in options.get("fixed") or [])
     choices = {key: options[key] for key in ("error_ar", "family", "variance_ratio") if key in options}
@@ -215,14 +231,25 @@ def model_of(kind: str, options: Mapping[str, Any]) -> Any:
     )
 
 
-def models_of(kinds: list[str] | None, options: Options) -> list[Any]:
-    """Beside a model whose name claims z, plain "markov" and "independent" go without it."""
-    kinds = [kind.lower() for kind in kinds or ["markov"]]
-    claims = {kind for kind in kinds if kind in ("threshold", "smooth") or kind.endswith("(z)")}
+def needs_z(kind: str) -> bool:
+    """Whether a --model of this name cannot do without --z."""
+    return kind in ("threshold", "smooth") or kind.endswith("(z)")
 
-    def own(kind: str) -> Options:
-        dropped = ["z", "at"] * bool((claims and kind not in claims) or (kind == "none" and len(kinds) > 1))
-        dropped += ["transition"] * (kind != "smooth" and "smooth" in kinds)
+
+def models_of(kinds: list[str] | None, options: Options) -> list[Any]:
+    """Build a `Model` of each kind, leaving out the options that are meant for the others.
+
+    Beside a model that needs z, plain "markov" and "independent" go without it.
+    """
+    kinds = [kind.lower() for kind in kinds or ["markov"]]
+    need_z = {kind for kind in kinds if needs_z(kind)}
+
+    def options_for(kind: str) -> Options:
+        dropped = []
+        if (need_z and kind not in need_z) or (kind == "none" and len(kinds) > 1):
+            dropped += ["z", "at"]
+        if kind != "smooth" and "smooth" in kinds:
+            dropped.append("transition")
         return options | dict.fromkeys(dropped)
 
-    return [model_of(kind, own(kind)) for kind in kinds]
+    return [model_of(kind, options_for(kind)) for kind in kinds]

@@ -1,4 +1,4 @@
-"""The command choose."""
+"""The command `choose`."""
 
 from typing import Annotated, Any
 
@@ -27,14 +27,14 @@ def choose(
     ranges: dict[str, Any] = {
         name: shared.counts(name.replace("_", "-"), options[name]) for name in ("k", "delay", "error_ar")
     }
-    by_name = {
-        name.strip(): shared.counts("lags", text) for name, _, text in (each.rpartition("=") for each in lags or [])
+    lags_by_variable = {
+        name.strip(): shared.counts("lags", text) for name, _, text in (option.rpartition("=") for option in lags or [])
     }
-    if "" in by_name and len(by_name) > 1:
+    if "" in lags_by_variable and len(lags_by_variable) > 1:
         raise InputError('With several --lags, each names its variable, as in "y=0-4".')
     models = shared.models_of(model, options | {"k": 2, "error_ar": 0})
     ranges |= shared.chosen(options, "criterion seed starts") | shared.rows_of(options)
     data = shared.data_of(file, options)
-    result = js.choose(models, data, lags=by_name.get("", by_name or None), **ranges)
-    more = {"nobs": result.best.nobs, "ranking": shared.records(result.table)}
-    shared.show(options, result, lambda: shared.fields_of(result, "criterion skipped") | more)
+    result = js.choose(models, data, lags=lags_by_variable.get("", lags_by_variable or None), **ranges)
+    ranking = {"nobs": result.best.nobs, "ranking": shared.records(result.table)}
+    shared.show(options, result, lambda: shared.fields_of(result, "criterion skipped") | ranking)

@@ -1,4 +1,4 @@
-"""The command study."""
+"""The command `study`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,8 +27,8 @@ def study(
         arguments: dict[str, Any] = arguments_of(file) | ({} if reps is None else {"reps": reps})
         result = js.study(**arguments, folder=folder or Path(file).with_suffix(".study"), client=scheduler, chunk=chunk)
     if not options["json"]:
-        return print(result)
+        print(result)
+        return
     tables = {name: getattr(result, name)() for name in ("size", "critical_values", "estimates")}
-    shared.print_json(
-        {name: table.to_dict("records") for name, table in (tables | {"designs": result.designs.reset_index()}).items()}
-    )
+    tables["designs"] = result.designs.reset_index()
+    shared.print_json({name: table.to_dict("records") for name, table in tables.items()})

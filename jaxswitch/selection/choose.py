@@ -235,7 +235,7 @@ def choose(
         criterion: Akaike's ("aic"), the Bayesian ("bic"), or Hannan and Quinn's ("hq").
         seed: The seed of the starting values.
         starts: A fixed number of starting values. By default more are tried while they disagree.
-        dates: The name of the column that holds the dates.
+        dates: The name of the column of dates, or how they are written, as for `read`.
         exclude: Dates to set aside, also where they serve as lags.
         weights: A weight for each row, which divides its error variance, or the name of a column of them.
         progress: Whether to show a progress bar.

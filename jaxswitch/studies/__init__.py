@@ -1,1 +1,1 @@
-"""Monte Carlo studies: designs, the runner, its folder, and summaries."""
+"""Monte Carlo studies: their designs, the runner, storage on disk, and summaries."""

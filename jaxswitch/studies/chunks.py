@@ -26,6 +26,8 @@ _RETRIES = 3
 
 
 class Chunk(NamedTuple):
+    """The replications of one design from `first` up to, but not including, `stop`."""
+
     design: int
     first: int
     stop: int
@@ -35,31 +37,42 @@ Results = abc.Generator[tuple[Chunk, pa.Table], None, None]
 
 
 def default_size(length: int) -> int:
-    """A multiple of the estimator's blocks that takes a second or two."""
+    """The replications in a chunk for samples of this length: a second or two of work, in whole estimator blocks."""
     rows = 204_800 if jax.default_backend() == "cpu" else 3_200_000
-    return 256 * (rows // (256 * length)) or max(64 * (length < 20_000), 4)
+    if blocks := rows // (256 * length):
+        return 256 * blocks
+    return 64 if length < 20_000 else 4
 
 
-def _rows(generator: Generator, statistics: Mapping[str, Any], first: int, count: int) -> pa.Table:
+def _block_table(generator: Generator, statistics: Mapping[str, Any], first: int, count: int) -> pa.Table:
+    """Draw one block of samples, and tabulate every statistic on the first `count` of them."""
     data, seed = generator.block(first), int(np.bitwise_xor.reduce(generator.stream))
-    found = {}
+    quantities = {}
     for name, statistic in statistics.items():
         figures = figures_of(statistic, data, first, count, seed) or {"": {"failed": np.ones(count, bool)}}
-        found |= {".".join(filter(None, [name, part])): columns for part, columns in figures.items()}
-    columns = [np.concatenate([own.get(name, np.full(count, np.nan)) for own in found.values()]) for name in COLUMNS]
-    names = pa.DictionaryArray.from_arrays(np.repeat(np.arange(len(found), dtype=np.int32), count), list(found))
-    return pa.table([np.tile(np.arange(first, first + count), len(found)), names, *columns], schema=SCHEMA)
+        quantities |= {".".join(filter(None, [name, part])): columns for part, columns in figures.items()}
+    columns = [
+        np.concatenate([values.get(name, np.full(count, np.nan)) for values in quantities.values()]) for name in COLUMNS
+    ]
+    names = pa.DictionaryArray.from_arrays(
+        np.repeat(np.arange(len(quantities), dtype=np.int32), count), list(quantities)
+    )
+    return pa.table([np.tile(np.arange(first, first + count), len(quantities)), names, *columns], schema=SCHEMA)
 
 
 def compute(generator: Generator, statistics: Mapping[str, Any], chunk: Chunk) -> pa.Table:
-    """A row for each replication and quantity. Where a whole block failed, one under the statistic's own name."""
-    firsts = range(chunk.first, chunk.stop, generator.size)
-    jobs = ((generator, statistics, first, min(generator.size, chunk.stop - first)) for first in firsts)
-    return pa.concat_tables(in_parallel(_rows, jobs, 1)).combine_chunks()
+    """Run a chunk, and return a row for each replication and quantity.
+
+    Where a statistic failed on a whole block, each replication has one failed row under the statistic's name.
+    """
+    block_starts = range(chunk.first, chunk.stop, generator.size)
+    jobs = ((generator, statistics, first, min(generator.size, chunk.stop - first)) for first in block_starts)
+    return pa.concat_tables(in_parallel(_block_table, jobs, 1)).combine_chunks()
 
 
 @contextlib.contextmanager
 def _connected(client: Any) -> abc.Generator[Any, None, None]:
+    """Yield `client` if it is a Dask client. If it is an address, connect to it, and disconnect afterwards."""
     try:
         from distributed import Client
     except ImportError:
@@ -68,15 +81,15 @@ def _connected(client: Any) -> abc.Generator[Any, None, None]:
         yield client
         return
     try:
-        own = Client(client, set_as_default=False)
+        connection = Client(client, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {client!r}: {error}") from None
-    with own:
-        yield own
+    with connection:
+        yield connection
 
 
 def _on_cluster(client: Any, jobs: Iterator[tuple]) -> Results:
-    """A few chunks a worker are out at a time. Dask sends those of a lost worker to another."""
+    """Run the jobs on Dask, a few for each worker at a time. Dask sends those of a lost worker to another."""
     with _connected(client) as client:
         from distributed import as_completed
 
@@ -96,7 +109,7 @@ def _on_cluster(client: Any, jobs: Iterator[tuple]) -> Results:
 
 
 def finished(jobs: Iterator[tuple], client: Any) -> Results:
-    """For jobs that are the arguments of `compute`, in any order."""
+    """Yield each chunk with its table, in any order. A job is the arguments of `compute`."""
     if client is not None:
         return _on_cluster(client, jobs)
     return in_parallel(lambda *job: (job[-1], compute(*job)), jobs, 1)

@@ -17,14 +17,14 @@ from jaxswitch.errors import InputError, whole_number
 MOST_DESIGNS = 10_000
 MOST_LENGTH = 1_000_000
 
-# Each law, its default arguments, and what they must satisfy.
-_SERIES_LAWS = {
+# For each distribution, its default arguments and the condition that its arguments must satisfy.
+_SERIES_DISTRIBUTIONS = {
     "normal": ((0.0, 1.0), lambda mean, sd: sd > 0),
     "uniform": ((0.0, 1.0), lambda low, high: low < high),
     "ar": ((0.9,), lambda rho: abs(rho) < 1),
     "bernoulli": ((0.5,), lambda p: 0 < p < 1),
 }
-_ERROR_LAWS = {
+_ERROR_DISTRIBUTIONS = {
     "model": ((), lambda: True),
     "gaussian": ((), lambda: True),
     "t": ((5.0,), lambda df: df > 2),
@@ -33,44 +33,57 @@ _ERROR_LAWS = {
 }
 
 
-def _law(text: Any, distributions: Mapping[str, tuple], role: str) -> tuple[str, tuple[float, ...]]:
-    found = re.fullmatch(r"(\w+)(?:\((.*)\))?", text.lower().replace(" ", "")) if isinstance(text, str) else None
+def _parse_distribution(text: Any, distributions: Mapping[str, tuple], role: str) -> tuple[str, tuple[float, ...]]:
+    """Parse text such as "t(5)" into a name and arguments. `role` is the subject of the error message."""
+    match = re.fullmatch(r"(\w+)(?:\((.*)\))?", text.lower().replace(" ", "")) if isinstance(text, str) else None
     try:
-        defaults, valid = distributions[found[1] if found else ""]
-        values = tuple(map(float, found[2].split(","))) if found and found[2] else defaults
-        if found and len(values) == len(defaults) and all(map(math.isfinite, values)) and valid(*values):
-            return found[1], values
+        defaults, valid = distributions[match[1] if match else ""]
+        values = tuple(map(float, match[2].split(","))) if match and match[2] else defaults
+        if match and len(values) == len(defaults) and all(map(math.isfinite, values)) and valid(*values):
+            return match[1], values
     except (KeyError, ValueError):
         pass
     examples = (
-        name + f"({', '.join(f'{v:g}' for v in values)})" * bool(values) for name, (values, _) in distributions.items()
+        f"{name}({', '.join(f'{value:g}' for value in values)})" if values else name
+        for name, (values, _) in distributions.items()
     )
-    raise InputError(f"{role} must be a law such as {', '.join(examples)}; got {text!r}.")
+    raise InputError(f"{role} must be a distribution such as {', '.join(examples)}; got {text!r}.")
 
 
-def series_law(name: str, given: Any) -> tuple[str, Any]:
-    """Or "fixed", with the values that every sample shares."""
+def series_distribution(name: str, given: Any) -> tuple[str, Any]:
+    """An exogenous variable's distribution and arguments; or, for an array, "fixed" and the values of every sample."""
     if not isinstance(given, np.ndarray):
-        return _law(given, _SERIES_LAWS, f"The series {name}")
+        return _parse_distribution(given, _SERIES_DISTRIBUTIONS, f"The series {name}")
     if given.ndim != 1 or given.dtype.kind not in "fiub" or not np.isfinite(given).all():
         raise InputError(f"The fixed series {name} must be one row of finite numbers.")
     return "fixed", given.astype(float)
 
 
-def error_law(text: str) -> tuple[str, tuple[float, ...]]:
-    return _law(text, _ERROR_LAWS, "errors")
+def error_distribution(text: str) -> tuple[str, tuple[float, ...]]:
+    """The name and arguments of the errors' distribution."""
+    return _parse_distribution(text, _ERROR_DISTRIBUTIONS, "errors")
 
 
-def _each(value: Any) -> list:
+def _as_list(value: Any) -> list:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 @dataclass(frozen=True, eq=False)
 class DGP:
-    """A model with every parameter given, named as in a fit's `params`. A list in place of a value makes a grid.
+    """A data-generating process: a model with a value for every parameter.
 
-    `series` says how each outside variable is drawn, standard normal unless it is named. `errors`
-    replaces the model's own shocks by others of variance 1.
+    A list in place of a parameter, the length or a distribution makes a grid of every combination.
+
+    Args:
+        model: The model to draw from.
+        params: Every parameter, named as in a fit's `params`. A name without its regime means every regime.
+        length: The rows of each sample, including those that only supply lags.
+        series: How each exogenous variable is drawn: "normal(0, 1)", "uniform(0, 1)", "ar(0.9)" or
+            "bernoulli(0.5)", with any arguments; or a NumPy array that every sample shares. One that the model
+            reads and that is not named here is standard normal.
+        errors: "model" for the errors of the model's family; or others of variance 1 to replace them: "gaussian",
+            "t(5)", "chi2(4)" or "garch(0.15, 0.8)", with any arguments.
+        name: A label for the study's tables. It does not affect the samples.
     """
 
     model: Model
@@ -86,28 +99,33 @@ class DGP:
             isinstance(self.model, Model) and isinstance(self.params, Mapping) and isinstance(self.series, Mapping)
         ):
             raise InputError('A DGP takes a Model and then its parameters, as in {"Intercept": 0, "sigma2": 1}.')
-        for name, value in ((name, v) for name, values in self.params.items() for v in _each(values)):
-            if not isinstance(value, numbers.Real) or not math.isfinite(value):
-                raise InputError(f"params must give {name} a finite number, or a list of them; got {value!r}.")
-        for length in _each(self.length):
+        for name, values in self.params.items():
+            for value in _as_list(values):
+                if not isinstance(value, numbers.Real) or not math.isfinite(value):
+                    raise InputError(f"params must give {name} a finite number, or a list of them; got {value!r}.")
+        for length in _as_list(self.length):
             whole_number("length", length, 2, MOST_LENGTH)
-        for name, distribution in (
-            (name, distribution) for name, distributions in self.series.items() for distribution in _each(distributions)
-        ):
-            series_law(name, distribution)
-        for distribution in _each(self.errors):
-            error_law(distribution)
+        for name, distributions in self.series.items():
+            for distribution in _as_list(distributions):
+                series_distribution(name, distribution)
+        for distribution in _as_list(self.errors):
+            error_distribution(distribution)
 
     @property
     def _axes(self) -> list[list]:
-        return [_each(values) for values in (self.length, self.errors, *self.series.values(), *self.params.values())]
+        return [_as_list(values) for values in (self.length, self.errors, *self.series.values(), *self.params.values())]
 
     @property
     def size(self) -> int:
+        """The number of designs in the grid."""
         return math.prod(map(len, self._axes))
 
     def designs(self) -> list["DGP"]:
-        """One for each point of the grid."""
+        """Expand the grid.
+
+        Returns:
+            A `DGP` without lists for each point of the grid.
+        """
         count = len(self.series)
         return [
             dataclasses.replace(
@@ -122,7 +140,8 @@ class DGP:
 
 
 def designs_of(given: DGP | Sequence[DGP]) -> list[DGP]:
-    processes = _each(given)
+    """Check one process or several, and expand them into one list of designs."""
+    processes = _as_list(given)
     if not all(isinstance(process, DGP) for process in processes):
         raise InputError("A study takes a DGP, or a list of them, and then the statistics.")
     if not 0 < (count := sum(process.size for process in processes)) <= MOST_DESIGNS:

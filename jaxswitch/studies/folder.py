@@ -25,7 +25,7 @@ _CHUNK = re.compile(r"design(\d+)-(\d+)-(\d+)\.parquet")
 
 
 def _checksum(description: Mapping[str, Any], chunk: Chunk, table: pa.Table) -> str:
-    """Of the rows, and of the study and place that they belong to."""
+    """A hash of the rows, and of the study and the chunk that they belong to."""
     digest = hashlib.sha256(json.dumps([*(description[key] for key in _IDENTITY), chunk], sort_keys=True).encode())
     names = table["statistic"].cast(pa.string()).combine_chunks().dictionary_encode()  # numbered as they first appear
     digest.update(json.dumps(names.dictionary.to_pylist()).encode())
@@ -35,38 +35,47 @@ def _checksum(description: Mapping[str, Any], chunk: Chunk, table: pa.Table) -> 
 
 
 class Folder:
+    """The directory of one study. Each file in it is written whole or not at all."""
+
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path)
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:
+        """The contents of study.json."""
         try:
-            found = json.loads((self.path / _DESCRIPTION).read_text("utf-8"))
-            version, *_ = [found[key] for key in ("format", *_IDENTITY)]
+            description = json.loads((self.path / _DESCRIPTION).read_text("utf-8"))
+            version, *_ = [description[key] for key in ("format", *_IDENTITY)]
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{self.path} holds no study: it has no readable {_DESCRIPTION}.") from None
         if version != FORMAT:
             raise InputError(f"{self.path} has format {version}, and this release reads {FORMAT}: upgrade jaxswitch.")
-        return found
+        return description
 
     def other_study(self, difference: str) -> InputError:
+        """The error for a folder whose study differs from the one being run."""
         return InputError(f"{self.path} holds a study that differs in its {difference}: choose another folder.")
 
     def vouches_for(self, description: Mapping[str, Any]) -> bool:
-        """Whether the folder's digests show that it holds this computation. They hold within one release of JAX."""
+        """Whether the stored digests show that the folder's custom code computes the same as this study's.
+
+        Digests can be compared only within one release of JAX, and there a difference is an error. False means that
+        they cannot tell.
+        """
         if self.description.get("code") == description["code"]:
             return True
         if "code" in self.description and self.description["versions"]["jax"] == description["versions"]["jax"]:
-            raise self.other_study("own code")
+            raise self.other_study("custom code")
         return False
 
     def is_new(self, description: Mapping[str, Any]) -> bool:
-        """Refuses a folder that holds anything but this study."""
+        """Whether the folder is absent or empty. One that holds anything but this study is refused."""
         if not self.path.exists() or (self.path.is_dir() and all(p.suffix == PARTIAL for p in self.path.iterdir())):
             return True
-        for key in [key for key in _IDENTITY if self.description[key] != description[key]]:
-            raise self.other_study(key)
-        self.vouches_for(description)
+        for key in _IDENTITY:
+            if self.description[key] != description[key]:
+                raise self.other_study(key)
+        self.vouches_for(description)  # raises if the custom code differs
         return False
 
     def _write(self, name: str, write: Callable[[IO[bytes]], Any], replace: bool = True) -> None:
@@ -81,36 +90,42 @@ class Folder:
             ) from None
 
     def start(self, description: Mapping[str, Any]) -> None:
-        """Of two studies that start together, the first to get here has the folder."""
+        """Write study.json. Of two studies that start together, the first to write it gets the folder."""
         text = json.dumps({"format": FORMAT, **description}, indent=1)
         self._write(_DESCRIPTION, lambda file: file.write(text.encode()), replace=False)
-        self.is_new(description)
+        self.is_new(description)  # raises if another study wrote first
 
     def store(self, chunk: Chunk, table: pa.Table) -> None:
+        """Write a finished chunk, with the format, its design and a checksum in the metadata."""
         design, checksum = self.description["designs"][chunk.design], _checksum(self.description, chunk, table)
-        about = json.dumps({"format": FORMAT, "design": design, "checksum": checksum})
+        metadata = json.dumps({"format": FORMAT, "design": design, "checksum": checksum})
         self._write(
             "design{}-{}-{}.parquet".format(*chunk),
             lambda file: pq.write_table(
-                table.replace_schema_metadata({"jaxswitch": about}), file, use_dictionary=["statistic"]
+                table.replace_schema_metadata({"jaxswitch": metadata}), file, use_dictionary=["statistic"]
             ),
         )
 
     def _read(self, path: Path, chunk: Chunk) -> pa.Table:
+        """Read a chunk, refusing one that is damaged or from another study. A file may have no checksum."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, pa.ArrowException):
             table = pq.ParquetFile(path).read()
-            about, numbers = json.loads(table.schema.metadata[b"jaxswitch"]), np.unique(table["replication"])
-            in_place = (
-                about.pop("design") == self.description["designs"][chunk.design] and about.pop("format") == FORMAT
+            metadata, replications = json.loads(table.schema.metadata[b"jaxswitch"]), np.unique(table["replication"])
+            same_study = (
+                metadata.pop("design") == self.description["designs"][chunk.design] and metadata.pop("format") == FORMAT
             )
-            whole = table.schema.names == SCHEMA.names and np.array_equal(numbers, np.arange(chunk.first, chunk.stop))
-            if in_place and whole and about in ({}, {"checksum": _checksum(self.description, chunk, table)}):
+            complete = table.schema.names == SCHEMA.names and np.array_equal(
+                replications, np.arange(chunk.first, chunk.stop)
+            )
+            if same_study and complete and metadata in ({}, {"checksum": _checksum(self.description, chunk, table)}):
                 return table.replace_schema_metadata()
         raise InputError(
             f"{path} is damaged or from another study: delete it, and the study computes that chunk again."
         )
 
     def chunks(self) -> Iterator[tuple[Chunk, pa.Table]]:
+        """Yield each stored chunk with its table."""
         for path in sorted(self.path.iterdir()):
-            if found := _CHUNK.fullmatch(path.name):
-                yield (chunk := Chunk(*map(int, found.groups()))), self._read(path, chunk)
+            if match := _CHUNK.fullmatch(path.name):
+                chunk = Chunk(*map(int, match.groups()))
+                yield chunk, self._read(path, chunk)

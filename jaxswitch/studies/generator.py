@@ -1,4 +1,4 @@
-"""Samples from one design. Each depends only on the seed, the design and its own number."""
+"""Draw samples from one design. Each depends only on the seed, the design and its replication number."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from jaxswitch.data.table import ArraysTable
 from jaxswitch.data.terms import Category, Expression, Variable, evaluate_with
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.assembly import specification_of
-from jaxswitch.studies.designs import DGP, error_law, series_law
+from jaxswitch.studies.designs import DGP, error_distribution, series_distribution
 from jaxswitch.studies.identity import digest
 from jaxswitch.studies.truth import truth_of
 
@@ -29,29 +29,31 @@ BURN_IN = 200
 
 
 class Recipe(NamedTuple):
-    """Its text and counts are static, so designs that differ only in numbers share one program."""
+    """All that is needed to draw a design's samples.
+
+    Its strings and counts are static, so designs that differ only in numbers share one compiled program.
+    """
 
     truth: Switching
     feedback: Feedback
-    series: dict[str, tuple[str, Array]]  # each outside variable's law and its arguments
+    series: dict[str, tuple[str, Array]]  # each exogenous variable's distribution and its arguments
     errors: tuple[str, Array]
-    columns: tuple[Expression | None, ...]  # of x, z and the operands; None for those made of the response's lags
+    columns: tuple[Expression | None, ...]  # x, z and the feedback's operands; None where made of the response's lags
     responses: tuple[str, ...]
     scales: Array
     length: int
-    lead: int  # rows before the sample
+    lead: int  # the rows drawn before the sample, for lags and burn-in
 
 
 def _series(distribution: str, arguments: Array, key: Array, rows: int) -> Array:
+    """Draw one exogenous variable, (rows,). An autoregression is stationary, with variance 1."""
     if distribution == "fixed":
         return jnp.pad(arguments, (rows - len(arguments), 0), mode="wrap")
     if distribution in ("uniform", "bernoulli"):
         uniform = jax.random.uniform(key, (rows,))
-        return (
-            1.0 * (uniform < arguments[0])
-            if distribution == "bernoulli"
-            else arguments[0] + uniform * jnp.diff(arguments)
-        )
+        if distribution == "bernoulli":
+            return 1.0 * (uniform < arguments[0])
+        return arguments[0] + uniform * jnp.diff(arguments)
     normal = jax.random.normal(key, (rows + 1,))
     if distribution == "normal":
         return arguments[0] + arguments[1] * normal[1:]
@@ -60,6 +62,7 @@ def _series(distribution: str, arguments: Array, key: Array, rows: int) -> Array
 
 
 def _shocks(distribution: str, arguments: Array, key: Array, shape: tuple[int, ...]) -> Array | None:
+    """Draw errors of mean 0 and variance 1, or return None if the model's family is to draw them."""
     if distribution == "t":
         return jax.random.t(key, arguments[0], shape) * jnp.sqrt(1 - 2 / arguments[0])
     if distribution == "chi2":
@@ -76,43 +79,47 @@ def _shocks(distribution: str, arguments: Array, key: Array, shape: tuple[int, .
 
 @resident
 def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
+    """Draw the replications with these `numbers`, as (sample, time) arrays by name, among them "regime"."""
     rows, truth = recipe.lead + recipe.length, recipe.truth
     shape = (rows, *truth.mean.responses)
 
-    def luck(number: Array) -> tuple[dict[str, Array], tuple[Array, Array]]:
+    def random_numbers(number: Array) -> tuple[dict[str, Array], tuple[Array, Array]]:
         regime_key, shock_key, *keys = jax.random.split(
             jax.random.fold_in(key_of(stream), number), 2 + len(recipe.series)
         )
-        outside = {
+        exogenous = {
             name: _series(*distribution, key, rows) for (name, distribution), key in zip(recipe.series.items(), keys)
         }
-        return outside, random_inputs(truth, regime_key, rows, _shocks(*recipe.errors, shock_key, shape))
+        return exogenous, random_inputs(truth, regime_key, rows, _shocks(*recipe.errors, shock_key, shape))
 
-    outside, drawn = jax.vmap(luck, out_axes=-1)(numbers)
-    known, zero = (
-        outside | {"time": np.arange(1.0 - recipe.lead, recipe.length + 1)[:, None]},
-        jnp.zeros((rows, len(numbers))),
-    )
-    columns = [zero + (0 if column is None else evaluate_with(jnp, column, known)) for column in recipe.columns]
-    feedback, columns = recipe.feedback, jnp.stack([zero, *columns], axis=1)[:, 1:]
+    exogenous, drawn = jax.vmap(random_numbers, out_axes=-1)(numbers)
+    variables = exogenous | {"time": np.arange(1.0 - recipe.lead, recipe.length + 1)[:, None]}
+    zero = jnp.zeros((rows, len(numbers)))
+    columns = [zero + (0 if column is None else evaluate_with(jnp, column, variables)) for column in recipe.columns]
+    columns = jnp.stack([zero, *columns], axis=1)[:, 1:]  # the spare first column allows a model with none
+    feedback = recipe.feedback
     x, z, operands = jnp.split(columns, np.cumsum([len(feedback.x), len(feedback.z)]), axis=1)
     template = Sample(jnp.zeros((*shape, 1)), x, z, jnp.ones((rows, 1)))
     stepper = Stepper(index_batch(truth, None), feedback._replace(past=feedback.past[..., None], operands=operands))
     regimes, series = fused(truth, lambda *given: walk(stepper, *given)[1:], template, *drawn)
     series = series.reshape(rows, -1, len(numbers)) / recipe.scales[:, None]
-    found = {"regime": regimes} | outside | dict(zip(recipe.responses, series.swapaxes(0, 1)))
-    return {name: values[recipe.lead :].T for name, values in found.items()}
+    sample = {"regime": regimes} | exogenous | dict(zip(recipe.responses, series.swapaxes(0, 1)))
+    return {name: values[recipe.lead :].T for name, values in sample.items()}
 
 
 class Generator:
-    """`others` are the variables that the statistics read, which are drawn too."""
+    """Draws blocks of samples from one design.
 
-    def __init__(self, design: DGP, seed: int, others: frozenset[str] = frozenset()) -> None:
+    `extra_variables` are those that the statistics read. The design must supply them, even if its model does not.
+    """
+
+    def __init__(self, design: DGP, seed: int, extra_variables: frozenset[str] = frozenset()) -> None:
         model = design.model
         if any(isinstance(term.expression, Category) for term in (*model.terms.regressors, *model.covariates)):
             raise InputError('A design cannot draw a category: use a series such as "bernoulli(0.5)".')
-        names, longest = sorted({name for name, _ in model.reads} - {"time"}), max(lag for _, lag in model.reads)
-        # Any numbers will do to learn the columns.
+        names = sorted({name for name, _ in model.reads} - {"time"})
+        longest = max(lag for _, lag in model.reads)
+        # Any data will do to learn which columns the formula makes.
         example = dict(zip(names, 1 + np.random.default_rng(0).random((len(names), 1, 2 * longest + 50))))
         columns = Design(model.terms, model.covariates, ArraysTable(example), False)
         spec, recursion = specification_of(model, columns), recursion_of(columns, columns.arrays())
@@ -120,36 +127,36 @@ class Generator:
         if len(responses) < len(recursion.series):
             raise InputError("A design's response must be a variable or its difference, such as y or diff(y).")
         truth, self.true_values = truth_of(model, columns, spec, design.params)
-        computed, errors = Computed.of(*recursion.computed), error_law(design.errors)  # ty: ignore
+        computed, errors = Computed.of(*recursion.computed), error_distribution(design.errors)  # ty: ignore
         feedback = Feedback(0 * recursion.past[..., 0], recursion.y, recursion.x, recursion.z, computed)
         model.require("draw(key, location)", "A design")
         if errors[0] != "model" and not truth.resamples:
             raise InputError(f'This model has no shocks for errors="{design.errors}" to replace.')
 
-        outside = sorted({*names, *design.series} - {"time", *responses})
-        if lacking := sorted(others - {*outside, *responses, "time"}):
+        exogenous = sorted({*names, *design.series} - {"time", *responses})
+        if missing := sorted(extra_variables - {*exogenous, *responses, "time"}):
             raise InputError(
-                f'A statistic reads {lacking[0]}, which a design lacks: add series={{"{lacking[0]}": "normal"}}.'
+                f'A statistic reads {missing[0]}, which a design lacks: add series={{"{missing[0]}": "normal"}}.'
             )
-        distributions = {name: series_law(name, design.series.get(name, "normal")) for name in outside}
-        for name in [
-            name
-            for name, (distribution, values) in distributions.items()
-            if distribution == "fixed" and len(values) != design.length
-        ]:
-            raise InputError(f"The fixed series {name} must have the design's length, {design.length}.")
+        distributions = {name: series_distribution(name, design.series.get(name, "normal")) for name in exogenous}
+        for name, (distribution, values) in distributions.items():
+            if distribution == "fixed" and len(values) != design.length:
+                raise InputError(f"The fixed series {name} must have the design's length, {design.length}.")
         expressions = [column.expression for column in (*columns.regressors, *columns.covariates)]
-        remembers = len(feedback.past) or model.error_ar or errors[0] == "garch"
+        needs_burn_in = len(feedback.past) or model.error_ar or errors[0] == "garch"
         self.recipe = Recipe(
             truth,
             feedback,
             {name: (distribution, np.asarray(values)) for name, (distribution, values) in distributions.items()},
             (errors[0], np.asarray(errors[1])),
-            (*(None if own else each for each, own in zip(expressions, feedback.rebuilt)), *recursion.operands),
+            (
+                *(None if rebuilt else column for column, rebuilt in zip(expressions, feedback.rebuilt)),
+                *recursion.operands,
+            ),
             responses,
             recursion.scales,
             int(design.length),  # ty: ignore[invalid-argument-type]
-            longest + BURN_IN * bool(remembers),
+            longest + BURN_IN if needs_burn_in else longest,
         )
         self.stream = np.array([seed, *np.frombuffer(bytes.fromhex(digest(design)), "<u4")], np.uint32)
 
@@ -160,9 +167,9 @@ class Generator:
 
     @property
     def shape(self) -> tuple[tuple[str, ...], int]:
-        """A sample's columns, and its length."""
+        """The names of a sample's columns, and its length."""
         return ("regime", *self.recipe.series, *self.recipe.responses), self.recipe.length
 
     def block(self, first: int) -> dict[str, Resident]:
-        """(sample, time) arrays by name."""
+        """Draw `size` replications from number `first` on, as (sample, time) arrays by name."""
         return _draw(self.recipe, self.stream, np.arange(first, first + self.size, dtype=np.uint32))

@@ -1,4 +1,4 @@
-"""Running a study, or opening one."""
+"""Run a study, or open a stored one."""
 
 import contextlib
 import itertools
@@ -22,18 +22,19 @@ from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.identity import code_in, digest, plain
 from jaxswitch.studies.results import Study
 
-MOST_DRAWS = 30_000_000  # replications times the quantities of each, over all designs
+MOST_DRAWS = 30_000_000  # the most rows of `Study.draws`: designs times replications times quantities
 
 
 def _described(statistic: Any, generator: Generator) -> Any:
-    """The user's function is described by what it gives for one sample."""
-    if not measures.is_own(statistic):
+    """A statistic as study.json records it. A custom function is described by its values on the first sample."""
+    if not measures.is_custom(statistic):
         return plain(statistic)
-    values = measures.own_values(statistic, generator.block(0), 1)
+    values = measures.custom_values(statistic, generator.block(0), 1)
     return {"first values": {name: f"{figures['value'][0]:.6g}" for name, figures in values.items()}}
 
 
-def _missing(design: int, done: Sequence[Chunk], reps: int, size: int) -> Iterator[Chunk]:
+def _missing_chunks(design: int, done: Sequence[Chunk], reps: int, size: int) -> Iterator[Chunk]:
+    """Yield chunks of at most `size` replications that cover those below `reps` which are not `done`."""
     first = 0
     for start, stop in [*sorted(chunk[1:] for chunk in done), (reps, reps)]:
         end = min(start, reps)
@@ -41,16 +42,19 @@ def _missing(design: int, done: Sequence[Chunk], reps: int, size: int) -> Iterat
         first = max(first, stop)
 
 
-def _refuse_other_values(store: Folder, stored: pa.Table, again: pa.Table) -> None:
-    """A few may differ, where another processor's rounding leads a search to another optimum."""
+def _refuse_other_values(store: Folder, stored: pa.Table, recomputed: pa.Table) -> None:
+    """Refuse the folder unless a stored chunk comes out the same when it is computed again.
+
+    One row in a hundred may differ, since another processor's rounding can lead a search to another optimum.
+    """
     old, new = (
         table.to_pandas()
         .astype({"statistic": str})
         .sort_values(["statistic", "replication"])[["value", "draw", "pvalue"]]
-        for table in (stored, again)
+        for table in (stored, recomputed)
     )
     if len(old) != len(new) or np.isclose(old, new, rtol=1e-3, atol=1e-3, equal_nan=True).all(1).mean() < 0.99:
-        raise store.other_study("own code, or in how an earlier release computed it")
+        raise store.other_study("custom code, or in how an earlier release computed it")
 
 
 def study(
@@ -64,11 +68,29 @@ def study(
     chunk: int | None = None,
     progress: bool = True,
 ) -> Study:
-    """Compute each statistic on `reps` samples from each design.
+    """Run a Monte Carlo study: compute each statistic on `reps` samples from each design.
 
-    A statistic is a test, as in `partial(js.lr_test, null, alternative)`; a Model, for its estimates;
-    or a JAX function of one sample's columns. With `folder`, finished chunks are kept, and the same
-    call resumes or extends the study. `client` is a Dask client or a scheduler's address.
+    By default a bootstrap test makes one draw in each replication, and a design's draws together give its critical
+    value. A replication depends only on the seed, its design and its number.
+
+    Args:
+        designs: A `DGP`, or a list of them.
+        statistics: What to compute on each sample, by name. Each is a test, as in
+            `partial(js.lr_test, null, alternative)`; a `Model`, for its estimates; or a JAX function that takes a
+            dict of one sample's columns and returns a number or a dict of numbers.
+        reps: The number of replications of each design.
+        seed: The seed of the samples and the bootstrap draws.
+        folder: Where to keep finished chunks, so that the same call resumes the study and a larger `reps` extends it.
+        client: A Dask client or a scheduler's address, to run the chunks on a cluster.
+        chunk: The number of replications in a chunk. By default a chunk takes a second or two.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A `Study`, with every replication and tables of them.
+
+    References:
+        Giacomini, Politis and White (2013), "A warp-speed method for conducting Monte Carlo experiments involving
+        bootstrap estimators", Econometric Theory.
     """
     designs, statistics, seed = designs_of(designs), measures.checked(statistics), checked_seed(seed)
     reps = whole_number("reps", reps, 1, MOST_DRAWS // len(designs) // len(statistics))
@@ -77,53 +99,61 @@ def study(
         raise InputError("Two designs are the same but for their names, and would get the same samples.")
     generators = [Generator(design, seed, measures.variables(statistics)) for design in designs]
     by_shape = {shape: measures.frozen(statistics, *shape) for shape in dict.fromkeys(g.shape for g in generators)}
-    work_of = [(generator, by_shape[generator.shape]) for generator in generators]
+    inputs = [(generator, by_shape[generator.shape]) for generator in generators]
     models = {id(design.model): design.model for design in designs}
-    given = [*models.values(), *(statistic for own in by_shape.values() for statistic in own.values())]
+    code_sources = [*models.values(), *(statistic for frozen in by_shape.values() for statistic in frozen.values())]
     description = {
         "seed": seed,
         "designs": [plain(design) for design in designs],
-        "statistics": {name: _described(statistic, generators[0]) for name, statistic in work_of[0][1].items()},
+        "statistics": {name: _described(statistic, generators[0]) for name, statistic in inputs[0][1].items()},
         "true values": [generator.true_values for generator in generators],
         "models": [describe(design.model) for design in designs],
         "tests": [name for name, statistic in statistics.items() if measures.is_test(statistic)],
-        "code": sorted(each for value in given for each in code_in(value)),
+        "code": sorted(code for source in code_sources for code in code_in(source)),
         "versions": {name: version(name) for name in ("jaxswitch", "jax")},
     }
     store = None if folder is None else Folder(folder)
     is_new = store is None or store.is_new(description)
     tables: dict[Chunk, pa.Table] = {} if store is None or is_new else dict(store.chunks())
-    done = {number: list(own) for number, own in itertools.groupby(sorted(tables), lambda chunk: chunk.design)}
-    by_design = [
-        list(_missing(number, done.get(number, []), reps, chunk or default_size(generator.recipe.length)))
+    done = {number: list(chunks) for number, chunks in itertools.groupby(sorted(tables), lambda chunk: chunk.design)}
+    missing = [
+        list(_missing_chunks(number, done.get(number, []), reps, chunk or default_size(generator.recipe.length)))
         for number, generator in enumerate(generators)
     ]
     if store is not None and tables and not store.vouches_for(description):
-        for first in [own[0] for number, own in done.items() if by_design[number] or number == min(done)]:
-            again = compute(*work_of[first.design], first)
-            _refuse_other_values(store, tables[first], again)
+        # Without comparable digests, recompute a chunk of the first design and of each that is to be extended.
+        for number, (first, *_) in done.items():
+            if missing[number] or number == min(done):
+                _refuse_other_values(store, tables[first], compute(*inputs[number], first))
     # Designs take turns, so that a fault in any shows early and the time left is well estimated.
-    work = [each for turn in itertools.zip_longest(*by_design) for each in turn if each]
-    jobs = ((*work_of[each.design], each) for each in work)
-    total = int(np.sum([each.stop - each.first for each in work]))
+    pending = [part for turn in itertools.zip_longest(*missing) for part in turn if part]
+    jobs = ((*inputs[part.design], part) for part in pending)
+    total = sum(part.stop - part.first for part in pending)
     with (
         progress_bar(total, "replication", progress) as bar,
-        contextlib.closing(finished(jobs, client if work else None)) as results,
+        contextlib.closing(finished(jobs, client if pending else None)) as results,
     ):
-        for each, table in results:
-            if (draws := len(table) // (each.stop - each.first) * reps * len(designs)) > MOST_DRAWS:
+        for part, table in results:
+            if (draws := len(table) // (part.stop - part.first) * reps * len(designs)) > MOST_DRAWS:
                 raise InputError(f"This study would keep {draws:,} draws, and the limit is {MOST_DRAWS:,}: split it.")
             if store is not None:
                 if is_new:  # only now, so that a study that cannot run claims no folder
                     store.start(description)
                     is_new = False
-                store.store(each, table)
-            tables[each] = table
-            bar.update(each.stop - each.first)
+                store.store(part, table)
+            tables[part] = table
+            bar.update(part.stop - part.first)
     return Study(description, tables, reps)
 
 
 def read_study(folder: str | os.PathLike) -> Study:
-    """Whatever a study's folder holds so far. Nothing is computed, and no code is run from it."""
+    """Open whatever a study's folder holds so far. Nothing is computed, and no code is run from it.
+
+    Args:
+        folder: The folder that was given to `study`.
+
+    Returns:
+        A `Study` of the finished chunks.
+    """
     store = Folder(folder)
     return Study(store.description, dict(store.chunks()))

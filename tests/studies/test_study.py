@@ -122,7 +122,7 @@ def test_a_design_has_the_parameters_it_was_given(name, x64):
     assert {e.name: float(e.read(natural)) for e in entries if e.name in truth} == pytest.approx(truth)
 
 
-def test_series_and_errors_follow_their_laws(unoptimised):
+def test_series_and_errors_follow_their_distributions(unoptimised):
     def moments(sample):
         y, x, z = (sample[name] for name in "yxz")
         errors = (y[2:] - 0.5 * y[1:-1] - 2 * jnp.abs(x[:-2])) / 3
@@ -252,7 +252,7 @@ def test_a_changed_constant_is_a_changed_function(tmp_path, monkeypatch, recorde
     assert rate(reps=2000, folder=tmp_path) == pytest.approx(0.01, abs=0.007)
     monkeypatch.setitem(globals(), "CUT", 2.71)
     assert rate(reps=2000) == pytest.approx(0.1, abs=0.02)
-    with pytest.raises(js.InputError, match="differs in its own code"):
+    with pytest.raises(js.InputError, match="differs in its custom code"):
         rate(reps=3000, folder=tmp_path)
 
 
@@ -364,8 +364,8 @@ def test_a_stored_study_of_format_1_opens_and_extends(tmp_path):
         (lambda: run(js.DGP(LINEAR, {"Intercept": 0, "sigma2": 1})), "reads z, which a design lacks"),
         (lambda: run(js.DGP(LINEAR, {"Intercept": 0, "sigma2": -1})), "sigma2 cannot be -1"),
         (lambda: run(js.DGP(LINEAR, {"mean": 0})), "params names 'mean'"),
-        (lambda: js.DGP(LINEAR, {}, errors="t(2)"), "errors must be a law such as"),
-        (lambda: js.DGP(LINEAR, {}, series={"z": "ar(1)"}), "The series z must be a law"),
+        (lambda: js.DGP(LINEAR, {}, errors="t(2)"), "errors must be a distribution such as"),
+        (lambda: js.DGP(LINEAR, {}, series={"z": "ar(1)"}), "The series z must be a distribution"),
         (lambda: run(js.DGP(LINEAR, {"Intercept": range(1000), "sigma2": range(1, 1001)})), "1,000,000 designs"),
         (lambda: run([NULL, NULL]), "the same"),
         (lambda: run(reps=10**9), "reps must be"),

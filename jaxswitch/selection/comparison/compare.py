@@ -68,7 +68,7 @@ def compare(
         seed: The seed of the bootstrap draws.
         starts: A fixed number of starting values. By default more are tried while they disagree.
         early_stop: Whether a test stops drawing once its outcome is all but certain. Its p-value is still exact.
-        dates: The name of the column that holds the dates.
+        dates: The name of the column of dates, or how they are written, as for `read`.
         progress: Whether to show a progress bar.
 
     Returns:

@@ -29,9 +29,8 @@ def _remark(name: str, fit: Fit) -> str:
     if name == "break":
         return f"after {break_dates(fit)}"
     if name in ("threshold", "smooth"):
-        place = (
-            f"{fit.threshold_variable} at {listed([f'{threshold:.4g}' for cut in np.asarray(fit.natural.thresholds)])}"
-        )
+        thresholds = [f"{threshold:.4g}" for threshold in np.asarray(fit.natural.thresholds)]
+        place = f"{fit.threshold_variable} at {listed(thresholds)}"
         return "the threshold model" if name == "smooth" and fit.estimate.sharp.any() else place
     if name.endswith("(z)") and fit.estimate.sharp.any():
         return "sharp limit" if fit.estimate.sharp.all() else "sharp limit from one regime"
