@@ -43,7 +43,7 @@ def fit(
     def content() -> dict[str, Any]:
         fields = "loglike nobs converged aic bic hq starts starts_agreed threshold_variable notes"
         return shared.fields_of(result, fields) | dict(
-            model=model.interval_method,
+            model=model.kind,
             breaks=list(result.breaks) if result.threshold_variable == "time" else None,
             intervals=intervals[0][["lower", "upper"]].to_dict("index") if intervals else None,
             params=result.params.to_dict(),
@@ -78,10 +78,7 @@ def compare(
             set_aside=list(result.set_aside),
             variances=result.variances.to_dict(),
             nobs=result.fits["none"].nobs,
-            models={
-                interval_method: models[interval_method] | {"params": fit.params.to_dict()}
-                for interval_method, fit in result.fits.items()
-            },
+            models={kind: models[kind] | {"params": fit.params.to_dict()} for kind, fit in result.fits.items()},
             tests=result.tests.to_dict("records"),
             checks=[vars(check) for check in result.checks],
         )
