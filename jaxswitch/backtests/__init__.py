@@ -1,1 +1,1 @@
-"""Forecasts from past origins, and their scores."""
+"""Out-of-sample forecasts from past origins, and their scores."""

@@ -1,4 +1,4 @@
-"""How good a backtest's forecasts were, and whether they beat the benchmark."""
+"""The result of a backtest: the accuracy of each model's forecasts, and tests against the benchmark."""
 
 import math
 from collections.abc import Iterator
@@ -11,10 +11,23 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.data.periods import label
-from jaxswitch.report.text import Picture, Summarised, Text, frame_table, lines, listed, paragraph, sections
+from jaxswitch.errors import InputError, one_of
+from jaxswitch.report.text import (
+    Picture,
+    Summarised,
+    Text,
+    frame_table,
+    lines,
+    listed,
+    paragraph,
+    position_of,
+    sections,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Columns = dict[str, np.ndarray]  # those of `Backtest.forecasts` for one model, response and horizon
 
 LOSSES = {
     "squared error": lambda rows: (rows["actual"] - rows["mean"]) ** 2,
@@ -25,98 +38,149 @@ LOSSES = {
 
 
 def gain_statistic(gains: np.ndarray, horizon: int) -> float:
-    """The t ratio of a mean whose terms overlap, with Harvey, Leybourne and Newbold's (1997) correction."""
-    count, centred = len(gains), gains - gains.mean() if len(gains) else gains
-    if count < 2 * horizon + 2 or not centred.any():
+    """Return the Diebold-Mariano t statistic for the mean of loss differences, or NaN if they are too few or constant.
+
+    Forecasts overlap, so the variance sums autocovariances to lag `horizon - 1`. The statistic has the small-sample
+    correction of Harvey, Leybourne and Newbold (1997).
+    """
+    count = len(gains)
+    if count < 2 * horizon + 2:
+        return math.nan
+    centred = gains - gains.mean()
+    if not centred.any():
         return math.nan
     lags = np.arange(1, horizon)
     covariances = np.array([centred[lag:] @ centred[:-lag] for lag in lags])
     variance = centred @ centred + 2 * covariances.sum()
-    variance = variance if variance > 0 else centred @ centred + 2 * covariances @ (1 - lags / horizon)
+    if not variance > 0:  # Bartlett weights keep it positive
+        variance = centred @ centred + 2 * covariances @ (1 - lags / horizon)
     return gains.sum() * math.sqrt((count + 1 - 2 * horizon + horizon * (horizon - 1) / count) / count / variance)
 
 
-def _uniformity(pit: np.ndarray) -> float:
-    """Kolmogorov and Smirnov's p-value, with Stephens's correction."""
-    gaps, root = np.arange(1, len(pit) + 1) / len(pit) - np.sort(pit), math.sqrt(len(pit))
-    return scipy.special.kolmogorov((root + 0.12 + 0.11 / root) * max(gaps.max(), 1 / len(pit) - gaps.min()))
+def _uniformity_pvalue(pit: np.ndarray) -> float:
+    """Return the p-value of the Kolmogorov-Smirnov test of uniformity, with Stephens's small-sample correction."""
+    gaps, root_n = np.arange(1, len(pit) + 1) / len(pit) - np.sort(pit), math.sqrt(len(pit))
+    statistic = max(gaps.max(), 1 / len(pit) - gaps.min())
+    return scipy.special.kolmogorov((root_n + 0.12 + 0.11 / root_n) * statistic)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Backtest(Summarised):
-    """`forecasts` has a row for each model, response, horizon and origin."""
+    """Out-of-sample forecasts of several models from the same origins, with their scores.
+
+    Attributes:
+        forecasts: A row for each `model`, `response`, `horizon` and `origin`, with the `date` that was forecast, the
+            `actual` outcome, the forecast's `mean`, `sd`, `lower` and `upper`, and its `pit`, `log_score` and `crps`.
+        fits: For each model, a list of its `Fits` by origin: one, or for direct forecasts one for each step. For a
+            Bayesian model the entry is a frame of convergence diagnostics by origin.
+        benchmark: The name of the model that the others are tested against.
+        nested: The names of the models that contain the benchmark, and so get the Clark-West test.
+        level: The nominal coverage of the prediction intervals.
+        scheme: The forecast method and the estimation window, in words.
+        notes: Assumptions and warnings, as sentences.
+    """
 
     forecasts: pd.DataFrame
-    fits: dict[str, Any]  # for each model, its `Fits` by origin: one, or for direct forecasts one for each step
+    fits: dict[str, Any]
     benchmark: str
-    nested: list[str]  # the models that contain the benchmark
+    nested: list[str]
     level: float
     scheme: str
     notes: list[str]
 
     @cached_property
-    def groups(self) -> dict[tuple[str, int], dict[str, dict[str, np.ndarray]]]:
-        """By response and horizon, each model's columns at the origins where none failed."""
-        names = list(self.fits)
-        columns = {name: values.to_numpy().reshape(len(names), -1) for name, values in self.forecasts.items()}
-        failed, groups = np.isnan(columns["mean"] + columns["crps"] + columns["log_score"]), {}
-        for response, horizon in dict.fromkeys(zip(columns["response"][0], columns["horizon"][0].tolist())):
-            own = (columns["response"][0] == response) & (columns["horizon"][0] == horizon)
+    def groups(self) -> dict[tuple[str, int], dict[str, Columns]]:
+        """The columns of `forecasts` by (response, horizon) and then by model, at the origins where no model failed.
+
+        The extra entry "failed" covers every origin, and marks those at which this model failed.
+        """
+        models = list(self.fits)
+        columns = {str(name): values.to_numpy().reshape(len(models), -1) for name, values in self.forecasts.items()}
+        failed = np.isnan(columns["mean"] + columns["crps"] + columns["log_score"])  # (model, forecast)
+        responses, horizons, groups = columns["response"][0], columns["horizon"][0], {}
+        for response, horizon in dict.fromkeys(zip(responses, horizons.tolist())):
+            in_group = (responses == response) & (horizons == horizon)
+            scored = in_group & ~failed.any(0)
             groups[response, horizon] = {
-                model: {str(name): values[i, own & ~failed.any(0)] for name, values in columns.items()}
-                | {"failed": failed[i, own]}
-                for i, model in enumerate(names)
+                model: {name: values[i, scored] for name, values in columns.items()} | {"failed": failed[i, in_group]}
+                for i, model in enumerate(models)
             }
         return groups
 
-    def _row(self, model: str, horizon: int, own: dict[str, np.ndarray], base: dict[str, np.ndarray]) -> dict[str, Any]:
-        count, losses = len(own["mean"]), {name: loss(own) for name, loss in LOSSES.items()}
-        row: dict[str, Any] = {"forecasts": count, "failed": int(own["failed"].sum())}
+    def _scores(self, model: str, horizon: int, rows: Columns, benchmark: Columns) -> dict[str, Any]:
+        """Return one row of `table`."""
+        count = len(rows["mean"])
+        counts = {"forecasts": count, "failed": int(rows["failed"].sum())}
         if not count:
-            return row
-        gains = LOSSES["squared error"](base) - losses["squared error"]
-        dm = gain_statistic(gains, horizon)
-        cw = gain_statistic(gains + (own["mean"] - base["mean"]) ** 2, horizon) if model in self.nested else np.nan
-        density = gain_statistic(own["log_score"] - base["log_score"], horizon)
-        return row | {
-            "rmse": np.sqrt(losses["squared error"].mean()),
-            "mae": losses["absolute error"].mean(),
-            "log_score": own["log_score"].mean(),
-            "crps": own["crps"].mean(),
-            "coverage": np.mean((own["lower"] <= own["actual"]) & (own["actual"] <= own["upper"])),
-            "pit_pvalue": _uniformity(own["pit"]) if horizon == 1 and not self._counts else np.nan,
+            return counts
+        squared_errors = LOSSES["squared error"](rows)
+        gains = LOSSES["squared error"](benchmark) - squared_errors
+        dm, cw = gain_statistic(gains, horizon), np.nan
+        if model in self.nested:
+            cw = gain_statistic(gains + (rows["mean"] - benchmark["mean"]) ** 2, horizon)
+        log_score_dm = gain_statistic(rows["log_score"] - benchmark["log_score"], horizon)
+        return counts | {
+            "rmse": np.sqrt(squared_errors.mean()),
+            "mae": LOSSES["absolute error"](rows).mean(),
+            "log_score": rows["log_score"].mean(),
+            "crps": rows["crps"].mean(),
+            "coverage": np.mean((rows["lower"] <= rows["actual"]) & (rows["actual"] <= rows["upper"])),
+            "pit_pvalue": _uniformity_pvalue(rows["pit"]) if horizon == 1 and not self._is_count_data else np.nan,
             "dm": dm,
             "dm_pvalue": 2 * scipy.special.stdtr(count - 1, -abs(dm)),
             "cw": cw,
             "cw_pvalue": scipy.special.stdtr(count - 1, -cw),
-            "log_score_dm": density,
-            "log_score_pvalue": 2 * scipy.special.stdtr(count - 1, -abs(density)),
+            "log_score_dm": log_score_dm,
+            "log_score_pvalue": 2 * scipy.special.stdtr(count - 1, -abs(log_score_dm)),
         }
 
     @property
-    def _counts(self) -> bool:
+    def _is_count_data(self) -> bool:
         return getattr(getattr(self.fits[self.benchmark][0], "model", None), "family", None) == "poisson"
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Scores, and tests against the benchmark. A positive statistic favours the row's model."""
-        rows = {
-            (response, horizon, model): self._row(model, horizon, own, group[self.benchmark])
+        """The scores and the tests against the benchmark, by horizon and model, and by response if there are several.
+
+        The scores are `rmse`, `mae`, `log_score`, `crps` and the intervals' `coverage`. `pit_pvalue` tests that the
+        probability integral transforms are uniform, at step 1 and not for counts. `dm` and `log_score_dm` are
+        two-sided Diebold-Mariano tests of equal squared error and equal log score, and `cw` is the one-sided
+        Clark-West test for a model that contains the benchmark. A positive statistic favours the row's model.
+
+        References:
+            Diebold and Mariano (1995), "Comparing predictive accuracy", Journal of Business & Economic Statistics.
+            Harvey, Leybourne and Newbold (1997), "Testing the equality of prediction mean squared errors",
+            International Journal of Forecasting.
+            Clark and West (2007), "Approximately normal tests for equal predictive accuracy in nested models",
+            Journal of Econometrics.
+        """
+        scores = {
+            (response, horizon, model): self._scores(model, horizon, rows, group[self.benchmark])
             for (response, horizon), group in self.groups.items()
-            for model, own in group.items()
+            for model, rows in group.items()
         }
-        table = pd.DataFrame(
-            list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["response", "horizon", "model"])
-        )
-        return table if len({key[0] for key in rows}) > 1 else table.droplevel("response")
+        index = pd.MultiIndex.from_tuples(scores, names=["response", "horizon", "model"])
+        table = pd.DataFrame(list(scores.values()), index)
+        return table if len(index.unique("response")) > 1 else table.droplevel("response")
 
     def summary(self) -> Text:
-        origins, table = self.forecasts["origin"], self.table
-        span = f"{origins.nunique()} origins, {label(origins.iloc[0])} to {label(origins.iloc[-1])}"
-        shown = table.drop(columns=["dm", "cw", "log_score_dm"], errors="ignore").dropna(axis=1, how="all")
-        shown = shown if table["failed"].any() else shown.drop(columns="failed")
-        heads = {"forecasts": "n", "log_score": "log score", "coverage": f"in {100 * self.level:g}%", "crps": "CRPS"}
-        heads |= {"rmse": "RMSE", "mae": "MAE", "pit_pvalue": "PIT p", "dm_pvalue": "DM p", "cw_pvalue": "CW p"}
+        """Return the scores, the tests' p-values and the notes as printable text."""
+        origins, any_failed = self.forecasts["origin"], self.table["failed"].any()
+        shown = self.table.drop(columns=["dm", "cw", "log_score_dm"], errors="ignore").dropna(axis=1, how="all")
+        if not any_failed:
+            shown = shown.drop(columns="failed")
+        headers = {
+            "forecasts": "n",
+            "rmse": "RMSE",
+            "mae": "MAE",
+            "log_score": "log score",
+            "crps": "CRPS",
+            "coverage": f"in {100 * self.level:g}%",
+            "pit_pvalue": "PIT p",
+            "dm_pvalue": "DM p",
+            "cw_pvalue": "CW p",
+            "log_score_pvalue": "score p",
+        }
         notes = []
         if len(self.fits) > 1:
             notes.append(
@@ -127,12 +191,20 @@ class Backtest(Summarised):
                 f"CW p: the extra parts of {listed(self.nested)} add nothing (Clark-West). For nested models DM is "
                 "conservative, and a CW rejection need not mean a lower RMSE."
             )
-        if table["failed"].any():
+        if any_failed:
             notes.append("An origin at which one model failed is left out for all.")
-        said = [paragraph(note, "* ") for note in (*notes, *self.notes)]
-        head = f"{listed(list(self.forecasts['response'].unique()))}: {self.scheme}\n{span}"
-        shown = shown.rename(columns=heads | {"log_score_pvalue": "score p"})
-        return sections([head, frame_table(shown, 4), lines(said)])
+        span = f"{origins.nunique()} origins, {label(origins.iloc[0])} to {label(origins.iloc[-1])}"
+        title = f"{listed(list(self.forecasts['response'].unique()))}: {self.scheme}\n{span}"
+        bullets = lines(paragraph(note, "* ") for note in (*notes, *self.notes))
+        return sections([title, frame_table(shown.rename(columns=headers), 4), bullets])
+
+    def _group(self, horizon: int | None, response: str | None) -> tuple[int, dict[str, Columns]]:
+        """Return the chosen horizon and its entry of `groups`. The first horizon and response are the defaults."""
+        responses, horizons = (list(dict.fromkeys(keys)) for keys in zip(*self.groups))
+        horizon = horizons[0] if horizon is None else horizon
+        if horizon not in horizons:
+            raise InputError(f"horizon must be one of {', '.join(map(str, horizons))}; got {horizon!r}.")
+        return horizon, self.groups[responses[position_of(response, responses, "response")], horizon]
 
     def plot(
         self,
@@ -142,16 +214,46 @@ class Backtest(Summarised):
         horizon: int | None = None,
         response: str | None = None,
     ) -> "Axes":
-        """Each model's running gain over the benchmark, in "squared error", "absolute error", "log score" or "crps"."""
-        from jaxswitch.forecasting.plots import plot_gains
+        """Plot each model's cumulative gain over the benchmark: the benchmark's loss less its own, summed over time.
 
-        return plot_gains(self, ax, loss, horizon, response)
+        With only one model, the line is its cumulative loss with the sign reversed.
+
+        Args:
+            ax: The axes to draw on. By default a new figure is made.
+            loss: "squared error", "absolute error", "log score" or "crps".
+            horizon: The step to show. The default is the first that was scored.
+            response: The response to show. The default is the first.
+
+        Returns:
+            The axes.
+        """
+        from jaxswitch.backtests.plots import plot_gains
+
+        loss = one_of("loss", loss, tuple(LOSSES))
+        horizon, group = self._group(horizon, response)
+        benchmark = group[self.benchmark]
+        baseline = LOSSES[loss](benchmark) if len(group) > 1 else 0.0
+        gains = {model: baseline - LOSSES[loss](rows) for model, rows in group.items()}
+        return plot_gains(benchmark["date"], gains, loss, horizon, ax)
 
     def plot_pit(self, ax: "Axes | None" = None, *, horizon: int | None = None, response: str | None = None) -> "Axes":
-        """Where the outcomes fell in their forecasts' laws: on the diagonal, if those were right."""
-        from jaxswitch.forecasting.plots import plot_pit
+        """Plot the empirical distribution of each model's probability integral transforms (PIT).
 
-        return plot_pit(self, ax, horizon, response)
+        The PIT is the predictive distribution function at the outcome. Its curve lies on the diagonal if the
+        predictive distributions are right.
+
+        Args:
+            ax: The axes to draw on. By default a new figure is made.
+            horizon: The step to show. The default is the first that was scored.
+            response: The response to show. The default is the first.
+
+        Returns:
+            The axes.
+        """
+        from jaxswitch.backtests.plots import plot_pit
+
+        horizon, group = self._group(horizon, response)
+        return plot_pit({model: rows["pit"] for model, rows in group.items()}, horizon, ax)
 
     def _pictures(self) -> Iterator[Picture]:
         yield Picture("", self.plot)

@@ -1,4 +1,4 @@
-"""One model, refitted and forecast at each origin of a backtest."""
+"""Refit one model at each origin of a backtest, forecast from there, and score the forecasts."""
 
 from typing import Any, NamedTuple
 
@@ -23,103 +23,128 @@ from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.progress import counted, progress_bar
 from jaxswitch.report.text import listed
 
-_DRAWS_AT_ONCE = 2**22
-Figures = dict[str, np.ndarray]  # (origin, step, response)
+_DRAWS_PER_BLOCK = 2**22  # origins times steps times paths
+Statistics = dict[str, np.ndarray]  # forecasts and their scores by name, each with shape (origin, step, response)
 
 
-class Setting(NamedTuple):
-    """What the models of a backtest share."""
+class BacktestOptions(NamedTuple):
+    """The data and options that all models of a backtest share."""
 
     table: FrameTable
-    origins: np.ndarray
-    window: int | None
-    known: list[str]
+    origins: np.ndarray  # rows of the data
+    window: int | None  # the observations in a rolling window, or None for an expanding sample
+    known: list[str]  # the columns whose future values were known at each origin
     level: float
     starts: int | None
     progress: bool
 
 
-def _summarised(distribution: Any, outcomes: np.ndarray, level: float, scales: Any) -> Figures:
-    """`law` is that of the outcomes times `scales`."""
-    rated, sizes = distribution.rate(outcomes * scales), np.abs(scales)
-    lower, upper = np.sort([distribution.quantile(0.5 + side * level / 2) / scales for side in (-1, 1)], axis=0)
+def _statistics(distribution: Any, outcomes: np.ndarray, level: float, scales: Any) -> Statistics:
+    """Summarise and score the predictive distribution of `outcomes * scales`, in the units of `outcomes`."""
+    scores = distribution.rate(outcomes * scales)  # first, so that the rest reuses its simulated and sorted paths
+    lower, upper = distribution.quantile(0.5 - level / 2), distribution.quantile(0.5 + level / 2)
+    lower, upper = np.sort([lower / scales, upper / scales], axis=0)  # a negative scale swaps the two
+    magnitudes = np.abs(scales)
     return {
         "mean": distribution.mean / scales,
-        "sd": distribution.variance**0.5 / sizes,
+        "sd": distribution.variance**0.5 / magnitudes,
         "lower": lower,
         "upper": upper,
-        "pit": np.where(scales > 0, rated["pit"], 1 - rated["pit"]),
-        "log_score": rated["log_score"] + np.log(sizes),
-        "crps": rated["crps"] / sizes,
+        "pit": np.where(scales > 0, scores["pit"], 1 - scores["pit"]),
+        "log_score": scores["log_score"] + np.log(magnitudes),
+        "crps": scores["crps"] / magnitudes,
     }
 
 
-def _forecasts(
-    stated: StatedModel | Bayesian, problem: Problem, plan: Plan, setting: Setting, outcomes: np.ndarray
-) -> tuple[Figures, Any]:
-    """And the refits: their `Fits`, or a frame of how each origin's chains mixed."""
-    launch, (table, origins, *_) = Forecaster(problem, 0, plan.steps, plan.levels), setting
-    series = launch.series(table, origins[:1], setting.known)
-    lacking = [name for name, steps in launch.lacking(series).items() if steps[-1] > 0 and name not in setting.known]
-    guessed = plan.method == "two-step" and bool(lacking)
-    if names := [name for name in lacking if not guessed or name not in series]:  # a category cannot be forecast
-        other = ', or use method="direct" or "two-step"' * (plan.method == "iterated")
+def _needs_scenarios(forecaster: Forecaster, plan: Plan, options: BacktestOptions) -> bool:
+    """Whether exogenous variables must be forecast at each origin. Raises an error if the method cannot do that."""
+    series = forecaster.series(options.table, options.origins[:1], options.known)
+    missing = forecaster.missing_steps(series)
+    unknown = [name for name, steps in missing.items() if steps[-1] > 0 and name not in options.known]
+    # A categorical column is in `series` only through its dummies, and cannot be forecast.
+    unavailable = [name for name in unknown if plan.method != "two-step" or name not in series]
+    if unavailable:
+        alternative = ', or use method="direct" or "two-step"' if plan.method == "iterated" else ""
         raise InputError(
-            f"Forecasts need {listed(names)} after each origin: list what was truly known in advance as known{other}."
+            f"Forecasts need {listed(unavailable)} after each origin: list what was truly known in advance as "
+            f"known{alternative}."
         )
-    windows = Windows(problem, origins, setting.window)
-    fits, mixing = None, {}
-    if isinstance(stated, StatedModel):
-        fits = fit_batch(stated, windows, plan.seed, setting.progress, setting.starts, "auto", None)
+    return bool(unknown)
 
-    def models_at(own: np.ndarray, arrays: Arrays) -> Switching:
+
+def _forecasts(
+    stated: StatedModel | Bayesian, problem: Problem, plan: Plan, options: BacktestOptions, outcomes: np.ndarray
+) -> tuple[Statistics, Any]:
+    """Return the statistics of every step up to the plan's horizon, and the refits.
+
+    The refits are a `Fits`, or for a Bayesian model a frame of convergence diagnostics by origin. The statistics
+    are NaN at an origin whose refit collapsed or has no finite likelihood.
+    """
+    table, origins = options.table, options.origins
+    forecaster = Forecaster(problem, 0, plan.steps, plan.levels)
+    needs_scenarios = _needs_scenarios(forecaster, plan, options)
+    windows = Windows(problem, origins, options.window)
+    fits, diagnostics = None, {}
+    if isinstance(stated, StatedModel):
+        fits = fit_batch(stated, windows, plan.seed, options.progress, options.starts, "auto", None)
+    else:
+        checked_arrays(windows, problem.specs, np.zeros(1, int))  # refuses a first window that cannot be fitted
+
+    def models_at(indices: np.ndarray, arrays: Arrays) -> Switching:
         if isinstance(stated, Bayesian):
             posterior = stated.posterior_type(stated, problem, arrays, plan.seed, False)
-            mixing[own[0]] = {name: getattr(posterior, name) for name in ("max_rhat", "min_ess", "converged")}
+            diagnostics[indices[0]] = {name: getattr(posterior, name) for name in ("max_rhat", "min_ess", "converged")}
             return posterior.core
         assert fits is not None
-        return index_batch(fits.estimate.model, own)
+        return index_batch(fits.estimate.model, indices)
 
-    def of_block(own: np.ndarray, wanted: np.ndarray) -> Figures:
-        arrays, series = windows.arrays(own), launch.series(table, origins[own], setting.known)
-        if guessed:
-            rows = slice(windows.starts[own[0]], origins[own[0]] + 1)
-            series = launch.with_scenarios(series, table, rows, plan.x_lags)
-        block = launch.spec.own(padded(arrays, problem.skip, windows.longest))
-        distribution = launch.distribution(plan, models_at(own, arrays), block, arrays.rows, origins[own], series)
-        figures = _summarised(
-            distribution, outcomes[own], setting.level, problem.recursion.scales if plan.levels else 1.0
-        )
-        return {name: values[wanted] for name, values in figures.items()}
+    def block_statistics(indices: np.ndarray, wanted: np.ndarray) -> Statistics:
+        arrays, series = windows.arrays(indices), forecaster.series(table, origins[indices], options.known)
+        if needs_scenarios:
+            rows = slice(windows.starts[indices[0]], origins[indices[0]] + 1)
+            series = forecaster.with_scenarios(series, table, rows, plan.x_lags)
+        block, models = forecaster.spec.own(padded(arrays, problem.skip, windows.longest)), models_at(indices, arrays)
+        distribution = forecaster.distribution(plan, models, block, arrays.rows, origins[indices], series)
+        scales = problem.recursion.scales if plan.levels else 1.0
+        statistics = _statistics(distribution, outcomes[indices], options.level, scales)
+        return {name: values[wanted] for name, values in statistics.items()}
 
+    if needs_scenarios or fits is None:
+        block_size = 1  # the batch axis holds one origin's scenarios or posterior draws
+    else:
+        block_size = int(np.clip(_DRAWS_PER_BLOCK // (plan.steps * plan.paths), 1, 32))
+    with progress_bar(len(origins), "forecast", options.progress) as bar:
+        results = in_parallel(block_statistics, blocks(len(origins), block_size))
+        parts = list(counted(results, bar, lambda part: len(part["mean"])))
+    statistics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if fits is None:
-        checked_arrays(windows, problem.specs, np.zeros(1, int))
-    size = 1 if guessed or fits is None else int(np.clip(_DRAWS_AT_ONCE // (plan.steps * plan.paths), 1, 32))
-    with progress_bar(len(origins), "forecast", setting.progress) as bar:
-        parts = list(counted(in_parallel(of_block, blocks(len(origins), size)), bar, lambda part: len(part["mean"])))
-    figures = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    if fits is None:
-        return figures, pd.DataFrame([mixing[i] for i in range(len(origins))])
-    lost = ((fits.estimate.status == Status.COLLAPSED) | ~np.isfinite(fits.loglike))[:, None, None]
-    return {name: np.where(lost, np.nan, values) for name, values in figures.items()}, fits
+        return statistics, pd.DataFrame([diagnostics[i] for i in range(len(origins))])
+    failed = ((fits.estimate.status == Status.COLLAPSED) | ~np.isfinite(fits.loglike))[:, None, None]
+    return {name: np.where(failed, np.nan, values) for name, values in statistics.items()}, fits
 
 
 def forecasts_of(
     stated: StatedModel | Bayesian,
     problem: Problem,
     plan: Plan,
-    setting: Setting,
+    options: BacktestOptions,
     steps: list[int],
     outcomes: np.ndarray,
-) -> tuple[Figures, list[Any]]:
+) -> tuple[Statistics, list[Any]]:
+    """Return one model's statistics at the listed `steps`, and its refits: one batch, or one for each direct step.
+
+    `outcomes` has shape (origin, step, response), with every step up to the plan's horizon.
+    """
     if plan.method != "direct":
-        figures, fits = _forecasts(stated, problem, plan, setting, outcomes)
-        return {name: values[:, np.subtract(steps, 1)] for name, values in figures.items()}, [fits]
+        statistics, fits = _forecasts(stated, problem, plan, options, outcomes)
+        return {name: values[:, np.subtract(steps, 1)] for name, values in statistics.items()}, [fits]
     if isinstance(stated, Bayesian):
         raise InputError('A Bayesian model forecasts by method="iterated" or "two-step".')
-    table, found = setting.table, []
+    table, by_step, refits = options.table, [], []
     for step in steps:
-        model = direct_model(problem.models[0], step, lambda name: table.resolve(name) in setting.known)
-        own = Problem([model], shared_design([model], table))
-        found.append(_forecasts(model, own, plan._replace(steps=step), setting, outcomes[:, :step]))
-    return {name: np.stack([own[name][:, -1] for own, _ in found], 1) for name in found[0][0]}, [f for _, f in found]
+        model = direct_model(problem.models[0], step, lambda name: table.resolve(name) in options.known)
+        step_problem = Problem([model], shared_design([model], table))
+        statistics, fits = _forecasts(model, step_problem, plan._replace(steps=step), options, outcomes[:, :step])
+        by_step.append(statistics)
+        refits.append(fits)
+    return {name: np.stack([statistics[name][:, -1] for statistics in by_step], 1) for name in by_step[0]}, refits

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import jaxswitch as js
@@ -34,6 +35,17 @@ def test_linear_forecasts_and_scores_equal_least_squares_by_hand(window):
     assert result.table["forecasts"].tolist() == [12, 12, 11, 11]
 
 
+def test_the_plots_draw_the_scores():
+    result = js.backtest(SETAR, DATA, **OPTIONS)
+    linear, threshold = (rows for _, rows in result.forecasts.query("horizon == 2").groupby("model"))
+    benchmark, gains = result.plot(Figure().subplots(), loss="crps", horizon=2).lines
+    assert not benchmark.get_ydata().any()
+    assert gains.get_ydata() == pytest.approx(np.cumsum(linear.crps.to_numpy() - threshold.crps.to_numpy()))
+    assert set(result.plot_pit(Figure().subplots(), horizon=2).lines[-1].get_xdata()) == set(threshold.pit)
+    with pytest.raises(js.InputError, match="horizon must be one of 1, 2"):
+        result.plot(horizon=3)
+
+
 def test_a_backtest_equals_single_forecasts():
     last = js.backtest(SETAR, DATA, **OPTIONS | {"paths": 10_000}).forecasts.iloc[-2:]
     single = SETAR.fit(DATA.iloc[:-2]).forecast(2)
@@ -61,7 +73,7 @@ def test_levels_of_a_scaled_difference_are_those_of_the_model_in_levels():
     pd.testing.assert_frame_equal(first, second)
 
 
-def test_outside_series_are_not_taken_as_known_unasked():
+def test_exogenous_variables_are_not_taken_as_known_unasked():
     with pytest.raises(js.InputError, match="need x after each origin"):
         js.backtest(js.Model("y ~ x"), DATA)
     with pytest.raises(js.InputError, match="what is forecast"):

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy.stats import norm
 
 import jaxswitch as js
@@ -77,6 +78,21 @@ def test_closed_forms_equal_simulated_paths(name):
         assert forecast.probabilities[1].to_numpy() == pytest.approx(forecast.regime_paths.mean(axis=1), abs=error / 2)
 
 
+def test_the_summary_says_which_figures_are_exact():
+    forecast = case("markov").forecast(6)
+    assert "Mean and sd: exact. Median and 90% interval: exact to step 1, then from 10,000 paths." in forecast.summary()
+    assert forecast.exact_steps("distribution") == forecast.exact_steps("law") == 1
+    assert forecast.laws is forecast.distributions
+
+
+def test_the_fan_chart_draws_the_forecast_of_the_chosen_response():
+    forecast = case("t VAR").forecast(6, LATER[["z"]])
+    ax = forecast.plot(Figure().subplots(), levels=[0.5, 0.9], response="x")
+    assert ax.lines[1].get_ydata() == pytest.approx([PAST.x.iloc[-1], *forecast.mean.x])
+    assert [band.get_label() for band in ax.collections] == ["90%", "50%"]
+    assert set(forecast.quantile(0.75).x) <= set(ax.collections[1].get_paths()[0].vertices[:, 1])
+
+
 def test_a_markov_forecast_equals_enumeration():
     fit, moves = case("markov"), np.array([[0.9, 0.1], [0.3, 0.7]])
     weights, means, variances = [], [], []
@@ -119,7 +135,7 @@ def test_parameter_uncertainty_approaches_the_exact_interval():
     plain, wide = (fit.forecast(1, uncertainty=flag).variance.item() for flag in (False, True))
     x = np.c_[np.ones(30), PAST.y[:30]]
     leverage = x[-1] @ np.linalg.solve(x[:-1].T @ x[:-1], x[-1])
-    assert wide / plain == pytest.approx((1 + leverage) * 29 / 25, rel=0.06)  # the variance of Student's law
+    assert wide / plain == pytest.approx((1 + leverage) * 29 / 25, rel=0.06)  # the variance of Student's t
 
 
 def test_only_values_that_lags_do_not_supply_are_asked_for():
