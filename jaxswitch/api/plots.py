@@ -1,4 +1,4 @@
-"""Pictures of a fit."""
+"""Plots of a fit. The `plot` methods of `Fit` describe their options."""
 
 from typing import Any
 
@@ -17,97 +17,106 @@ from jaxswitch.report.text import position_of
 
 
 def _shade_recessions(ax: Axes, recessions: Any) -> None:
-    """Grey bands where a dated 0/1 series is 1. Each value holds until the next."""
+    """Draw grey bands where a dated 0/1 series is 1. Each value lasts until the next date."""
     frame = FrameTable(recessions).frame
     if frame.shape[1] != 1 or not frame.iloc[:, 0].dropna().isin([0, 1]).all():
         raise InputError("recessions must be one series of 0 and 1, with its dates.")
     time, limits = times_of(frame.index.append(later_index(frame.index, 1))), ax.get_xlim()
-    inside = np.append(frame.iloc[:, 0].fillna(0).to_numpy(float), 0)
+    in_recession = np.append(frame.iloc[:, 0].fillna(0).to_numpy(float), 0)
     style: dict[str, Any] = {"color": "0.5", "alpha": 0.3, "linewidth": 0, "label": "recession", "zorder": 0}
-    ax.fill_between(time, 0, inside, step="post", transform=ax.get_xaxis_transform(), **style)
+    ax.fill_between(time, 0, in_recession, step="post", transform=ax.get_xaxis_transform(), **style)
     ax.set_xlim(limits)
 
 
 def plot_probabilities(fit: FittedModel, ax: Axes | None, regime: int | None, kind: str, recessions: Any) -> Axes:
+    """Plot the regime probabilities over time. By default only regime 0 is shown of two, and all of more."""
     kind, ax = one_of("kind", kind, ("smoothed", "filtered", "predicted")), axes_of(ax, (9, 3))
-    values, k = getattr(fit, kind), fit.model.k
-    for j in range(1 if k == 2 else k) if regime is None else [whole_number("regime", regime, 0, k - 1)]:
-        ax.plot(times_of(values.index), values[j].to_numpy(), color=f"C{j}", linewidth=1.2, label=f"regime {j}")
+    probabilities, k = getattr(fit, kind), fit.model.k
+    regimes = [0] if k == 2 else range(k)
+    if regime is not None:
+        regimes = [whole_number("regime", regime, 0, k - 1)]
+    time = times_of(probabilities.index)
+    for j in regimes:
+        ax.plot(time, probabilities[j].to_numpy(), color=f"C{j}", linewidth=1.2, label=f"regime {j}")
     ax.set(ylabel=f"{kind} probability", ylim=(-0.02, 1.02))
     ax.margins(x=0)
+    if isinstance(recessions, str):
+        recessions = fit.problem.frame[fit.problem.design.table.resolve(recessions)]
     if recessions is not None:
-        _shade_recessions(
-            ax,
-            fit.problem.frame[fit.problem.design.table.resolve(recessions)]
-            if isinstance(recessions, str)
-            else recessions,
-        )
+        _shade_recessions(ax, recessions)
     return legend_above(ax)
 
 
 def plot_regimes(fit: FittedModel, ax: Axes | None) -> Axes:
+    """Plot the responses over time, in front of stacked bands of the smoothed regime probabilities."""
     ax = axes_of(ax, (9, 3.5))
     time = times_of(fit.problem.index)
     responses = fit.responses
     for position, (name, values) in enumerate(responses.items()):
-        text = literal(str(name)) if responses.shape[1] > 1 else None
+        label = literal(str(name)) if responses.shape[1] > 1 else None
         dashes, shade = ("-", "--", ":", "-.")[position % 4], str(position // 4 / 4)
-        ax.plot(time, values.to_numpy(), color=shade, linestyle=dashes, linewidth=0.9, label=text)
-    # The bands' heights are the probabilities, on a scale of their own from 0 to 1.
-    tops = fit.smoothed.cumsum(axis=1).to_numpy().T
-    for regime, (bottom, top) in enumerate(zip([0 * tops[0], *tops], tops) if fit.model.k > 1 else []):
-        style: dict[str, Any] = {"color": f"C{regime}", "alpha": 0.25, "linewidth": 0, "label": f"regime {regime}"}
-        ax.fill_between(time, bottom, top, step="mid", transform=ax.get_xaxis_transform(), **style)
+        ax.plot(time, values.to_numpy(), color=shade, linestyle=dashes, linewidth=0.9, label=label)
+    if fit.model.k > 1:
+        # The bands' heights are the probabilities, on a scale from 0 at the bottom of the axes to 1 at the top.
+        tops = fit.smoothed.cumsum(axis=1).to_numpy().T
+        for regime, (bottom, top) in enumerate(zip([np.zeros(len(time)), *tops], tops)):
+            style: dict[str, Any] = {"color": f"C{regime}", "alpha": 0.25, "linewidth": 0, "label": f"regime {regime}"}
+            ax.fill_between(time, bottom, top, step="mid", transform=ax.get_xaxis_transform(), **style)
     ax.set_ylabel(", ".join(responses.columns), parse_math=False)
     ax.margins(x=0)
     return legend_above(ax) if fit.model.k > 1 or responses.shape[1] > 1 else ax
 
 
 def plot_transition(fit: FittedModel, ax: Axes | None, z: str | None) -> Axes:
+    """Plot the transition probabilities or regime weights against one z, with any other z at its mean.
+
+    Without a z, plot the probability of staying in each regime against its duration so far.
+    """
     names, k = [fit.problem.design.covariates[i].name for i in fit.spec.covariates], fit.model.k
     if not names and fit.core.regimes.ages == 1:
         raise InputError("This model has no z or duration for its transitions to vary with: see transition_matrix.")
     ax = axes_of(ax)
     if not names:
-        for regime, own in fit.staying.items():
-            ax.plot(own.index, own.to_numpy(), marker="o", label=f"regime {regime}")
+        for regime, staying in fit.staying.items():
+            ax.plot(staying.index, staying.to_numpy(), marker="o", label=f"regime {regime}")
         ax.set(xlabel="periods spent in the regime", ylabel="probability of staying", ylim=(-0.03, 1.03))
         return legend_above(ax)
-    position, seen = position_of(z or fit.threshold_variable, names, "z"), np.asarray(fit.sample.z)[fit.problem.used]
-    grid = np.tile(seen.mean(0), (400, 1))
-    grid[:, position] = np.linspace(seen[:, position].min(), seen[:, position].max(), len(grid))
-    moves, dated = transitions_at(fit.core, grid), names[position] == "time"
-    across = (
-        times_of(fit.problem.index)[np.searchsorted(seen[:, position], grid[:, position])]
-        if dated
-        else grid[:, position]
-    )
-    rows = moves.shape[1]
-    for left, regime in np.ndindex(rows, k):
-        if (regime == left) if rows > 2 else (regime > 0 or k > 2):
-            text = f"regime {left} to {regime}" if rows > 1 else f"regime {regime}"
-            ax.plot(across, moves[:, left, regime], color=f"C{left if rows > 1 else regime}", label=text)
+
+    position = position_of(z or fit.threshold_variable, names, "z")
+    covariates = np.asarray(fit.sample.z)[fit.problem.used]
+    observed, is_time = covariates[:, position], names[position] == "time"
+    points = np.linspace(observed.min(), observed.max(), 400)
+    grid = np.tile(covariates.mean(0), (len(points), 1))
+    grid[:, position] = points
+    x = times_of(fit.problem.index)[np.searchsorted(observed, points)] if is_time else points
+    transitions = transitions_at(fit.core, grid)  # (point, previous regime, regime)
+    if transitions.shape[1] == 1:  # the previous regime does not matter
+        for regime in range(0 if k > 2 else 1, k):
+            ax.plot(x, transitions[:, 0, regime], color=f"C{regime}", label=f"regime {regime}")
+    else:
+        for previous in range(k):
+            regime = previous if k > 2 else 1  # with more than two regimes, only the probabilities of staying
+            ax.plot(x, transitions[:, previous, regime], color=f"C{previous}", label=f"regime {previous} to {regime}")
     ax.set(ylabel="weight" if fit.model.kind == "smooth" else "probability", ylim=(-0.06, 1.03))
-    return legend_above(ax) if dated else with_rug(ax, seen[:, position], names[position])
+    return legend_above(ax) if is_time else with_rug(ax, observed, names[position])
 
 
 def plot_residuals(fit: FittedModel, axes: Any, response: str | None) -> Any:
+    """Plot the quantile residuals over time, their normal Q-Q plot, and the correlograms of them and their squares."""
     position = position_of(response, list(fit.responses), "response")
-    values, axes = (
-        np.reshape(np.asarray(fit.quantile_residuals), (len(fit.responses), -1))[:, position],
-        axes_of(axes, (9, 6), (2, 2)),
-    )
+    residuals = np.reshape(np.asarray(fit.quantile_residuals), (len(fit.responses), -1))[:, position]
+    axes = axes_of(axes, (9, 6), (2, 2))
     if np.size(axes) != 4:
         raise InputError("The residual checks need four axes.")
-    over_time, normal, *correlations = np.ravel(axes)
-    over_time.plot(times_of(fit.problem.index), values, color="black", linewidth=0.7)
-    over_time.axhspan(-1.96, 1.96, color="0.9", zorder=0)
-    over_time.set_ylabel("quantile residual")
-    over_time.xaxis.set_tick_params(rotation=30)
-    ordered = np.sort(values[np.isfinite(values)])
-    normal.axline((0, 0), slope=1, color="0.6", linewidth=1)
-    normal.plot(scipy.special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)), ordered, ".", markersize=4)
-    normal.set(xlabel="normal quantile", ylabel="quantile residual")
-    for ax, (name, own) in zip(correlations, {"residual": values, "squared residual": values**2}.items()):
-        correlogram({name: own}).plot(ax)
+    time_ax, qq_ax, acf_ax, squares_ax = np.ravel(axes)
+    time_ax.plot(times_of(fit.problem.index), residuals, color="black", linewidth=0.7)
+    time_ax.axhspan(-1.96, 1.96, color="0.9", zorder=0)
+    time_ax.set_ylabel("quantile residual")
+    time_ax.xaxis.set_tick_params(rotation=30)
+    ordered = np.sort(residuals[np.isfinite(residuals)])
+    qq_ax.axline((0, 0), slope=1, color="0.6", linewidth=1)
+    qq_ax.plot(scipy.special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)), ordered, ".", markersize=4)
+    qq_ax.set(xlabel="normal quantile", ylabel="quantile residual")
+    correlogram({"residual": residuals}).plot(acf_ax)
+    correlogram({"squared residual": residuals**2}).plot(squares_ax)
     return axes

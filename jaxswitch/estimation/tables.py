@@ -1,4 +1,4 @@
-"""Fits side by side, as text, Markdown, LaTeX or HTML."""
+"""Regression tables that set fits side by side, as text, Markdown, LaTeX or HTML."""
 
 import os
 import re
@@ -20,25 +20,36 @@ _STARS = ((0.01, "***"), (0.05, "**"), (0.1, "*"))
 
 @dataclass(frozen=True, repr=False)
 class Table(text.Summarised):
-    """Every cell is text. The first of each row is a name, and the others are numbers."""
+    """A formatted table of estimates, ready to print or to publish.
+
+    Attributes:
+        heads: The column headings.
+        rows: The cells, all as strings. The first of each row is a name, and the others are formatted numbers.
+        note: The paragraph below the table.
+    """
 
     heads: list[str]
     rows: list[list[str]]
     note: str
 
     def summary(self) -> text.Text:
+        """Return the table and its note as printable text, which a notebook shows as HTML."""
         return text.sections([text.table(self.rows, self.heads), text.paragraph(self.note)])
 
     def to_text(self) -> str:
+        """Return the table and its note as plain text."""
         return str(self.summary())
 
     def to_html(self) -> str:
+        """Return the table and its note as an HTML fragment."""
         return self.summary().html
 
     def _tabulated(self, heads: list[str], rows: list[list[str]], style: str) -> str:
         return tabulate(rows, heads, style, disable_numparse=True, colalign=["left", *["right"] * (len(heads) - 1)])
 
     def to_markdown(self) -> str:
+        """Return a Markdown pipe table and its note, with special characters escaped."""
+
         def escaped(cell: str) -> str:
             return re.sub(r"([\\`*_\[\]<>|&$~#@^])", r"\\\1", " ".join(cell.split()))
 
@@ -46,30 +57,43 @@ class Table(text.Summarised):
         return f"{self._tabulated(heads, rows, 'pipe')}\n\n{escaped(self.note)}\n"
 
     def to_latex(self) -> str:
-        """A tabular that needs no package."""
+        """Return a LaTeX `tabular` and its note, which compile without extra packages."""
 
         def number(cell: str) -> str:
-            return re.sub(r"\*+", lambda stars: rf"\rlap{{$^{{{stars[0]}}}$}}", re.sub("^-(?=.)", "$-$", cell))
+            with_minus = re.sub("^-(?=.)", "$-$", cell)
+            # Stars take no width, so that the digits stay aligned.
+            return re.sub(r"\*+", lambda stars: rf"\rlap{{$^{{{stars[0]}}}$}}", with_minus)
 
         heads = [*map(latex.escaped, self.heads)]
         rows = [[latex.escaped(row[0]), *map(number, row[1:])] for row in self.rows]
         return f"{self._tabulated(heads, rows, 'latex_raw')}\n\n{latex.escaped(self.note)}\n"
 
     def save(self, path: str | os.PathLike) -> None:
-        """In the form that the name's ending says: .txt, .md, .tex or .html."""
-        forms = {".txt": self.to_text, ".md": self.to_markdown, ".tex": self.to_latex, ".html": self.to_html}
-        suffix, path = os.path.splitext(path)[1].lower(), writable(path, *forms)
-        write_text(path, '<meta charset="utf-8">\n' * (suffix == ".html") + forms[suffix]())
+        """Write the table to a file.
+
+        Args:
+            path: The file, whose suffix chooses the format: .txt, .md, .tex or .html.
+        """
+        formats = {".txt": self.to_text, ".md": self.to_markdown, ".tex": self.to_latex, ".html": self.to_html}
+        suffix, path = os.path.splitext(path)[1].lower(), writable(path, *formats)
+        preamble = '<meta charset="utf-8">\n' if suffix == ".html" else ""
+        write_text(path, preamble + formats[suffix]())
 
 
 def _column(fit: FittedModel, cov: str, digits: int, stars: bool) -> dict[str, tuple[str, str]]:
+    """Return the formatted estimate and standard error of each parameter, by name."""
     cells = {}
     for name, row in fit.to_frame(cov).iterrows():
         marks = next((marks for level, marks in _STARS if stars and row["pvalue"] <= level), "")
-        value, error = (f"{each:#.{digits}g}".removesuffix(".") for each in (row["estimate"], row["se"]))
-        value = f"{row['estimate']:.0f}" if 10**digits <= abs(row["estimate"]) < 1e9 else value
-        cells[str(name)] = value + marks, f"({error})" * bool(np.isfinite(row["se"]))
+        value, error = (f"{number:#.{digits}g}".removesuffix(".") for number in (row["estimate"], row["se"]))
+        if 10**digits <= abs(row["estimate"]) < 1e9:  # a whole number reads better than an exponent
+            value = f"{row['estimate']:.0f}"
+        cells[str(name)] = value + marks, f"({error})" if np.isfinite(row["se"]) else ""
     return cells
+
+
+def _without_regime(name: str) -> str:
+    return re.sub(r"\[\d+\]$", "", name)
 
 
 def table(
@@ -79,23 +103,39 @@ def table(
     digits: int = 3,
     stars: bool = True,
 ) -> Table:
-    """A column for each fit, with standard errors below the estimates. A dict names the columns."""
+    """Set fits side by side in a regression table, with standard errors below the estimates.
+
+    Args:
+        fits: One fit, a list of fits, or a dict of them whose keys become the column headings.
+        cov: The covariance estimator for the standard errors, as in `Fit.standard_errors`.
+        digits: The number of significant figures.
+        stars: Whether to mark coefficients that differ from zero at 10%, 5% and 1%.
+
+    Returns:
+        A `Table` with a column for each fit. Its last rows are the sample size, log-likelihood, AIC and BIC.
+    """
     given = list(fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else [fits])
     if not given or not all(isinstance(fit, FittedModel) for fit in given):
         raise InputError("table takes a fit, or a list or dict of them.")
     stars = true_or_false("stars", stars)
     heads = list(map(str, fits)) if isinstance(fits, Mapping) else [NAMES[fit.model.kind] for fit in given]
-    heads = heads if len(set(heads)) == len(heads) else [f"({i}) {head}" for i, head in enumerate(heads, 1)]
+    if len(set(heads)) < len(heads):
+        heads = [f"({i}) {head}" for i, head in enumerate(heads, 1)]
     columns = [_column(fit, cov, whole_number("digits", digits, 1, 15), stars) for fit in given]
     names, rows = list(dict.fromkeys(name for column in columns for name in column)), []
-    stems = [re.sub(r"\[\d+\]$", "", name) for name in names]
-    for _, name in sorted(zip(map(stems.index, stems), names), key=lambda pair: pair[0]):
+    stems = [_without_regime(name) for name in names]
+    for name in sorted(names, key=lambda name: stems.index(_without_regime(name))):  # keeps x, x[0] and x[1] together
         values, errors = zip(*(column.get(name, ("", "")) for column in columns))
-        rows += [[name, *values], *[["", *errors]] * any(errors)]
-    for head, field in (("Observations", "nobs"), ("Log-likelihood", "loglike"), ("AIC", "aic"), ("BIC", "bic")):
-        rows.append([head, *(f"{getattr(fit, field):.{2 * (field != 'nobs')}f}" for fit in given)])
+        rows.append([name, *values])
+        if any(errors):
+            rows.append(["", *errors])
+    rows.append(["Observations", *(f"{fit.nobs:.0f}" for fit in given)])
+    for head, field in (("Log-likelihood", "loglike"), ("AIC", "aic"), ("BIC", "bic")):
+        rows.append([head, *(f"{getattr(fit, field):.2f}" for fit in given)])
+
     note = f"Standard errors ({text.covariance_in_words(checked_covariance(cov))}) are in parentheses."
-    note += " Coefficients marked *, ** and *** differ from zero at 10%, 5% and 1%." * stars
+    if stars:
+        note += " Coefficients marked *, ** and *** differ from zero at 10%, 5% and 1%."
     if stars and any(fit.alike_regimes for fit in given):
         note += " Regimes that differ no more than chance allows get no marks."
     if not all(fit.responses.equals(given[0].responses) for fit in given):

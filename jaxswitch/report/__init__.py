@@ -1,1 +1,1 @@
-"""Text, tables, figures and pages, for any result."""
+"""The text, tables, figures and HTML pages in which any result is shown."""

@@ -1,4 +1,4 @@
-"""What the pictures share."""
+"""Matplotlib helpers that all plots share."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 
 def axes_of(ax: Any, size: tuple[float, float] = (6.5, 4), shape: tuple[int, int] = (1, 1)) -> Any:
-    """Those given, or those of a new figure."""
+    """Return `ax`, or if it is None the axes of a new figure with this size in inches and (rows, columns)."""
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt
@@ -17,8 +17,9 @@ def axes_of(ax: Any, size: tuple[float, float] = (6.5, 4), shape: tuple[int, int
 
 
 def literal(text: str) -> str:
-    """For a legend, where a dollar sign would start mathematics and a leading underscore would hide the line."""
-    return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
+    """Escape a legend label, in which a dollar sign would start mathematics and a leading underscore hide the entry."""
+    text = text.replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
 
 
 def legend_above(ax: Axes, columns: int = 6) -> Axes:
@@ -27,13 +28,15 @@ def legend_above(ax: Axes, columns: int = 6) -> Axes:
 
 
 def times_of(labels: Any) -> Any:
-    """Dates or numbers as they are, and other labels as positions."""
+    """Return x coordinates for row labels: dates and numbers as they are, and positions for any other labels."""
     index = pd.Index(labels)
     return index if index.dtype.kind in "iufM" else np.arange(len(index))
 
 
-def with_rug(ax: Axes, seen: np.ndarray, name: str) -> Axes:
-    seen = np.sort(seen)[:: len(seen) // 1000 + 1]
-    ax.plot(seen, 0 * seen + 0.015, "|", color="0.3", alpha=0.5, transform=ax.get_xaxis_transform(), label="data")
+def with_rug(ax: Axes, observed: np.ndarray, name: str) -> Axes:
+    """Mark up to 1,000 of the observed values along the x axis, label that axis `name`, and add the legend."""
+    marks = np.sort(observed)[:: len(observed) // 1000 + 1]
+    heights = np.full(len(marks), 0.015)
+    ax.plot(marks, heights, "|", color="0.3", alpha=0.5, transform=ax.get_xaxis_transform(), label="data")
     ax.set_xlabel(name, parse_math=False)
     return legend_above(ax)

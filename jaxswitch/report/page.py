@@ -1,4 +1,4 @@
-"""Any result as one HTML page that needs no other file."""
+"""Write any result as one self-contained HTML page."""
 
 import base64
 import html
@@ -15,7 +15,8 @@ from jaxswitch.data.writing import writable, write_text
 from jaxswitch.errors import InputError
 from jaxswitch.report.text import Picture, Summarised
 
-_NOTHING_RUNS = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# The page may run no script and load nothing from elsewhere.
+_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #1a1a1a }
 table { border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto; font-variant-numeric: tabular-nums }
@@ -27,8 +28,8 @@ footer { color: #555; margin-top: 3em }
 """
 
 
-def _picture(title: str, draw: Callable[[Any], Any], height: float, panels: int) -> str:
-    """On a figure of its own, so that pyplot and the user's figures are left alone."""
+def _figure_html(title: str, draw: Callable[[Any], Any], height: float, panels: int) -> str:
+    """Draw a `Picture` as an embedded PNG, without pyplot, so that the user's open figures are not affected."""
     figure, buffer = Figure((9.5, height), layout="constrained"), io.BytesIO()
     draw(figure.subplots() if panels == 1 else figure.subplots(2, panels // 2))
     figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
@@ -39,22 +40,32 @@ def _picture(title: str, draw: Callable[[Any], Any], height: float, panels: int)
 def write_report(
     result: Any, path: str | os.PathLike, *, title: str | None = None, seed: int | None = None, **options: Any
 ) -> None:
-    """Write a result's verdict, tables and pictures to one .html file. `options` go to its summary.
+    """Write a result's verdict, tables and plots to one self-contained HTML file.
 
-    `seed` is printed where the result does not know its own.
+    The footer gives the versions of Python and the packages, and the seed.
+
+    Args:
+        result: A fit, comparison, test, forecast or any other result that has a summary.
+        path: The file to write, whose name ends in .html or .htm.
+        title: The heading of the page. The default is "jaxswitch report".
+        seed: The seed to print in the footer. The default is the result's seed, if it records one.
+        **options: Arguments for the result's `summary`, such as `cov` for a fit.
     """
     path = writable(path, ".html", ".htm")
     if not isinstance(result, Summarised):
         raise InputError(f"A report is of a fit, comparison, test, forecast or the like; got {type(result).__name__}.")
-    title, seed = html.escape(title or "jaxswitch report"), getattr(result, "seed", None) if seed is None else seed
-    versions = [f"{name} {version(name)}" for name in ("jaxswitch", "jax", "numpy", "pandas")]
-    made = ", ".join([*versions, f"Python {platform.python_version()}", *[f"seed {seed}"] * (seed is not None)])
+    title = html.escape(title or "jaxswitch report")
+    seed = getattr(result, "seed", None) if seed is None else seed
+    footer = [f"{name} {version(name)}" for name in ("jaxswitch", "jax", "numpy", "pandas")]
+    footer.append(f"Python {platform.python_version()}")
+    if seed is not None:
+        footer.append(f"seed {seed}")
     page = [
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_NOTHING_RUNS}">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_SECURITY_POLICY}">',
         f"<title>{title}</title><style>{_STYLE}</style></head><body><h1>{title}</h1>",
-        *(_picture(*part) if isinstance(part, Picture) else part for part in result._report(**options)),
-        f"<footer>{html.escape(made)}</footer></body></html>\n",
+        *(_figure_html(*part) if isinstance(part, Picture) else part for part in result._report(**options)),
+        f"<footer>{html.escape(', '.join(footer))}</footer></body></html>\n",
     ]
     write_text(path, "\n".join(page))

@@ -11,14 +11,13 @@ T = TypeVar("T")
 
 
 def progress_bar(total: int, unit: str, wanted: bool) -> tqdm:
-    """Shown only on a terminal, and removed when done."""
-    return tqdm(
-        total=total, unit=unit, disable=None if true_or_false("progress", wanted) and total else True, leave=False
-    )
+    """Return a progress bar that is shown only on a terminal, and is removed when it finishes."""
+    shown = true_or_false("progress", wanted) and total
+    return tqdm(total=total, unit=unit, disable=None if shown else True, leave=False)  # None: only on a terminal
 
 
 def counted(parts: Iterable[T], bar: tqdm, size: Callable[[T], int]) -> Iterator[T]:
-    """Each part moves the bar on by its `size`."""
+    """Yield the parts, and advance the bar by the `size` of each."""
     for part in parts:
         bar.update(size(part))
         yield part

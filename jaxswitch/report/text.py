@@ -1,7 +1,8 @@
-"""Small pieces of wording that reports share."""
+"""The building blocks of summaries: paragraphs, lists and tables, each as plain text and as HTML."""
 
 import html
 import itertools
+import math
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Text(str):
-    """A string that a prompt shows as it would print, and a notebook or report as `html`."""
+    """A string with an HTML form. A Python prompt shows it without quotes, and a notebook or report shows `html`."""
 
     html: str
 
@@ -29,23 +30,24 @@ class Text(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        # The classes keep dollar signs in names from being typeset.
+        # These classes stop MathJax from reading dollar signs in variable names as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{self.html}</div>'
 
 
 class Picture(NamedTuple):
-    """A figure for a report. `draw` takes its axes: one, or two rows of them if there are several `panels`."""
+    """A figure for a report. `draw` receives one axes, or two rows of axes if there are several `panels`."""
 
     title: str
     draw: Callable[[Any], Any]
-    height: float = 3.6
+    height: float = 3.6  # in inches
     panels: int = 1
 
 
 class Summarised:
-    """A result that shows itself as its summary."""
+    """The base class of results, which show their summary at a prompt, in a notebook and in a report."""
 
     def summary(self) -> Text:
+        """Return a description of the result as printable text."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -55,35 +57,39 @@ class Summarised:
         return self.summary()._repr_html_()
 
     def _pictures(self) -> Iterator[Picture]:
-        """Those that a report shows."""
+        """Yield the figures of a report. By default that is the result's `plot`, if it has one."""
         if plot := getattr(self, "plot", None):
             yield Picture("", plot)
 
     def _report(self, **options: Any) -> Iterator[str | Picture]:
-        """The body of a report, as HTML and pictures. `options` go to the summary."""
+        """Yield the body of a report, as HTML and figures. `options` are passed to `summary`."""
         yield self.summary(**options).html
         yield from self._pictures()
 
 
 def lines(parts: Iterable[str], between: str = "\n") -> Text:
-    """Without the empty parts."""
+    """Join the parts that are not empty, one to a line by default."""
     kept = [part if isinstance(part, Text) else Text(part) for part in parts if part]
     return Text(between.join(kept), "\n".join(part.html for part in kept))
 
 
 def sections(parts: Iterable[str]) -> Text:
+    """Join the parts that are not empty, with a blank line between them."""
     return lines(parts, "\n\n")
 
 
 def listed(words: Sequence[str], last: str = "and") -> str:
+    """Join words as in a sentence: "a, b and c"."""
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def some_of(words: Sequence[str], most: int) -> str:
+    """List the words in at most `most` items, of which the last counts any that are left out: "a, b and 3 more"."""
     return listed(words if len(words) <= most else [*words[: most - 1], f"{len(words) - most + 1} more"])
 
 
 def covariance_in_words(cov: "Covariance") -> str:
+    """Name a covariance estimator for the reader, with its number of lags if it has one."""
     words = {
         "hessian": "exact Hessian",
         "opg": "outer product of scores",
@@ -91,51 +97,59 @@ def covariance_in_words(cov: "Covariance") -> str:
         "hc1": "HC1",
         "hac": "Newey-West",
     }
-    return words[cov.kind] + f", {cov.lags} lags" * (cov.lags is not None)
+    return words[cov.kind] if cov.lags is None else f"{words[cov.kind]}, {cov.lags} lags"
 
 
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], text_columns: int = 1) -> Text:
-    """Cells arrive as text. The first `text_columns` are aligned left, and the rest right."""
+    """Lay out rows of strings as a table. The first `text_columns` columns are aligned left, and the rest right."""
     from tabulate import tabulate
 
     alignment = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
     rows = list(rows)
 
-    def marked(cells: Sequence[Any], tag: str) -> str:
-        each = (f'<{tag} style="text-align: {side}">{html.escape(c)}</{tag}>' for c, side in zip(cells, alignment))
-        return f"<tr>{''.join(each)}</tr>"
+    def html_row(cells: Sequence[Any], tag: str) -> str:
+        tagged = (
+            f'<{tag} style="text-align: {side}">{html.escape(cell)}</{tag}>' for cell, side in zip(cells, alignment)
+        )
+        return f"<tr>{''.join(tagged)}</tr>"
 
-    markup = (
-        f"<table><thead>{marked(headers, 'th')}</thead><tbody>{''.join(marked(r, 'td') for r in rows)}</tbody></table>"
-    )
+    body = "".join(html_row(row, "td") for row in rows)
+    markup = f"<table><thead>{html_row(headers, 'th')}</thead><tbody>{body}</tbody></table>"
     return Text(tabulate(rows, headers, disable_numparse=True, colalign=alignment if rows else None), markup)
 
 
 def frame_table(frame: "pd.DataFrame", digits: int = 5) -> Text:
-    """With its index. Numbers have `digits` significant figures, and p-values three decimals."""
+    """Lay out a frame and its index as a table.
 
-    def cell(value: Any, head: str) -> str:
+    Numbers have `digits` significant figures. P-values and other probabilities, which are recognised by their column's
+    name, have three decimals. NaN is shown as a dash.
+    """
+
+    def cell(value: Any, header: str) -> str:
         if not isinstance(value, float):
             return label(value)
-        chance = head.endswith((" p", "pvalue", "probability")) or head.startswith(("P(", "in "))
-        return "-" if value != value else f"{value:.3f}" if chance else f"{value:#.{digits}g}".removesuffix(".")
+        if math.isnan(value):
+            return "-"
+        is_probability = header.endswith((" p", "pvalue", "probability")) or header.startswith(("P(", "in "))
+        return f"{value:.3f}" if is_probability else f"{value:#.{digits}g}".removesuffix(".")
 
-    heads, levels = [str(name or "") for name in (*frame.index.names, *frame.columns)], frame.index.nlevels
-    rows = ((*(row[0] if levels > 1 else row[:1]), *row[1:]) for row in frame.itertuples(name=None))
-    return table(
-        (list(map(cell, row, heads)) for row in rows),
-        heads,
-        levels + sum(1 for _ in itertools.takewhile(lambda kind: kind.kind == "O", frame.dtypes)),
-    )
+    headers, levels = [str(name or "") for name in (*frame.index.names, *frame.columns)], frame.index.nlevels
+    rows = []
+    for key, *values in frame.itertuples(name=None):
+        keys = key if levels > 1 else [key]
+        rows.append(list(map(cell, [*keys, *values], headers)))
+    leading_text = list(itertools.takewhile(lambda dtype: dtype.kind == "O", frame.dtypes))
+    return table(rows, headers, levels + len(leading_text))
 
 
 def position_of(name: str | None, names: Sequence[str], option: str) -> int:
-    """The first, unless one is named."""
+    """Return the position of `name` in `names`, or 0 if it is None. An unknown name is an error in `option`."""
     if name is not None and name not in names:
         raise InputError(f"{option} must be one of {', '.join(map(repr, names))}; got {name!r}.")
     return 0 if name is None else names.index(name)
 
 
 def paragraph(text: str, bullet: str = "") -> Text:
+    """Wrap text at 100 columns, with later lines indented to clear the bullet."""
     indents: dict[str, Any] = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
     return Text(textwrap.fill(text, 100, **indents, break_on_hyphens=False), f"<p>{html.escape(bullet + text)}</p>")
