@@ -7,12 +7,15 @@ from jaxswitch.core.runtime.pytrees import map_batch
 
 
 def split(key: Array, count: int = 2) -> Array:
-    return map_batch(lambda one: jax.random.split(one, count), key.ndim, key)
+    """Split each key into `count` keys: (count, *batch)."""
+    return map_batch(lambda key: jax.random.split(key, count), key.ndim, key)
 
 
 def uniform(key: Array, shape: tuple[int, ...], minval: float = 0.0) -> Array:
-    return map_batch(lambda one: jax.random.uniform(one, shape, minval=minval), key.ndim, key)
+    """Uniform draws between `minval` and 1: (*shape, *batch)."""
+    return map_batch(lambda key: jax.random.uniform(key, shape, minval=minval), key.ndim, key)
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    return map_batch(lambda one: jax.random.normal(one, shape), key.ndim, key)
+    """Standard normal draws: (*shape, *batch)."""
+    return map_batch(lambda key: jax.random.normal(key, shape), key.ndim, key)

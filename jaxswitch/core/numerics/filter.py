@@ -1,7 +1,8 @@
-"""The Hamilton filter and its adjoint, for any densities.
+"""The Hamilton filter, its backward pass and the Viterbi algorithm, for any conditional densities.
 
-Time is the first axis and the batch the last. Transition matrices come as a stack of one or of one
-a period: entry t drives the move into t. `opening` is the law of the row that the first move leaves.
+Time is the first axis and the batch the last. `transitions` is (time, row, regime, ...), where entry t governs the
+transition into period t; a time axis of length 1 serves every period. `initial` is the initial distribution: the
+probability of each row of the transition matrix just before the first period. `states.py` defines rows and histories.
 """
 
 import math
@@ -15,53 +16,67 @@ from jaxswitch.core.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, largest, leading, scan
 
-# Added to every transition: a chain with several stationary laws then gets their even mixture.
+# Added to every transition probability, so that a chain with several stationary distributions gets their even mixture.
 _LEAK = 1e-40
 
 
 class ForwardBackward(NamedTuple):
-    evidence: Array  # f(y_t | past), over exp(shift): (time, ...)
-    shift: Array
-    states: Array  # P(history_t | all data): (time, history, ...)
-    moves: Array  # P(row left, regime entered | all data): (time, row, regime, ...)
+    """The likelihood and the smoothed probabilities."""
+
+    evidence: Array  # (time, ...): the predictive density f(y_t | past), divided by exp(shift)
+    shift: Array  # (time, ...): each period's largest log density, taken out to avoid underflow
+    states: Array  # (time, history, ...): the smoothed probabilities P(history_t | all data)
+    moves: Array  # (time, row, regime, ...): the joint smoothed probabilities P(row left, regime entered | all data)
 
     @property
     def terms(self) -> Array:
+        """Each period's contribution to the log-likelihood."""
         return jnp.log(self.evidence) + self.shift
 
     @property
     def loglik(self) -> Array:
-        """The sum of the terms. A logarithm costs more than a filter step, so powers of two are counted instead."""
+        """The log-likelihood, which is the sum of `terms`.
+
+        A logarithm costs more than a filter step. So the densities are multiplied, the binary exponent is taken out of
+        the product at each step, and only one logarithm is needed at the end.
+        """
 
         def step(state: tuple[Array, Array], period: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-            product = state[0] * period[0]
+            (product, log_scale), (evidence, shift) = state, period
+            product = product * evidence
             exponent = (lax.bitcast_convert_type(lax.stop_gradient(product), jnp.int64) >> 52) - 1023
-            scale = lax.bitcast_convert_type(1023 - exponent << 52, float)
-            return (product * scale, state[1] + period[1] + math.log(2) * exponent), None
+            scale = lax.bitcast_convert_type((1023 - exponent) << 52, float)
+            return (product * scale, log_scale + shift + math.log(2) * exponent), None
 
         one = jnp.ones_like(self.shift[0])
-        product, rest = scan(step, (one, 0 * one), (self.evidence, self.shift))[0]
-        return jnp.log(product) + rest
+        product, log_scale = scan(step, (one, 0 * one), (self.evidence, self.shift))[0]
+        return jnp.log(product) + log_scale
 
 
-def _relative(log_weights: Array, axis: int) -> tuple[Array, Array]:
-    """The weights over the largest, and the logarithm of that."""
+def _scaled_weights(log_weights: Array, axis: int) -> tuple[Array, Array]:
+    """The weights divided by the largest along `axis`, and the logarithm of that largest weight."""
     if log_weights.shape[axis] != 2:
         shift = lax.stop_gradient(largest(log_weights, axis))
         return jnp.exp(log_weights - jnp.expand_dims(shift, axis)), shift
+    # Of two weights the larger becomes 1, so one exponential is enough.
     first, second = jnp.split(log_weights, 2, axis)
-    leads, is_first = first >= second, leading(np.array([True, False]), log_weights.ndim - 1 - axis)
-    lesser = jnp.exp(jnp.where(leads, second - first, first - second))
-    return jnp.where(leads == is_first, 1, lesser), jnp.where(leads, first, second).squeeze(axis)
+    first_is_larger = first >= second
+    is_first = leading(np.array([True, False]), log_weights.ndim - 1 - axis)
+    smaller = jnp.exp(jnp.where(first_is_larger, second - first, first - second))
+    return jnp.where(first_is_larger == is_first, 1, smaller), jnp.where(first_is_larger, first, second).squeeze(axis)
 
 
 def softmax(log_weights: Array, axis: int) -> Array:
-    weights = _relative(log_weights, axis)[0]
+    """Probabilities proportional to `exp(log_weights)` along a short axis."""
+    weights = _scaled_weights(log_weights, axis)[0]
     return weights / jnp.expand_dims(add(weights, axis), axis)
 
 
 def stationary(transition: Array) -> Array:
-    """The stationary law, by state reduction, which never subtracts and so survives rare moves."""
+    """The stationary distribution of a (from, to, *batch) transition matrix.
+
+    This is the Grassmann-Taksar-Heyman algorithm. It never subtracts, so it stays accurate when transitions are rare.
+    """
     if len(transition) == 1:
         return transition[0]
     matrix, inflows = transition + _LEAK, []
@@ -77,7 +92,11 @@ def stationary(transition: Array) -> Array:
 def forward(
     states: Histories, first: Array, transitions: Array, densities: Array, arithmetic: Arithmetic
 ) -> tuple[Array, Array]:
-    """For each period, the filtered law of the period before it and the density of y given the past."""
+    """Run the Hamilton filter from the distribution `first` over states, on (time, state, ...) densities.
+
+    For each period t, return the filtered distribution of period t - 1 and the predictive density f(y_t | past).
+    Inputs and outputs are probabilities or their logarithms, according to `arithmetic`.
+    """
 
     def step(filtered: Array, period: tuple[Array, Array | None]) -> tuple[Array, tuple[Array, Array]]:
         density, transition = period
@@ -89,52 +108,59 @@ def forward(
     return arithmetic.scan(step, first, (densities, transitions if len(transitions) > 1 else None))[1]
 
 
-def posterior(states: Histories, opening: Array, transitions: Array, log_densities: Array) -> ForwardBackward:
-    """Forward and backward passes on scaled probabilities. Underflow gives non-finite terms."""
+def posterior(states: Histories, initial: Array, transitions: Array, log_densities: Array) -> ForwardBackward:
+    """Run the Hamilton filter and the backward pass on scaled probabilities.
+
+    `log_densities` is (time, history, ...). If the probabilities underflow, the likelihood terms are not finite.
+    """
     rows, k = transitions.shape[1:3]
-    if log_densities.shape[1] > 4:  # unless the largest is stored, each state's exponential looks for it anew
+    if log_densities.shape[1] > 4:  # the scan stores the maximum, which XLA would recompute for every state
         shift = scan(lambda _, period: (None, largest(period)), None, lax.stop_gradient(log_densities))[1]
         densities = jnp.exp(log_densities - shift[:, None])
     else:
-        densities, shift = _relative(log_densities, 1)
+        densities, shift = _scaled_weights(log_densities, 1)
     densities = states.by_state(densities)
-    if rows == 1 and states.count == k:
+    if rows == 1 and states.count == k:  # the regimes are serially independent, so no recursion is needed
         joint = transitions[:, 0] * densities
         evidence = add(joint, 1)
         smoothed = joint / evidence[:, None]
         return ForwardBackward(evidence, shift, smoothed, smoothed[:, None])
 
-    first, remembers = states.spread(opening), log_densities.shape[1] > k
-    earlier, evidence = forward(states, first, transitions, densities, PROBABILITIES)
+    first = states.spread(initial)
+    has_lagged_regimes = log_densities.shape[1] > k
+    previous_filtered, evidence = forward(states, first, transitions, densities, PROBABILITIES)
 
-    def step(future: Array, period: tuple[Array, ...]) -> tuple[Array, tuple[Array | None, Array]]:
+    def step(beta: Array, period: tuple[Array, ...]) -> tuple[Array, tuple[Array | None, Array]]:
         filtered, density, evidence, transition = period
         transition = transitions[0] if transition is None else transition
-        gain = future * density / evidence
-        worth, moves = states.backward_step(gain, filtered, transition)
-        return worth, (gain * states.predict(filtered, transition, PROBABILITIES) if remembers else None, moves)
+        ratio = beta * density / evidence  # of the smoothed to the predicted probabilities
+        previous_beta, joint = states.backward_step(ratio, filtered, transition)
+        smoothed = ratio * states.predict(filtered, transition, PROBABILITIES) if has_lagged_regimes else None
+        return previous_beta, (smoothed, joint)
 
-    periods = (earlier, densities, evidence, transitions if len(transitions) > 1 else None)
-    smoothed, moves = scan(step, jnp.ones_like(first), periods, reverse=True)[1]
-    smoothed = add(moves, 1) if smoothed is None else states.by_history(smoothed)
-    return ForwardBackward(evidence, shift, smoothed, moves if rows > 1 else add(moves, 1)[:, None])
+    periods = (previous_filtered, densities, evidence, transitions if len(transitions) > 1 else None)
+    smoothed, joint = scan(step, jnp.ones_like(first), periods, reverse=True)[1]
+    smoothed = add(joint, 1) if smoothed is None else states.by_history(smoothed)
+    return ForwardBackward(evidence, shift, smoothed, joint if rows > 1 else add(joint, 1)[:, None])
 
 
-def viterbi(states: Spells, opening: Array, log_transitions: Array, log_densities: Array) -> Array:
-    """The histories along the most likely path of states, for one sample with a transition a period."""
-    best, densities = LOGARITHMS._replace(total=largest), states.by_state(log_densities)
-    arrivals, later = jnp.asarray(states.arrivals), log_transitions[1:]
+def viterbi(states: Spells, initial: Array, log_transitions: Array, log_densities: Array) -> Array:
+    """The history in each period along the most likely path of states, for one sample with a matrix for each period."""
+    max_sum = LOGARITHMS._replace(total=largest)
+    densities = states.by_state(log_densities)
+    arrivals, later_transitions = jnp.asarray(states.arrivals), log_transitions[1:]
     # The state before the first period is not part of the path, so it is summed out.
-    first = states.predict(jnp.log(states.spread(opening)), log_transitions[0], LOGARITHMS) + densities[0]
+    first = states.predict(jnp.log(states.spread(initial)), log_transitions[0], LOGARITHMS) + densities[0]
 
-    def advance(score: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
-        return states.predict(score, period[1], best) + period[0], score
+    def forward_step(score: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
+        log_density, log_transition = period
+        return states.predict(score, log_transition, max_sum) + log_density, score
 
-    def backward_step(state: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
-        moves = arrivals[state]
-        scores = jnp.where(moves >= 0, states.flows(*period, best)[moves], -jnp.inf)
-        return moves[jnp.argmax(scores)] // states.k, state
+    def backtrack(state: Array, period: tuple[Array, Array]) -> tuple[Array, Array]:
+        incoming = arrivals[state]
+        scores = jnp.where(incoming >= 0, states.flows(*period, max_sum)[incoming], -jnp.inf)
+        return incoming[jnp.argmax(scores)] // states.k, state
 
-    last, scores = lax.scan(advance, first, (densities[1:], later))
-    state, path = lax.scan(backward_step, jnp.argmax(last), (scores, later), reverse=True)
+    last, scores = lax.scan(forward_step, first, (densities[1:], later_transitions))
+    state, path = lax.scan(backtrack, jnp.argmax(last), (scores, later_transitions), reverse=True)
     return jnp.asarray(states.history)[jnp.concatenate([state[None], path])]

@@ -1,8 +1,8 @@
-"""Many starts for many samples, on a fixed number of lanes.
+"""Multistart optimisation of many samples, through a queue that feeds a fixed number of optimiser slots.
 
-Every few iterations finished lanes report and take the next (sample, start) job, so no lane waits
-for a straggler. A sample's starts come in waves, and it gets another wave while they disagree. Its
-result therefore depends on nothing but its own data.
+Every few iterations, finished slots report their optimum and take the next (sample, start) job, so none waits for a
+slow one. A sample's starts come in waves, and it gets another wave while they disagree. Its result therefore does not
+depend on the other samples.
 """
 
 from collections.abc import Callable
@@ -15,19 +15,19 @@ from jaxswitch.core.numerics.bfgs import Evaluation, OptimiserState, Stopping, a
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import gather_batch, select
 
-SAME_OPTIMUM = 1e-3
-_ROUND = 5
-# A lane gives up when this many times its predicted gain would leave it short of the best. On real
-# series that saves a third of the steps and loses a tenth of the lanes that would have won.
-_HOPE = 1000
+SAME_OPTIMUM = 1e-3  # the resolution at which two log-likelihoods count as equal
+_STEPS_PER_ROUND = 5
+# A start is abandoned when this many times its predicted gain would leave it short of the best. On real
+# series that saves a third of the steps and loses a tenth of the starts that would have won.
+_ABANDON_FACTOR = 1000
 
 
 class Starts(NamedTuple):
-    """Run `first` starts. Double them, up to `most`, until `agree` of them share the best.
+    """How many starts to run: `first` at once, doubled up to `most` until `agree` of them reach the best optimum.
 
-    Fewer suffice when a `majority` of them agree on an optimum that is `far` above the fallback.
-    An `eager` search has no waves, whose ends leave lanes idle: it adds starts as the results come in.
-    Those depend on how the lanes are shared, so it is for one sample only.
+    Fewer suffice when a share `majority` of them agree on an optimum that is `far` above the fallback.
+    An `eager` search adds starts as results arrive, so that no slots lie idle at the end of a wave. Its result depends
+    on how the slots are shared, so it is for a single sample only.
     """
 
     first: Array | int
@@ -35,135 +35,142 @@ class Starts(NamedTuple):
     most: Array | int
     eager: Array | bool = False
     majority: Array | float = 1.0
-    far: Array | float = 25.0  # log-likelihood points, which chance patterns rarely reach
+    far: Array | float = 25.0  # in log-likelihood points; patterns in pure noise rarely gain this much
 
 
 class Best(NamedTuple):
-    """A higher tier beats any value."""
+    """The best optimum of each sample. Optima are ranked by status first, and then by value."""
 
-    point: Array
+    point: Array  # (parameter, sample)
     value: Array
     status: Array
     converged: Array
-    agreed: Array
+    agreed: Array  # the number of starts that reached it
     notes: Any
 
 
 class SearchProblem(NamedTuple):
+    """The data and the functions that a search needs. The functions receive the data of each slot's sample."""
+
     data: Any  # a pytree with samples on the last axis
-    notes: Any  # blank notes of an Evaluation
-    start: Callable[[Any, Array, Array], Array]  # (data, start number, best point so far) -> point
+    notes: Any  # placeholders for the auxiliary outputs of an Evaluation
+    start: Callable[[Any, Array, Array], Array]  # (data, start number, best point so far) -> starting point
     evaluate: Callable[[Any, Array], Evaluation]
-    review: Callable[[Any, OptimiserState], tuple[Array, Array]]  # -> (point, which restarts a lane if moved; tier)
-    top_status: int
+    review: Callable[[Any, OptimiserState], tuple[Array, Array]]  # -> (point, status); a moved point restarts its slot
+    top_status: int  # the best status that `review` can give
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
+    """What the search has found for each sample."""
+
     best: Best
-    starts: Array
-    highest: Array  # the highest value in any tier
+    starts: Array  # the number of starts that have finished
+    highest: Array  # the highest value reached, whatever its status
 
 
 class _Queue(NamedTuple):
-    found: Found
-    incumbent: Best  # as it stood after the last whole wave
-    allowed: Array
-    issued: Array
-    owner: Array  # each lane's sample, or -1
-    number: Array
-    lanes: OptimiserState
+    result: SearchResult
+    incumbent: Best  # the best optimum after the last complete wave
+    allowed: Array  # (sample,): the number of starts granted
+    issued: Array  # (sample,): the number of starts handed to slots
+    sample: Array  # (slot,): the sample being optimised, or -1 if the slot is idle
+    start_number: Array  # (slot,)
+    slots: OptimiserState
 
 
 def _grade(status: Array, value: Array) -> Array:
-    # Rounding, unlike a tolerance, counts agreement the same in whatever order lanes finish.
+    """One number that ranks optima by status and then by rounded value."""
+    # Rounding, unlike a tolerance, counts agreement the same in whatever order the starts finish.
     return status * 2.0**45 + jnp.round(value / SAME_OPTIMUM)
 
 
-def _report(found: Found, lanes: OptimiserState, status: Array, mine: Array) -> Found:
-    """Merge finished lanes into their samples' records. `mine` is (lane, sample)."""
-    best, usable = found.best, mine & jnp.isfinite(lanes.value)[:, None]
-    grades = jnp.where(usable, _grade(status, lanes.value)[:, None], -jnp.inf)
-    held = _grade(best.status, best.value)
-    top = jnp.maximum(grades.max(0), held)
-    leaders = usable & (grades == top)
-    values = jnp.where(leaders, lanes.value[:, None], -jnp.inf)
-    agreed = jnp.where(held == top, best.agreed, 0) + leaders.sum(0)
-    winner = jnp.where(values == values.max(0), jnp.arange(len(values))[:, None], len(values)).min(0)  # beats argmax
-    challenger = gather_batch(Best(lanes.point, lanes.value, status, lanes.converged, status, lanes.notes), winner)
-    best = select((top > held) | (values.max(0) > best.value), challenger, best)
-    highest = jnp.maximum(found.highest, jnp.where(usable, lanes.value[:, None], -jnp.inf).max(0))
-    return Found(best._replace(agreed=agreed), found.starts + mine.sum(0), highest)
+def _merge_finished(result: SearchResult, slots: OptimiserState, status: Array, finished: Array) -> SearchResult:
+    """Merge the optima of finished slots into their samples' results. `finished` is a (slot, sample) mask."""
+    best, usable = result.best, finished & jnp.isfinite(slots.value)[:, None]
+    grades = jnp.where(usable, _grade(status, slots.value)[:, None], -jnp.inf)
+    old_grade = _grade(best.status, best.value)
+    top_grade = jnp.maximum(grades.max(0), old_grade)
+    leaders = usable & (grades == top_grade)
+    values = jnp.where(leaders, slots.value[:, None], -jnp.inf)
+    agreed = jnp.where(old_grade == top_grade, best.agreed, 0) + leaders.sum(0)
+    # This is argmax, in a form that runs faster.
+    winner = jnp.where(values == values.max(0), jnp.arange(len(values))[:, None], len(values)).min(0)
+    challenger = gather_batch(Best(slots.point, slots.value, status, slots.converged, status, slots.notes), winner)
+    best = select((top_grade > old_grade) | (values.max(0) > best.value), challenger, best)
+    highest = jnp.maximum(result.highest, jnp.where(usable, slots.value[:, None], -jnp.inf).max(0))
+    return SearchResult(best._replace(agreed=agreed), result.starts + finished.sum(0), highest)
 
 
-def _needed(found: Found, starts: Starts, fallback: Array, top_status: int) -> Array:
-    """How many starts in all would settle each sample, if they go on agreeing at the same rate."""
-    best = found.best
-    decisive = (best.agreed >= starts.majority * found.starts) & (best.value > fallback + starts.far)
-    at_this_rate = -(-starts.agree * found.starts // jnp.maximum(best.agreed, 1))
+def _starts_needed(result: SearchResult, starts: Starts, fallback: Array, top_status: int) -> Array:
+    """The total number of starts that would settle each sample, if they go on agreeing at the same rate."""
+    best = result.best
+    decisive = (best.agreed >= starts.majority * result.starts) & (best.value > fallback + starts.far)
+    at_this_rate = -(-starts.agree * result.starts // jnp.maximum(best.agreed, 1))
     return jnp.where(best.status == top_status, jnp.where(decisive, 0, at_this_rate), starts.most)
 
 
 def search(
     problem: SearchProblem, fallback: Best, wanted: Array, starts: Starts, stopping: Stopping, width: int
-) -> Found:
-    """The best optimum of each `wanted` sample, or its `fallback` if that is better."""
+) -> SearchResult:
+    """Find the best optimum of each `wanted` sample with `width` slots, keeping its `fallback` if that is better."""
     samples = jnp.arange(len(wanted))
 
     def one_round(queue: _Queue) -> _Queue:
-        idle, waiting = queue.owner < 0, queue.allowed - queue.issued
-        ticket, reach = jnp.cumsum(idle) - 1, jnp.cumsum(waiting)
-        sample = (ticket[:, None] >= reach).sum(1)
-        hired = idle & (sample < len(samples))
-        owner = jnp.where(hired, sample, queue.owner)
-        number = jnp.where(hired, ticket + gather_batch(queue.allowed - reach, sample), queue.number)
-        issued = queue.issued + jnp.clip(idle.sum() - (reach - waiting), 0, waiting)
+        # Hand the waiting jobs to idle slots, in the order of the samples.
+        idle, waiting = queue.sample < 0, queue.allowed - queue.issued
+        job, job_ends = jnp.cumsum(idle) - 1, jnp.cumsum(waiting)
+        job_sample = (job[:, None] >= job_ends).sum(1)
+        assigned = idle & (job_sample < len(samples))
+        sample = jnp.where(assigned, job_sample, queue.sample)
+        start_number = jnp.where(assigned, job + gather_batch(queue.allowed - job_ends, job_sample), queue.start_number)
+        issued = queue.issued + jnp.clip(idle.sum() - (job_ends - waiting), 0, waiting)
+        data = gather_batch(problem.data, sample)
 
-        data = gather_batch(problem.data, owner)
-        lanes = lax.cond(
-            hired.any(),
-            lambda old: select(
-                hired,
-                begin(problem.start(data, number, gather_batch(queue.incumbent.point, owner)), problem.notes),
-                old,
-            ),
-            lambda old: old,
-            queue.lanes,
+        def with_new_starts(slots: OptimiserState) -> OptimiserState:
+            point = problem.start(data, start_number, gather_batch(queue.incumbent.point, sample))
+            return select(assigned, begin(point, problem.notes), slots)
+
+        slots = lax.cond(assigned.any(), with_new_starts, lambda slots: slots, queue.slots)
+
+        # Take a few steps, and restart any slot whose point the review moves.
+        _, slots = lax.while_loop(
+            lambda state: (state[0] < _STEPS_PER_ROUND) & ~state[1].done.all(),
+            lambda state: (state[0] + 1, advance(state[1], lambda point: problem.evaluate(data, point), stopping)),
+            (0, slots),
         )
-        _, lanes = lax.while_loop(
-            lambda state: (state[0] < _ROUND) & ~state[1].done.all(),
-            lambda state: (state[0] + 1, advance(state[1], lambda at: problem.evaluate(data, at), stopping)),
-            (0, lanes),
-        )
-        point, status = problem.review(data, lanes)
-        moved = (jnp.abs(point - lanes.point) > 0).any(0) & (owner >= 0)
-        lanes = select(moved, begin(point, problem.notes)._replace(steps=lanes.steps), lanes)
+        point, status = problem.review(data, slots)
+        moved = (jnp.abs(point - slots.point) > 0).any(0) & (sample >= 0)
+        slots = select(moved, begin(point, problem.notes)._replace(steps=slots.steps), slots)
 
-        rival = select(starts.eager, queue.found.best, queue.incumbent)
-        bar = gather_batch(jnp.where(rival.status == problem.top_status, rival.value - SAME_OPTIMUM, -jnp.inf), owner)
-        hopeless = (lanes.accepted > _ROUND) & (lanes.value + _HOPE * lanes.gain < bar)
-        lanes = lanes._replace(done=lanes.done | hopeless)
+        # Abandon the starts that are unlikely to catch up.
+        rival = select(starts.eager, queue.result.best, queue.incumbent)
+        to_beat = jnp.where(rival.status == problem.top_status, rival.value - SAME_OPTIMUM, -jnp.inf)
+        to_beat = gather_batch(to_beat, sample)
+        hopeless = (slots.accepted > _STEPS_PER_ROUND) & (slots.value + _ABANDON_FACTOR * slots.gain < to_beat)
+        slots = slots._replace(done=slots.done | hopeless)
 
-        found = _report(queue.found, lanes, status, lanes.done[:, None] & (owner[:, None] == samples))
-        wave_over = found.starts == queue.allowed
-        needed = _needed(found, starts, fallback.value, problem.top_status)
-        doubled = jnp.where(wave_over & (needed > found.starts), 2 * queue.allowed, 0)
-        wished = jnp.where(starts.eager & (2 * found.starts >= starts.first), needed, doubled)
-        least = jnp.where(starts.eager, jnp.maximum(issued, starts.first * wanted), queue.allowed)
-        allowed = jnp.maximum(jnp.minimum(wished, starts.most) * wanted, least)
-        # Starts that vary the incumbent tend to agree with it, so an eager search too changes it only now and then.
-        due = starts.eager & (found.starts // starts.first > queue.found.starts // starts.first)
-        incumbent = select(wave_over | due, found.best, queue.incumbent)
-        return _Queue(found, incumbent, allowed, issued, jnp.where(lanes.done, -1, owner), number, lanes)
+        # Record the finished starts, and grant more to the samples whose starts disagree.
+        result = _merge_finished(queue.result, slots, status, slots.done[:, None] & (sample[:, None] == samples))
+        wave_over = result.starts == queue.allowed
+        needed = _starts_needed(result, starts, fallback.value, problem.top_status)
+        doubled = jnp.where(wave_over & (needed > result.starts), 2 * queue.allowed, 0)
+        requested = jnp.where(starts.eager & (2 * result.starts >= starts.first), needed, doubled)
+        at_least = jnp.where(starts.eager, jnp.maximum(issued, starts.first * wanted), queue.allowed)
+        allowed = jnp.maximum(jnp.minimum(requested, starts.most) * wanted, at_least)
+        # Starts that perturb the incumbent tend to agree with it, so an eager search also updates it only at intervals.
+        due = starts.eager & (result.starts // starts.first > queue.result.starts // starts.first)
+        incumbent = select(wave_over | due, result.best, queue.incumbent)
+        return _Queue(result, incumbent, allowed, issued, jnp.where(slots.done, -1, sample), start_number, slots)
 
-    none = jnp.zeros(len(samples), int)
-    resting = begin(jnp.zeros((len(fallback.point), width)), problem.notes)._replace(done=jnp.ones(width, bool))
+    zeros = jnp.zeros(len(samples), int)
+    idle_slots = begin(jnp.zeros((len(fallback.point), width)), problem.notes)._replace(done=jnp.ones(width, bool))
     queue = _Queue(
-        Found(fallback, none, fallback.value),
-        fallback,
-        jnp.where(wanted, starts.first, none),
-        none,
-        jnp.full(width, -1),
-        jnp.zeros(width, int),
-        resting,
+        result=SearchResult(fallback, zeros, fallback.value),
+        incumbent=fallback,
+        allowed=jnp.where(wanted, starts.first, zeros),
+        issued=zeros,
+        sample=jnp.full(width, -1),
+        start_number=jnp.zeros(width, int),
+        slots=idle_slots,
     )
-    return lax.while_loop(lambda queue: (queue.found.starts < queue.allowed).any(), one_round, queue).found
+    return lax.while_loop(lambda queue: (queue.result.starts < queue.allowed).any(), one_round, queue).result

@@ -1,7 +1,8 @@
-"""The states of a chain: the current regime, those before it, and perhaps how long the current one has lasted.
+"""The state space of the Hamilton filter: the current regime, lagged regimes, and perhaps the current regime's age.
 
-A history is the current regime and the `depth` before it, flattened with the current one slowest.
-Densities come by history. Transition matrices have a row for each regime left, or for each of its ages.
+A history is the current regime and the `depth` regimes before it, numbered so that the current one varies slowest.
+Densities are given for each history. A transition matrix has a column for each regime entered, and a row for each
+regime left; under duration dependence it has a row for each pair of a regime and its age.
 """
 
 import functools
@@ -19,12 +20,12 @@ from jaxswitch.core.runtime.loops import add, leading, scan
 
 
 class Arithmetic(NamedTuple):
-    """Probabilities are fast. Their logarithms cannot underflow."""
+    """The filter's operations, either on probabilities, which is fast, or on logarithms, which cannot underflow."""
 
     times: Callable[[Array, Array], Array]
     over: Callable[[Array, Array], Array]
     total: Callable[[Array, int], Array]
-    nothing: float
+    zero: float
     scan: Callable
 
 
@@ -33,71 +34,87 @@ LOGARITHMS = Arithmetic(jnp.add, jnp.subtract, jax.nn.logsumexp, -np.inf, lax.sc
 
 
 class Histories:
-    """Each state is a history, so every move is a reshape."""
+    """A state space in which each state is a history, so that transitions need only reshapes and no look-up tables."""
 
     def __init__(self, k: int, depth: int) -> None:
         self.k, self.count = k, k ** (depth + 1)
 
     def spread(self, distribution: Array) -> Array:
-        """A law on rows as one on states. The earlier regimes that it makes up are never used."""
+        """Turn a distribution over rows into one over states, sharing each row's probability evenly.
+
+        The lagged regimes that this invents are never used.
+        """
         return jnp.repeat(distribution, self.count // len(distribution), axis=0) / (self.count // len(distribution))
 
     def by_state(self, densities: Array) -> Array:
+        """Turn (time, history, ...) densities into (time, state, ...) ones."""
         return densities
 
     def by_history(self, distributions: Array) -> Array:
+        """Sum (time, state, ...) probabilities into (time, history, ...) ones."""
         return distributions
 
     def predict(self, filtered: Array, transition: Array, arithmetic: Arithmetic) -> Array:
-        """Move a law on states one period on."""
+        """The prediction step: the next period's distribution over states, given this period's filtered one."""
         batch, k = filtered.shape[1:], self.k
         entered_by_left = transition.swapaxes(0, 1)[:, :, None]
         joint = arithmetic.times(entered_by_left, filtered.reshape(1, k, -1, *batch))
         return arithmetic.total(joint.reshape(-1, k, *batch), 1)
 
-    def backward_step(self, gain: Array, filtered: Array, transition: Array) -> tuple[Array, Array]:
-        """From what each state entered is worth: the worth of each state left, and the (row, regime) moves."""
+    def backward_step(self, ratio: Array, filtered: Array, transition: Array) -> tuple[Array, Array]:
+        """One step of the backward pass, from period t to period t - 1.
+
+        `ratio` is beta_t * density_t / f(y_t | past) for each state, and `filtered` is the distribution at t - 1.
+        Return beta at t - 1, and the (row, regime, ...) joint smoothed probabilities of the transition into t.
+        """
         batch, k = filtered.shape[1:], self.k
-        onward = jnp.repeat(gain.reshape(k, -1, *batch), k, axis=1).reshape(k, k, -1, *batch)
+        onward = jnp.repeat(ratio.reshape(k, -1, *batch), k, axis=1).reshape(k, k, -1, *batch)
         onward = onward * transition.swapaxes(0, 1)[:, :, None]
-        moves = add(onward * filtered.reshape(1, k, -1, *batch), 2).swapaxes(0, 1)
-        return add(onward).reshape(self.count, *batch), moves
+        joint = add(onward * filtered.reshape(1, k, -1, *batch), 2).swapaxes(0, 1)
+        return add(onward).reshape(self.count, *batch), joint
 
 
 def _members(groups: np.ndarray) -> np.ndarray:
-    """(group, member) positions, filled up with -1."""
+    """A (group, member) table of the positions in `groups` that belong to each group, padded with -1."""
     sizes = np.bincount(groups)
     members = np.full((len(sizes), sizes.max()), -1)
     members[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(groups, kind="stable")
     return members
 
 
-def _total(values: Array, members: np.ndarray, arithmetic: Arithmetic = PROBABILITIES) -> Array:
+def _group_sums(values: Array, members: np.ndarray, arithmetic: Arithmetic = PROBABILITIES) -> Array:
+    """Sum the values within each group of a table from `_members`."""
     present = leading(members >= 0, values.ndim - 1)
-    return arithmetic.total(jnp.where(present, values[np.maximum(members, 0)], arithmetic.nothing), 1)
+    return arithmetic.total(jnp.where(present, values[np.maximum(members, 0)], arithmetic.zero), 1)
 
 
 def next_row(row: Any, regime: Any, ages: int) -> Any:
-    """The row of the transition matrix that applies after a move from `row` into `regime`."""
+    """The row of the transition matrix that applies after a transition from `row` into `regime`."""
     return regime * ages + (regime == row // ages) * (row % ages + (row % ages < ages - 1))
 
 
 class Spells(Histories):
-    """Each state is a history and an age that it allows, capped at `ages`. Moves are looked up in tables."""
+    """A state space for duration dependence: each state is a history and an age of the current regime that fits it.
+
+    Ages are capped at `ages`. `history` and `row` give each state's history and row of the transition matrix, and
+    `successor[state, regime]` is the state reached by entering that regime.
+    """
 
     def __init__(self, k: int, depth: int, ages: int) -> None:
         states = []
         for history, regimes in enumerate(itertools.product(range(k), repeat=depth + 1)):
             run = len(list(next(itertools.groupby(regimes))[1]))
             youngest = min(run, ages) - 1
-            states += [(history, regimes[0] * ages + a) for a in range(youngest, ages if run > depth else youngest + 1)]
+            # A history that contains a switch fixes the age. Otherwise the spell may have begun earlier.
+            possible_ages = range(youngest, ages) if run > depth else [youngest]
+            states += [(history, regimes[0] * ages + age) for age in possible_ages]
         self.k, self.count = k, len(states)
         self.history, self.row = np.array(states).T
         number = {state: position for position, state in enumerate(states)}
         self.successor = np.array(
             [[number[j * k**depth + history // k, next_row(row, j, ages)] for j in range(k)] for history, row in states]
         )
-        self.arrivals = _members(self.successor.ravel())  # the moves into each state, as state * k + regime
+        self.arrivals = _members(self.successor.ravel())  # the transitions into each state, as state * k + regime
 
     def spread(self, distribution: Array) -> Array:
         return distribution[self.row] / leading(np.bincount(self.row)[self.row], distribution.ndim - 1)
@@ -106,22 +123,24 @@ class Spells(Histories):
         return densities[:, self.history]
 
     def by_history(self, distributions: Array) -> Array:
-        return jax.vmap(lambda distribution: _total(distribution, _members(self.history)))(distributions)
+        return jax.vmap(lambda distribution: _group_sums(distribution, _members(self.history)))(distributions)
 
     def flows(self, filtered: Array, transition: Array, arithmetic: Arithmetic) -> Array:
+        """The joint probability of each state left and regime entered, at position state * k + regime."""
         flows = arithmetic.times(filtered[:, None], transition[self.row % len(transition)])
         return flows.reshape(-1, *flows.shape[2:])
 
     def predict(self, filtered: Array, transition: Array, arithmetic: Arithmetic) -> Array:
-        return _total(self.flows(filtered, transition, arithmetic), self.arrivals, arithmetic)
+        return _group_sums(self.flows(filtered, transition, arithmetic), self.arrivals, arithmetic)
 
-    def backward_step(self, gain: Array, filtered: Array, transition: Array) -> tuple[Array, Array]:
-        onward = gain[self.successor] * transition[self.row]
-        return add(onward, 1), _total(onward * filtered[:, None], _members(self.row))
+    def backward_step(self, ratio: Array, filtered: Array, transition: Array) -> tuple[Array, Array]:
+        onward = ratio[self.successor] * transition[self.row]
+        return add(onward, 1), _group_sums(onward * filtered[:, None], _members(self.row))
 
 
 spells = functools.cache(Spells)
 
 
 def states_of(k: int, depth: int, ages: int) -> Histories:
+    """The state space for `k` regimes, `depth` lagged regimes and ages up to `ages`."""
     return Histories(k, depth) if ages == 1 else spells(k, depth, ages)

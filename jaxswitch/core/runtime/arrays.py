@@ -1,4 +1,4 @@
-"""The array type. Compiled code takes and returns NumPy's, and is traced with JAX's."""
+"""The array type: compiled functions take and return NumPy arrays, and are traced with JAX arrays."""
 
 import jax
 import numpy as np

@@ -1,4 +1,4 @@
-"""Fixed shapes, so that little is compiled, and blocks of samples spread over the cores."""
+"""Padding samples to a few fixed shapes, so that few programs are compiled, and running blocks of them in parallel."""
 
 import collections
 import itertools
@@ -14,42 +14,53 @@ R = TypeVar("R")
 
 
 def padded_length(length: int) -> int:
-    """The size class of a sample: at most an eighth longer, past 128 rows."""
+    """The length to which a sample is padded. Beyond 128 rows, padding adds at most an eighth."""
     step = max(16, 2 ** (length.bit_length() - 4))
     return -(-length // step) * step
 
 
 def block_size(length: int, columns: int, most: int) -> int:
-    """How many samples share one call: a power of two up to `most`, fewer when each is large."""
+    """The number of samples in one compiled call: a power of two, smaller when each sample is large.
+
+    It is at most `most` on a CPU, and 16 times that on an accelerator.
+    """
     on_cpu = jax.default_backend() == "cpu"
-    fitting = (2**21 if on_cpu else 2**26) // (length * columns**2)
-    return min(most if on_cpu else 16 * most, 2 ** (max(fitting, 1).bit_length() - 1))
+    affordable = (2**21 if on_cpu else 2**26) // (length * columns**2)
+    return min(most if on_cpu else 16 * most, 2 ** (max(affordable, 1).bit_length() - 1))
 
 
 def cores() -> int:
+    """The number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def workers() -> int:
+    """The number of threads that run compiled calls: one per core on a CPU, and one on an accelerator."""
     return cores() if jax.default_backend() == "cpu" else 1
 
 
 def blocks(count: int, size: int, last: bool = True) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices in blocks of `size`, filled up with repeats, and which of them are wanted.
+    """Split `range(count)` into blocks, yielding each block's `size` indices and a mask of those that are wanted.
 
-    A search costs as much as its wanted samples, so a job's `last` blocks are thinned to give each core as many.
+    A short block is padded with repeats of its last index. A search costs time only for its wanted samples, so if these
+    are a job's `last` blocks, the samples are spread over more blocks to give every core the same number.
     """
-    needed = -(-count // size)
-    number = max(needed, min(-(-needed // workers()) * workers(), 8 * count // size, count) * last)
-    for first, stop in itertools.pairwise(count * i // max(number, 1) for i in range(number + 1)):
+    n_blocks = -(-count // size)
+    if last:
+        multiple_of_workers = -(-n_blocks // workers()) * workers()
+        n_blocks = max(n_blocks, min(multiple_of_workers, 8 * count // size, count))
+    for first, stop in itertools.pairwise(count * i // max(n_blocks, 1) for i in range(n_blocks + 1)):
         indices = first + np.arange(size)
         yield np.minimum(indices, stop - 1), indices < stop
 
 
 def in_parallel(work: Callable[..., R], jobs: Iterator[tuple], ahead: int = 2) -> Generator[R, None, None]:
-    """`work(*job)` for each job, in order. Closing the iterator drops the jobs not yet started."""
+    """Yield `work(*job)` for each job, in order, from a thread pool with up to `ahead` jobs submitted per worker.
+
+    Closing the iterator cancels the jobs that have not started.
+    """
     first = list(itertools.islice(jobs, 2))
-    if len(first) < 2:  # starting a thread takes longer than many a job
+    if len(first) < 2:  # starting a thread often takes longer than a single job
         yield from itertools.starmap(work, first)
         return
     pool = ThreadPoolExecutor(workers())

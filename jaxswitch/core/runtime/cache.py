@@ -1,7 +1,8 @@
-"""Compiled programs kept on disk between runs.
+"""A disk cache of compiled programs, shared between runs.
 
-JAX's own cache is a global setting, and still traces each program, which is a third of the wait.
-This one rests on parts of JAX that are not stable, so they are imported only where a fault costs no more than time.
+JAX's persistent cache is a global setting, and still traces each program, which takes a third of the time.
+This cache uses unstable parts of JAX. They are imported inside guarded functions, so that a failure only means
+compiling again.
 """
 
 import contextlib
@@ -23,32 +24,32 @@ from jax.stages import Compiled
 
 from jaxswitch.core.runtime.sources import are_as_imported, source_files
 
-# Marks a user's own code in a signature. Its source is not known, so a stored program could be stale.
+# Marks custom code in a signature. Such programs are never stored: the source is unknown, so they could go stale.
 FOREIGN = "<foreign code>"
 
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 _DIGEST_BYTES = 32
 
 
-def _private(path: Path) -> bool:
-    """Loading a program runs it, so nobody else may have been able to write it."""
+def _is_private(path: Path) -> bool:
+    """Whether only this user can write to the path. That matters because loading a program executes code."""
     status = path.stat()
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
 def folder() -> Path | None:
-    """`JAXSWITCH_CACHE`, or the user's cache folder. None if that is set empty, or is not safe to use."""
+    """The cache folder: `JAXSWITCH_CACHE`, or else the user's. None if the variable is empty or the folder unsafe."""
     chosen = os.environ.get("JAXSWITCH_CACHE", platformdirs.user_cache_dir("jaxswitch"))
     with contextlib.suppress(OSError):
         if chosen:
             Path(chosen).mkdir(mode=0o700, parents=True, exist_ok=True)
-            return Path(chosen) if _private(Path(chosen)) else None
+            return Path(chosen) if _is_private(Path(chosen)) else None
     return None
 
 
 @functools.cache
 def _environment() -> bytes:
-    """Everything but its arguments that a compiled program depends on."""
+    """A hash of what a program depends on besides its arguments: hardware, versions, XLA flags and our sources."""
     from jaxlib import xla_client
 
     hardware = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
@@ -64,7 +65,7 @@ def _load(path: Path) -> Compiled:
 
     stored = path.read_bytes()
     checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    if not _private(path) or checksum != hashlib.sha256(path.name.encode() + payload).digest():
+    if not _is_private(path) or checksum != hashlib.sha256(path.name.encode() + payload).digest():
         raise OSError(f"{path} is damaged")
     program, inputs, example = pickle.loads(payload)
     outputs, device = jax.tree.structure(example), jax.devices()[:1]
@@ -74,7 +75,7 @@ def _load(path: Path) -> Compiled:
 def _store(path: Path, program: Compiled) -> None:
     from jax.experimental import serialize_executable
 
-    if jax.config.values.get("jax_compilation_cache_dir"):  # a program from JAX's own cache lacks its machine code
+    if jax.config.values.get("jax_compilation_cache_dir"):  # programs from JAX's cache lack their machine code
         return
     code, inputs, outputs = serialize_executable.serialize(program)
     if b"lapack_" in code:  # JAX sets LAPACK up only while compiling, so a new process would crash on this
@@ -84,14 +85,19 @@ def _store(path: Path, program: Compiled) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".xla", delete=False) as file:
         file.write(hashlib.sha256(path.name.encode() + payload).digest() + payload)
     os.replace(file.name, path)
-    kept = 0
-    for entry in sorted(path.parent.glob("*.xla"), key=lambda entry: -entry.stat().st_mtime):
-        kept += entry.stat().st_size
-        if kept > _MOST_BYTES:
+    _evict_oldest(path.parent)
+
+
+def _evict_oldest(directory: Path) -> None:
+    total_bytes = 0
+    for entry in sorted(directory.glob("*.xla"), key=lambda entry: -entry.stat().st_mtime):
+        total_bytes += entry.stat().st_size
+        if total_bytes > _MAX_BYTES:
             entry.unlink()
 
 
 def _path_of(signature: str) -> Path | None:
+    """The file for this signature, or None if the program cannot be cached."""
     with contextlib.suppress(Exception):
         if FOREIGN not in signature and (directory := folder()) is not None:
             name = hashlib.sha256(_environment() + signature.encode()).hexdigest()
@@ -99,7 +105,7 @@ def _path_of(signature: str) -> Path | None:
     return None
 
 
-def _built(path: Path | None, build: Callable[[], Compiled]) -> Compiled:
+def _build_and_store(path: Path | None, build: Callable[[], Compiled]) -> Compiled:
     program = build()
     with contextlib.suppress(Exception):
         if path is not None and are_as_imported():
@@ -107,8 +113,8 @@ def _built(path: Path | None, build: Callable[[], Compiled]) -> Compiled:
     return program
 
 
-class _OnTrial:
-    """A stored program. Some faults show only when it first runs, and it is then compiled after all."""
+class _LoadedProgram:
+    """A program loaded from disk. Some faults appear only when it first runs; it is then deleted and compiled anew."""
 
     def __init__(self, program: Compiled, path: Path, build: Callable[[], Compiled]) -> None:
         self._program, self._path, self._build = program, path, build
@@ -121,15 +127,15 @@ class _OnTrial:
         except Exception:
             with contextlib.suppress(OSError):
                 self._path.unlink()
-            self._program = _built(self._path, build)
+            self._program = _build_and_store(self._path, build)
             results = self._program(*arguments)
         self._build = None
         return results
 
 
 def cached(signature: str, build: Callable[[], Compiled]) -> Callable[..., Any]:
-    """The program stored under `signature`, or `build()`. A fault in the cache costs only time."""
+    """Load the program stored under `signature`, or else call `build` and store it. Cache errors are never raised."""
     if (path := _path_of(signature)) is not None:
         with contextlib.suppress(Exception):
-            return _OnTrial(_load(path), path, build)
-    return _built(path, build)
+            return _LoadedProgram(_load(path), path, build)
+    return _build_and_store(path, build)

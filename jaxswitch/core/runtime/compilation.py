@@ -1,4 +1,4 @@
-"""How compiled code is run: in 64 bits, under the package's own JAX settings, with tuned compiler options."""
+"""How compiled code is run: in 64 bits, under the package's JAX settings, with tuned compiler options."""
 
 import collections
 import contextlib
@@ -27,7 +27,7 @@ _CPU_OPTIONS = {
 if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
 
-# A user's own choice of these would change the random numbers, or refuse arithmetic that is meant.
+# These override the user's settings, which could change the random numbers or reject arithmetic that is intended.
 _SETTINGS = {
     "enable_x64": True,
     "default_prng_impl": "threefry2x32",
@@ -40,26 +40,32 @@ _SETTINGS = {
     "transfer_guard": "allow",
 }
 
-# glibc hands large blocks back to the system, and pays for each page again, until it has seen a larger one freed.
+# glibc returns large blocks to the system, and faults their pages in again, until it has seen a larger block freed.
 np.empty(31 * 2**20, np.uint8)
 
 # A program takes up to a few hundred memory mappings, and a process that passes Linux's 65,530 crashes.
-_MOST_LOADED = 96
+_MAX_LOADED = 96
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
 _loaded: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _loading = threading.Lock()
-# Tracing holds the interpreter and compiling does not, so threads that trace in turn finish soonest.
+# Tracing holds the GIL and compiling does not, so threads finish soonest if they trace one at a time.
 _tracing = threading.RLock()
 
 
-def _recall(key: Any, program: Any = None) -> Any:
-    """The loaded program, which becomes the last to be dropped; or else `program`, which is then kept."""
+def _recall(key: Any) -> Any:
+    """The program in memory under `key`, which becomes the most recently used; or None."""
     with _loading:
-        if (program := _loaded.pop(key, program)) is not None:
-            _loaded[key] = program
-        if len(_loaded) > _MOST_LOADED:
+        if key in _loaded:
+            _loaded.move_to_end(key)
+        return _loaded.get(key)
+
+
+def _remember(key: Any, program: Any) -> None:
+    """Keep a program in memory, and drop the least recently used one if there are too many."""
+    with _loading:
+        _loaded[key] = program
+        if len(_loaded) > _MAX_LOADED:
             _loaded.popitem(last=False)
-        return program
 
 
 @functools.cache
@@ -68,6 +74,7 @@ def _on_cpu() -> bool:
 
 
 def require_float64() -> None:
+    """Raise an error unless JAX is in 64-bit mode."""
     if not jax.enable_x64.value:
         raise RuntimeError(
             "jaxswitch computes in 64 bits: run this under `with jax.enable_x64(True):`, "
@@ -77,7 +84,7 @@ def require_float64() -> None:
 
 @contextlib.contextmanager
 def package_settings() -> Generator[None]:
-    """For this thread only, so the importing program keeps its own."""
+    """Apply the package's JAX settings in this thread only, so that the calling program's are left alone."""
     with contextlib.ExitStack() as stack:
         for name, value in _SETTINGS.items():
             if hasattr(jax, name):  # JAX drops a setting once only its default is left
@@ -86,7 +93,7 @@ def package_settings() -> Generator[None]:
 
 
 def array_function(function: Callable[P, R]) -> Callable[P, R]:
-    """One that users call inside their own programs, which must be in 64 bits."""
+    """Decorate a function that users call from their JAX code: require 64 bits, and apply the package's settings."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -98,7 +105,7 @@ def array_function(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _compile(lowered: Any) -> Any:
-    """Without any option that this release of XLA does not know."""
+    """Compile with the tuned options, leaving out any that this release of XLA rejects."""
     options = dict(_CPU_OPTIONS) if _on_cpu() else {}
     while True:
         try:
@@ -112,13 +119,13 @@ def _compile(lowered: Any) -> Any:
 def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None = None) -> Callable[P, R]:
     """Compile a function of pytrees. Arrays are traced; every other argument is static.
 
-    Called on plain arrays it runs in 64 bits and returns NumPy arrays, whatever the caller's
-    precision; or it hands each result, still on the device, to `keep`. Called inside a JAX
-    transformation it becomes part of the caller's program.
+    Called on concrete arrays, it runs in 64 bits whatever the caller's precision, and returns NumPy arrays. If `keep`
+    is given, each result stays on the device and is wrapped by `keep` instead. Called inside a JAX transformation, it
+    becomes part of the caller's program. The attribute `prepare` compiles it without running it.
     """
 
-    def flat(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> R:
-        leaves = [other if array is None else array for array, other in zip(arrays, others)]
+    def flat(arrays: list[Any], structure: Any, static: tuple[Any, ...]) -> R:
+        leaves = [value if array is None else array for array, value in zip(arrays, static)]
         args, kwargs = jax.tree.unflatten(structure, leaves)
         return function(*args, **kwargs)
 
@@ -127,27 +134,28 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
 
     compiling: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
 
-    def executable(arrays: list[Any], structure: Any, others: tuple[Any, ...]) -> Any:
+    def executable(arrays: list[Any], structure: Any, static: tuple[Any, ...]) -> Any:
         shapes = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
-        signature = (structure, others, shapes, tuple(_CPU_OPTIONS.items()))
+        signature = (structure, static, shapes, tuple(_CPU_OPTIONS.items()))
 
         def build() -> Any:
-            # A function of its own, so that JAX's caches let go of the program when it is dropped.
-            own = jax.jit(lambda arrays: flat(arrays, structure, others))
+            # A new function each time, so that JAX's caches release the program when we drop it.
+            jitted = jax.jit(lambda arrays: flat(arrays, structure, static))
             with _tracing:
-                lowered = own.lower(arrays)
+                lowered = jitted.lower(arrays)
             return _compile(lowered)
 
-        if (program := _recall((flat, signature))) is None:
+        key = (flat, signature)
+        if (program := _recall(key)) is None:
             with compiling[signature]:
-                program = _recall((flat, signature)) or cached(
-                    f"{function.__module__}.{flat.__name__}{signature}", build
-                )
-                _recall((flat, signature), program)
+                if (program := _recall(key)) is None:  # another thread may have compiled it meanwhile
+                    program = cached(f"{function.__module__}.{flat.__name__}{signature}", build)
+                    _remember(key, program)
         return program
 
-    def split(*given: Any) -> tuple[list[Any], Any, tuple[Any, ...]]:
-        leaves, structure = jax.tree.flatten(given)
+    def split(*arguments: Any) -> tuple[list[Any], Any, tuple[Any, ...]]:
+        """The array leaves, the tree structure and the static leaves. None marks a leaf of the other kind."""
+        leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf if isinstance(leaf, _ARRAYS) else getattr(leaf, "on_device", None) for leaf in leaves]
         return arrays, structure, tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays))
 
@@ -158,11 +166,11 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        arrays, structure, others = split(args, kwargs)
+        arrays, structure, static = split(args, kwargs)
         if any(isinstance(array, jax.core.Tracer) for array in arrays):
-            return array_function(nested)(arrays, structure, others)
+            return array_function(nested)(arrays, structure, static)
         with package_settings():
-            results, shape = jax.tree.flatten(executable(arrays, structure, others)(arrays))
+            results, shape = jax.tree.flatten(executable(arrays, structure, static)(arrays))
         if keep is not None:
             return jax.tree.unflatten(shape, map(keep, results))
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.

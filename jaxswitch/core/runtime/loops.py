@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxswitch.core.runtime.arrays import Array
 
-if jax.__version_info__ < (0, 11):  # later versions need no kernel, and may drop this
+if jax.__version_info__ < (0, 11):  # later versions do not need it, and may remove it
     from jax.experimental.xla_metadata import set_xla_metadata
 
 _LONGEST_UNROLLED = 8
@@ -21,27 +21,27 @@ _in_kernel = contextvars.ContextVar("in_kernel", default=False)
 
 
 def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
-    """Call `function`, which holds no sort or scatter, as a single CPU kernel.
+    """Call `function` as a single CPU kernel. It must contain no sort or scatter.
 
-    JAX 0.10 otherwise dispatches every operation of every loop step on its own, which is three
-    times slower. Later versions make the kernel unasked.
+    JAX 0.10 otherwise dispatches every operation of every loop step separately, which is three
+    times slower. Later versions build such a kernel by themselves.
     """
     if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu" or _in_kernel.get():
         return function(*args)
-    outer = _in_kernel.set(True)
+    token = _in_kernel.set(True)
     try:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     finally:
-        _in_kernel.reset(outer)
+        _in_kernel.reset(token)
     inputs = [jnp.asarray(a) for a in (*traced.consts, *jax.tree.leaves(args))]
 
     @jax.jit
-    def kernel(*filled: Array) -> tuple[Any, Any]:
-        given = iter(filled)
-        values = [next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in inputs]
-        split = len(traced.consts)
-        outputs = jax.core.eval_jaxpr(traced.jaxpr, values[:split], *values[split:])
-        return outputs, sum(a[(0,) * a.ndim].astype(float) for a in filled)
+    def kernel(*nonempty: Array) -> tuple[Any, Any]:
+        remaining = iter(nonempty)
+        values = [next(remaining) if a.size else jnp.zeros(a.shape, a.dtype) for a in inputs]
+        n_consts = len(traced.consts)
+        outputs = jax.core.eval_jaxpr(traced.jaxpr, values[:n_consts], *values[n_consts:])
+        return outputs, sum(a[(0,) * a.ndim].astype(float) for a in nonempty)
 
     # XLA aborts on a kernel with an unused input. So the witness depends on every input, and the
     # barriers keep constant inputs from being folded in and the witness from being dropped.
@@ -51,12 +51,15 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def scan(step: Callable[[Any, Any], Any], first: Any, periods: Any, reverse: bool = False) -> Any:
-    """`lax.scan` for a short step over many periods."""
+    """`lax.scan` as a single kernel, for a cheap step over many periods."""
     return as_one_kernel(functools.partial(lax.scan, step, reverse=reverse), first, periods)
 
 
 def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
-    """The sum of `term(period)`. A loop never stores the terms, and beats XLA's reduction threefold."""
+    """The sum of `term(period)` over the first axis of `periods`. Both may be pytrees.
+
+    A loop never stores the terms, and is three times as fast as XLA's reduction.
+    """
     term = jax.jit(term)
     one_period = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), periods)
     zero = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(term, one_period))
@@ -64,8 +67,9 @@ def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
 
 
 def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
-    """Entry t is the sum of `term(period)` over the first t periods, from none to all."""
-    length, first = len(jax.tree.leaves(periods)[0]), jax.eval_shape(term, jax.tree.map(lambda a: a[0], periods))
+    """Cumulative sums, shaped (time + 1, ...): entry t is the sum of `term(period)` over the first t periods."""
+    length = len(jax.tree.leaves(periods)[0])
+    first = jax.eval_shape(term, jax.tree.map(lambda a: a[0], periods))
 
     def step(total: Array, t: Array) -> tuple[Array, Array]:
         return total + term(jax.tree.map(lambda a: row_of(a, jnp.minimum(t, length - 1)), periods)), total
@@ -74,25 +78,25 @@ def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
 
 
 def row_of(array: Array, position: Array) -> Array:
-    """Without the checks of indexing, for a position that is in range."""
+    """`array[position]` without the checks of ordinary indexing. The position must be in range."""
     return lax.dynamic_index_in_dim(array, position, keepdims=False, allow_negative_indices=False)
 
 
 def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:
-    """Combine the slices along a short axis one by one, so that the work fuses with its neighbours."""
+    """Reduce a short axis by combining its slices one by one, which XLA can fuse with neighbouring operations."""
     slices = [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]
     return functools.reduce(combine, slices)
 
 
 def add(array: Array, axis: int = 0) -> Array:
-    """The sum along an axis of regimes or regressors."""
+    """The sum along an axis of regimes or regressors, unrolled if the axis is short."""
     if 0 < array.shape[axis] <= _LONGEST_UNROLLED:
         return fold(operator.add, array, axis)
     return array.sum(axis)
 
 
 def largest(array: Array, axis: int = 0) -> Array:
-    """The maximum along an axis of regimes or states."""
+    """The maximum along an axis of regimes or states, computed by elementwise operations that fuse."""
     while (size := array.shape[axis]) > _LONGEST_UNROLLED:
         halves = (lax.slice_in_dim(array, first, first + (size + 1) // 2, axis=axis) for first in (0, size // 2))
         array = lax.max(*halves)
@@ -100,7 +104,10 @@ def largest(array: Array, axis: int = 0) -> Array:
 
 
 def entry(array: Array, position: Array) -> Array:
-    """Of an axis with one entry for all, or one for each. A gather would keep its neighbours from being vectorised."""
+    """`array[position]`, with a position for each batch element. A first axis of length 1 serves every position.
+
+    A short axis is read with `where`, because a gather would keep neighbouring operations from being vectorised.
+    """
     if len(array) > _LONGEST_UNROLLED:
         index = jnp.reshape(position, (1,) * (array.ndim - jnp.ndim(position)) + jnp.shape(position))
         return jnp.take_along_axis(jnp.asarray(array), index % len(array), 0)[0]
@@ -117,10 +124,10 @@ def leading(array: Any, batch_axes: int) -> Array:
 
 
 def select(condition: Array | bool, chosen: Any, otherwise: Any) -> Any:
-    """Choose between two pytrees, lane by lane."""
+    """`jnp.where` on each pair of leaves of two pytrees. The condition may differ by batch element."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def gather_batch(tree: Any, lanes: Array) -> Any:
+def gather_batch(tree: Any, indices: Array) -> Any:
     """Gather along the last axis of every array in a pytree."""
-    return jax.tree.map(lambda a: jnp.take(a, lanes, axis=-1, mode="clip"), tree)
+    return jax.tree.map(lambda a: jnp.take(a, indices, axis=-1, mode="clip"), tree)

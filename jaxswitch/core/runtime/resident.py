@@ -13,10 +13,13 @@ from jaxswitch.core.runtime.compilation import compiled
 
 
 class Resident:
-    """It has no arithmetic, which outside a program would round it to 32 bits or copy it to the host."""
+    """An array that stays on the device, to be passed to another compiled function.
+
+    It supports no arithmetic, which outside a compiled program would round it to 32 bits or copy it to the host.
+    """
 
     def __init__(self, whole: jax.Array, picks: dict[int, np.ndarray] | None = None) -> None:
-        """`picks` are the positions kept along some axes. They are gathered only when a program reads them."""
+        """`picks` maps an axis to the positions kept along it. They are gathered only when a program reads them."""
         self._whole, self._picks = whole, picks or {}
         self.shape = tuple(len(self._picks.get(axis, range(size))) for axis, size in enumerate(whole.shape))
         self.ndim = len(self.shape)
@@ -28,20 +31,23 @@ class Resident:
         raise TypeError("This array is on the device: pass it to a compiled function, or fetch it.")
 
     def take(self, positions: np.ndarray, axis: int) -> "Resident":
+        """Select positions along an axis, without computing anything yet."""
         axis %= self.ndim
         kept = self._picks[axis][positions] if axis in self._picks else positions
         return Resident(self._whole, self._picks | {axis: kept})
 
     @functools.cached_property
     def on_device(self) -> jax.Array:
+        """The JAX array of the selected positions."""
         return _gathered(self._whole, self._picks).on_device if self._picks else self._whole
 
     def fetch(self) -> np.ndarray:
+        """Copy the array to the host."""
         return np.asarray(self.on_device)
 
 
 def resident(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`compiled`, with each array of the result as a `Resident`."""
+    """Like `compiled`, but each array of the result is returned as a `Resident`."""
     return compiled(function, Resident)
 
 

@@ -1,4 +1,4 @@
-"""A user's function, fixed and known by what it computes."""
+"""A custom function that is traced once, and identified by a hash of the program that it computes."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,34 +14,34 @@ from jaxswitch.errors import InputError
 
 
 class TracedFunction:
-    """Traced once, on arguments like the `examples`, so that a constant which changes later changes nothing.
+    """A function traced on arguments shaped like `examples`. Later changes to constants that it reads have no effect.
 
-    Two are equal if they compute the same. One that cannot be traced raises its error only when called.
+    Two instances are equal if they lower to the same program. If tracing fails, the error is raised only on use.
     """
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
-        self._function, self._examples, self._fault = function, examples, None
+        self._function, self._examples, self._error = function, examples, None
         try:
             with package_settings():
-                # A new function each time, since JAX too remembers one by its identity.
-                self._traced = jax.jit(lambda *given: function(*given), keep_unused=True).trace(*examples)
+                # A new function each time, because JAX caches traces by the function's identity.
+                self._traced = jax.jit(lambda *args: function(*args), keep_unused=True).trace(*examples)
                 program = self._traced.lower(lowering_platforms=("cpu",)).as_text()
             text = f"{jax.tree.structure((examples, self._traced.out_info))}{program}"
         except Exception as error:
-            self._fault, text = error, repr(error)
+            self._error, text = error, repr(error)
         self.digest = hashlib.sha256(text.encode()).hexdigest()[:32]
 
     @property
     def shapes(self) -> Any:
-        """Of its results."""
-        if self._fault is not None:
-            raise self._fault
+        """The shapes and dtypes of the results, as a pytree."""
+        if self._error is not None:
+            raise self._error
         return self._traced.out_info
 
     def __call__(self, *arguments: Any) -> Any:
         structure, closed = jax.tree.structure(self.shapes), self._traced.jaxpr
-        given = [jnp.asarray(a, template.dtype) for a, template in zip(jax.tree.leaves(arguments), closed.in_avals)]
-        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *given))
+        inputs = [jnp.asarray(a, aval.dtype) for a, aval in zip(jax.tree.leaves(arguments), closed.in_avals)]
+        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *inputs))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TracedFunction) and self.digest == other.digest
@@ -60,9 +60,12 @@ class TracedFunction:
 
 
 def _traced_again(function: Callable[..., Any], examples: tuple, digest: str, version: str) -> TracedFunction:
-    """In another process. Only the same release of JAX is sure to give the same digest."""
-    frozen = TracedFunction(function, *examples)
-    if frozen.digest != digest and version == jax.__version__ and frozen._fault is None:
-        frozen._fault = InputError("Your own code computes something else here than where it was pickled: restore it.")
-        frozen.digest += digest  # so that it equals no other, whose compiled programs it would use
-    return frozen
+    """Unpickle a `TracedFunction`, and check that it still computes the same.
+
+    The check is skipped under another release of JAX, which may give a different digest.
+    """
+    traced = TracedFunction(function, *examples)
+    if traced.digest != digest and version == jax.__version__ and traced._error is None:
+        traced._error = InputError("Your custom code no longer computes what it did when it was pickled: restore it.")
+        traced.digest += digest  # so that it equals no other function and cannot reuse its compiled programs
+    return traced

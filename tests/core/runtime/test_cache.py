@@ -70,7 +70,7 @@ def test_a_read_only_folder_costs_only_time(folder, monkeypatch):
 
 
 def test_loaded_programs_are_bounded(folder, monkeypatch):
-    monkeypatch.setattr(compilation, "_MOST_LOADED", 2)
+    monkeypatch.setattr(compilation, "_MAX_LOADED", 2)
     monkeypatch.setattr(compilation, "_loaded", collections.OrderedDict())
     doubled, client = compilation.compiled(lambda x: 2 * x), jax.devices()[0].client
     counts = []
