@@ -1,6 +1,6 @@
 """Are the Bayesian samplers calibrated, and do they find the true model?
 
-    uv run python experiments/bayes.py [calibration] [recovery]
+    uv run python experiments/audits/bayes.py [calibration] [recovery]
 
 The samples come from NumPy code that shares nothing with the package.
 """
@@ -26,7 +26,7 @@ SHORT = {"chains": 2, "draws": 50, "thin": 50, "prior_mean": 1.0, "prior_shape":
 
 @contextlib.contextmanager
 def fixed_prior():
-    """Calibration needs a prior that does not look at y, as the default does for its units."""
+    """Use a prior that does not depend on y, as calibration requires. The default takes its scale from the data."""
 
     def pilot(splits, _):
         return Prior(np.ones(()), np.asarray(PRECISION)), np.zeros(splits.rows.shape)
@@ -39,23 +39,26 @@ def fixed_prior():
         yield
 
 
-def _count(rng, mean, most):
+def _truncated_poisson(rng, mean, most):
     odds = stats.poisson.pmf(range(most + 1), mean)
     return rng.choice(most + 1, p=odds / odds.sum())
 
 
 def threshold_trial(rng):
-    """For each quantity, its true value and its draws. The coefficients are those of the lowest regime."""
+    """Simulate a threshold model from the prior and fit it. Return each quantity's true value and its draws.
+
+    The coefficients are those of the lowest regime.
+    """
     k, which, mean = rng.integers(1, 4), rng.integers(2), rng.gamma(2, 0.5)
     z, sets = (W, Z)[which][2:], itertools.combinations(range(1, ROWS), k - 1)
     sets = [cuts for cuts in sets if min(np.diff([0, *cuts, ROWS])) >= LEAST]
     cuts = [rng.uniform(*np.sort(z)[[cut - 1, cut]]) for cut in sets[rng.integers(len(sets))]]
-    sigma, orders = rng.chisquare(1, k) ** -0.5, [_count(rng, mean, 2) for _ in range(k)]
+    sigma, orders = rng.chisquare(1, k) ** -0.5, [_truncated_poisson(rng, mean, 2) for _ in range(k)]
     kept = np.array([[True, rng.random() < 0.5, order > 0, order > 1] for order in orders])
     slopes, y = kept * rng.normal(size=(k, 4)) * sigma[:, None] / PRECISION**0.5, [0.5, -0.5]
     for x, j in zip(X[2:], np.searchsorted(cuts, z)):
         y.append(slopes[j] @ [1, x, y[-1], y[-2]] + sigma[j] * rng.normal())
-    if np.abs(y).max() > 1e4:  # choosing samples by y alone leaves their posteriors as they are
+    if np.abs(y).max() > 1e4:  # selecting samples on y alone does not change their posteriors
         return threshold_trial(rng)
     model = js.BayesThreshold("y ~ x + lags(y, 2)", ["w", "z"], trim=LEAST / ROWS, **SHORT)
     drawn = model.fit({"y": y, "x": X, "w": W, "z": Z}, seed=rng.integers(2**32)).draws
@@ -72,18 +75,19 @@ def threshold_trial(rng):
 
 
 def spline_basis(x, factors):
-    """From (variable, kind, knot) factors, on (variable, row) values."""
+    """The product of some (variable, kind, knot) factors, evaluated on (variable, row) values."""
     return np.prod([np.maximum(kind * (x[i] - knot), 0) if kind else x[i] for i, kind, knot in factors], axis=0)
 
 
 def spline_trial(rng):
+    """Simulate a spline from the prior and fit it. Return each quantity's true value and its draws."""
     x = np.array([X, W])
     knots, sigma = np.quantile(x, 0.2 + 0.6 * (np.arange(5) + 0.5) / 5, axis=1).T, rng.chisquare(1) ** -0.5
     while True:
         mean = rng.gamma(2, 0.5)
-        variables = [rng.integers(2, size=1 + (rng.random() < 0.3)) for _ in range(_count(rng, mean, 3))]
-        bases = [spline_basis(x, [(i, rng.integers(-1, 2), rng.choice(knots[i])) for i in own]) for own in variables]
-        if all(len(set(own)) == len(own) and (basis != 0).mean() >= 0.2 for own, basis in zip(variables, bases)):
+        variables = [rng.integers(2, size=1 + (rng.random() < 0.3)) for _ in range(_truncated_poisson(rng, mean, 3))]
+        bases = [spline_basis(x, [(i, rng.integers(-1, 2), rng.choice(knots[i])) for i in used]) for used in variables]
+        if all(len(set(used)) == len(used) and (basis != 0).mean() >= 0.2 for used, basis in zip(variables, bases)):
             break
     curve = sum(stats.zscore(basis) * sigma * rng.normal() / PRECISION**0.5 for basis in bases) + 0 * X
     noise = sigma * rng.normal(size=len(X))
@@ -92,30 +96,30 @@ def spline_trial(rng):
     drawn = result.draws
     return {
         "bases": (len(bases), drawn["bases"]),
-        "uses of x": (sum(0 in own for own in variables), drawn["uses.x"]),
+        "uses of x": (sum(0 in used for used in variables), drawn["uses.x"]),
         "variance": (sigma**2, drawn["sigma2"]),
         "prior mean": (mean, drawn["prior_mean"]),
     }
 
 
 def uniformity(trial, count, seed=0):
-    """For each quantity, the p-value of a test that its rank among the draws is uniform."""
+    """For each quantity, the p-value of a test that the true value's rank among the draws is uniform."""
     rng, ranks = np.random.default_rng(seed), {}
     with fixed_prior(), warnings.catch_warnings(action="ignore"):
         for _ in range(count):
             for name, (truth, drawn) in trial(rng).items():
                 rank = (drawn < truth).sum() + rng.random() * (1 + (drawn == truth).sum())
                 ranks.setdefault(name, []).append(rank / (drawn.size + 1))
-    return {name: stats.chisquare(np.histogram(own, 10, (0, 1))[0]).pvalue for name, own in ranks.items()}
+    return {name: stats.chisquare(np.histogram(values, 10, (0, 1))[0]).pvalue for name, values in ranks.items()}
 
 
 def calibration():
-    """In 2,000 samples from the prior."""
+    """Simulation-based calibration, in 2,000 samples from the prior."""
     for trial in (threshold_trial, spline_trial):
         yield from ({"sampler": trial.__name__, "of": name, "p": p} for name, p in uniformity(trial, 2000).items())
 
 
-# A step, then the true number of regimes, delay and orders.
+# The recursion, then the true number of regimes, delay and orders.
 CASES = {
     "linear AR(2)": (lambda p: 0.6 * p.y - 0.4 * p.older + p.e, 1, 0, (2,)),
     "two regimes": (lambda p: np.where(p.older > 0, 0.5 * p.y - 0.6 * p.older, 1 - 0.6 * p.y) + p.e, 2, 2, (1, 2)),
@@ -131,14 +135,14 @@ def recovered(name, count):
     (step, k, delay, orders), hits = CASES[name], []
     for y in simulate(step, count, 504, 1)["y"]:
         result = js.BayesThreshold("y ~ lags(y, 4)").fit({"y": y})
-        best, z = result.models.iloc[0], f"lag(y, {delay})" * (k > 1)
+        best, z = result.models.iloc[0], f"lag(y, {delay})" if k > 1 else ""
         whole = (best.regimes, best.z, best.orders) == (k, z, orders)
         hits.append([result.regimes.idxmax() == k, k == 1 or result.delays.idxmax() == z, whole, result.converged])
     return dict(zip(["regimes", "delay", "whole model", "chains agree"], np.mean(hits, axis=0)))
 
 
 def recovery():
-    """In 200 samples of 500 rows."""
+    """How often the true model is recovered, in 200 samples of 500 rows."""
     return ({"truth": name} | recovered(name, 200) for name in CASES)
 
 

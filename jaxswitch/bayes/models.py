@@ -1,140 +1,123 @@
-"""The two Bayesian models as the user states them."""
+"""The Bayesian models that users create and fit. JAX is loaded only once a fit begins."""
 
-import math
-import numbers
 import warnings
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from jaxswitch.api.model import Model
-from jaxswitch.data.formula import INTERCEPT, parse_formula
+from jaxswitch.bayes.stated import StatedBayesian, StatedBayesSplines, StatedBayesThreshold
 from jaxswitch.data.table import FrameTable
-from jaxswitch.data.terms import Category, Lag
-from jaxswitch.errors import FitWarning, InputError, fraction, one_of, true_or_false, whole_number
-from jaxswitch.models.mechanisms import Threshold
+from jaxswitch.errors import FitWarning
 
 if TYPE_CHECKING:
     from jaxswitch.bayes.posterior import Posterior
     from jaxswitch.bayes.splines import SplinePosterior
     from jaxswitch.bayes.thresholds import ThresholdPosterior
 
-MOST_REGIMES = 6
 P = TypeVar("P", bound="Posterior")
 
 
-@dataclass(frozen=True)
-class Bayesian(Generic[P]):
-    formula: str
-    _: KW_ONLY
-    prior_mean: float = 2.0
-    prior_shape: float | None = None
-    prior_sd: float = 1.0
-    chains: int = 4
-    draws: int = 2000
-    thin: int | None = None
-    likelihood: bool = True
-
-    title = ""
-
-    def __post_init__(self) -> None:
-        if len(parse_formula(self.formula).responses) > 1:
-            raise InputError("A Bayesian model takes one response.")
-        for name in ("prior_mean", "prior_sd", *["prior_shape"] * (self.prior_shape is not None)):
-            if not (isinstance(value := getattr(self, name), numbers.Real) and 1e-3 <= float(value) <= 1e3):
-                raise InputError(f"{name} must be a number from 0.001 to 1,000; got {value!r}.")
-        whole_number("draws", self.draws, 20, 200_000 // whole_number("chains", self.chains, 1, 64))
-        if self.thin is not None and whole_number("thin", self.thin, 10, 10_000) % 10:
-            raise InputError(f"thin must be a multiple of 10, such as {10 * math.ceil(self.thin / 10)}.")
-        true_or_false("likelihood", self.likelihood)
-        self.model  # noqa: B018
-
-    @property
-    def model(self) -> Model:
-        """One with every column that this may use."""
-        return Model(self.formula)
+class Bayesian(StatedBayesian, Generic[P]):
+    """A Bayesian model that can be fitted, giving a posterior of type `P`."""
 
     @property
     def posterior_type(self) -> type[P]:
+        """The class of the result of `fit`."""
         raise NotImplementedError
 
     def fit(self, data: Any, *, seed: int = 0, dates: str | None = None, progress: bool = True) -> P:
-        """Sample the posterior. Unless `thin` is given, chains that disagree are run for longer."""
+        """Sample the posterior by reversible-jump Markov chain Monte Carlo.
+
+        Unless `thin` was given, chains that disagree are run for longer. If they still disagree or mix slowly, a
+        `FitWarning` says so.
+
+        Args:
+            data: A data frame, or a dict of columns.
+            seed: The seed of the random numbers.
+            dates: The name of the column that holds the dates.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A `ThresholdPosterior` for `BayesThreshold`, or a `SplinePosterior` for `BayesSplines`.
+
+        References:
+            Green (1995), "Reversible jump Markov chain Monte Carlo computation and Bayesian model determination",
+            Biometrika 82.
+        """
         design = self.model.design_for(FrameTable(data, dates))
-        from jaxswitch.estimation.problem import Problem  # only now, so that a mistyped name is told before JAX loads
+        from jaxswitch.estimation.problem import Problem  # late, so that a mistyped name is reported before JAX loads
 
         problem = Problem([self.model], design)
         posterior = self.posterior_type(self, problem, problem.arrays, seed, progress)
-        for doubt in posterior.doubts:
-            warnings.warn(doubt, FitWarning, stacklevel=2)
+        for message in posterior.convergence_warnings:
+            warnings.warn(message, FitWarning, stacklevel=2)
         return posterior
 
 
 @dataclass(frozen=True)
-class BayesThreshold(Bayesian["ThresholdPosterior"]):
-    """Threshold regressions with 1 to `k` regimes, each with its own lag order and predictors from the formula.
+class BayesThreshold(StatedBayesThreshold, Bayesian["ThresholdPosterior"]):
+    """Bayesian selection among threshold regressions with 1 to `k` regimes.
 
-    `z` lists the candidates to set the regime: by default the formula's lags of the response, or without
-    any, its predictors. An order is Poisson with `prior_mean`, which is gamma if `prior_shape` is given.
+    The formula lists the candidate terms. Each regime has its own lag order and its own subset of the exogenous
+    variables. Errors are normal, and every variable is standardised before the priors apply.
+
+    Args:
+        formula: The response and the candidate terms, such as "y ~ x + lags(y, 4)".
+        z: The candidates for the threshold variable. By default they are the formula's lags of the response, or if it
+            has none, its other numeric terms.
+        k: The largest number of regimes, from 1 to 6.
+        prior_mean: The mean of the Poisson prior on each regime's lag order.
+        prior_shape: If given, that Poisson mean has a gamma prior with this shape and the mean `prior_mean`.
+        prior_sd: The prior standard deviation of a standardised coefficient. A wider prior favours fewer terms.
+        chains: The number of chains.
+        draws: The number of draws kept from each chain.
+        thin: The number of steps between draws, a multiple of 10. By default it grows until the chains agree.
+        likelihood: False switches the likelihood off, to sample the prior.
+        variance: "switching" for an error variance in each regime, or "common" for a single one.
+        trim: The smallest share of the rows that a regime may have.
+
+    References:
+        Campbell (2000), "Bayesian selection of threshold autoregressive models", manuscript.
+
+        Green (1995), "Reversible jump Markov chain Monte Carlo computation and Bayesian model determination",
+        Biometrika 82.
     """
-
-    z: str | Sequence[str] | None = None
-    k: int = 3
-    _: KW_ONLY
-    variance: Literal["common", "switching"] = "switching"
-    trim: float = 0.15
-
-    title = "Bayesian threshold"
-
-    def __post_init__(self) -> None:
-        whole_number("k", self.k, 1, MOST_REGIMES)
-        object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching")))
-        super().__post_init__()
-
-    @property
-    def model(self) -> Model:
-        (response,), terms = parse_formula(self.formula)
-        own = [t for t in terms if isinstance(t.expression, Lag) and t.expression.of == response.expression]
-        others = [t for t in terms if t != INTERCEPT and not isinstance(t.expression, Category)]
-        if (z := self.z or [term.code for term in own or others]) == []:
-            raise InputError(f"Nothing can set the regime: add lags({response.code}, 4) to the formula, or give z.")
-        rule = Threshold(max(self.k, 2), z, trim=self.trim)
-        return Model(self.formula, rule, switching="none", variance="switching")
 
     @property
     def posterior_type(self) -> type["ThresholdPosterior"]:
+        """The class of the result of `fit`."""
         from jaxswitch.bayes.thresholds import ThresholdPosterior
 
         return ThresholdPosterior
 
 
 @dataclass(frozen=True)
-class BayesSplines(Bayesian["SplinePosterior"]):
-    """The response as an unknown function of the formula's terms: a sum of up to `bases` products of hinges.
+class BayesSplines(StatedBayesSplines, Bayesian["SplinePosterior"]):
+    """Bayesian regression splines, which make the response an unknown function of the formula's terms.
 
-    A product has up to `degree` variables, and is not zero on at least `trim` of the rows. The number of
-    products is Poisson with `prior_mean`, which is gamma unless `prior_shape` is None.
+    The function is a sum of bases. Each basis is a product of variables and of hinges such as max(x - knot, 0). Errors
+    are normal, and every variable is standardised before the priors apply.
+
+    Args:
+        formula: The response and the candidate variables, with an intercept, such as "y ~ x + lags(y, 2)".
+        prior_mean: The mean of the Poisson prior on the number of bases.
+        prior_shape: That Poisson mean has a gamma prior with this shape and the mean `prior_mean`. None fixes it.
+        prior_sd: The prior standard deviation of a standardised coefficient. A wider prior favours fewer bases.
+        chains: The number of chains.
+        draws: The number of draws kept from each chain.
+        thin: The number of steps between draws, a multiple of 10. By default it grows until the chains agree.
+        likelihood: False switches the likelihood off, to sample the prior.
+        degree: The largest number of variables in a basis, from 1 to 4.
+        bases: The largest number of bases, from 1 to 40.
+        knots: The number of quantiles of each variable that are candidate knots.
+        trim: The smallest share of the rows on which a basis must be non-zero.
+
+    References:
+        Denison, Mallick and Smith (1998), "Bayesian MARS", Statistics and Computing 8.
     """
-
-    _: KW_ONLY
-    degree: int = 2
-    bases: int = 16
-    knots: int = 100
-    trim: float = 0.05
-    prior_shape: float | None = 1.0
-
-    title = "Bayesian splines"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, most in (("degree", 4), ("bases", 40), ("knots", 1000)):
-            whole_number(name, getattr(self, name), 1, most)
-        fraction("trim", self.trim, 0.5)
-        if INTERCEPT not in (terms := self.model.terms.regressors) or len(terms) < 2:
-            raise InputError('Splines need an intercept and at least one variable, as in "y ~ x + lags(y, 2)".')
 
     @property
     def posterior_type(self) -> type["SplinePosterior"]:
+        """The class of the result of `fit`."""
         from jaxswitch.bayes.splines import SplinePosterior
 
         return SplinePosterior

@@ -1,4 +1,4 @@
-"""Pictures of a posterior."""
+"""Plots of a posterior."""
 
 import numpy as np
 import pandas as pd
@@ -7,18 +7,28 @@ from matplotlib.axes import Axes
 from jaxswitch.report.axes import axes_of, with_rug
 
 
-def plot_places(ax: Axes | None, places: np.ndarray, draws: int, seen: np.ndarray, name: str, what: str) -> Axes:
+def plot_locations(
+    ax: Axes | None, locations: np.ndarray, draws: int, observed: np.ndarray, name: str, kind: str
+) -> Axes:
+    """A histogram of the thresholds or knots of all `draws`, per draw, above a rug of the observed values."""
     ax = axes_of(ax)
-    ax.hist(places, 80, range=(seen.min(), seen.max()), weights=np.full(len(places), 1 / draws), label=f"{what}s")
-    ax.set_ylabel(f"probability of a {what} in the bin")
-    return with_rug(ax, seen, name)
+    ax.hist(
+        locations,
+        80,
+        range=(observed.min(), observed.max()),
+        weights=np.full(len(locations), 1 / draws),
+        label=f"{kind}s",
+    )
+    ax.set_ylabel(f"probability of a {kind} in the bin")
+    return with_rug(ax, observed, name)
 
 
-def plot_effect(ax: Axes | None, effect: pd.DataFrame, seen: np.ndarray, response: str, level: float) -> Axes:
+def plot_effect(ax: Axes | None, effect: pd.DataFrame, observed: np.ndarray, response: str, level: float) -> Axes:
+    """The result of `SplinePosterior.effect` with its band, above a rug of the observed values."""
     ax = axes_of(ax)
     ax.fill_between(
         effect.index, effect["lower"], effect["upper"], alpha=0.25, linewidth=0, label=f"{100 * level:g}% band"
     )
     ax.plot(effect.index, effect["mean"], label="mean")
     ax.set_ylabel(response, parse_math=False)
-    return with_rug(ax, seen, str(effect.index.name))
+    return with_rug(ax, observed, str(effect.index.name))

@@ -18,7 +18,7 @@ LONG = {"draws": 10_000, "thin": 20}
 
 
 def evidence(y, x, prior):
-    """Without its closed form's algebra: y is multivariate t."""
+    """The log marginal likelihood as a multivariate t density, which shares no algebra with the package's."""
     shape = prior.scale * (np.eye(len(y)) + x @ x.T / prior.precision)
     return stats.multivariate_t(np.zeros(len(y)), shape, df=1).logpdf(y)
 
@@ -27,7 +27,7 @@ def enumerated(prior, common, likelihood):
     """The probability of every model of y ~ x + lags(y, 2), by regimes, z, orders and predictors."""
     rows = SMALL.assign(one=SMALL.y.shift(1), two=SMALL.y.shift(2)).dropna()
     y, x = stats.zscore(rows.y.to_numpy()), np.column_stack([np.ones(24), stats.zscore(rows[["x", "one", "two"]])])
-    odds, found = stats.poisson.pmf(range(3), 2) / stats.poisson.cdf(2, 2), {}
+    odds, weights = stats.poisson.pmf(range(3), 2) / stats.poisson.cdf(2, 2), {}
     for k in (1, 2, 3):
         splits = {"": [np.zeros(24, int)]}
         if k > 1:
@@ -37,11 +37,11 @@ def enumerated(prior, common, likelihood):
             }
             splits = {
                 z: kept
-                for z, own in splits.items()
-                if (kept := [s for s in own if np.bincount(s, minlength=k).min() >= 7])
+                for z, assignments in splits.items()
+                if (kept := [s for s in assignments if np.bincount(s, minlength=k).min() >= 7])
             }
-        for z, own in splits.items():
-            for regimes, terms in itertools.product(own, itertools.product(np.ndindex(3, 2), repeat=k)):
+        for z, assignments in splits.items():
+            for regimes, terms in itertools.product(assignments, itertools.product(np.ndindex(3, 2), repeat=k)):
                 columns = [
                     x * [1, used, order > 0, order > 1] * (regimes == j)[:, None]
                     for j, (order, used) in enumerate(terms)
@@ -51,12 +51,12 @@ def enumerated(prior, common, likelihood):
                     if common
                     else [(y[regimes == j], c[regimes == j]) for j, c in enumerate(columns)]
                 )
-                weight = math.prod(odds[order] / 2 for order, _ in terms) / len(own) / len(splits)
-                key = (k, z, tuple(order for order, _ in terms), tuple(("x",) * used for _, used in terms))
-                found[key] = found.get(key, 0) + weight * math.exp(
+                weight = math.prod(odds[order] / 2 for order, _ in terms) / len(assignments) / len(splits)
+                key = (k, z, tuple(order for order, _ in terms), tuple(("x",) if used else () for _, used in terms))
+                weights[key] = weights.get(key, 0) + weight * math.exp(
                     likelihood and sum(evidence(*p, prior) for p in parts)
                 )
-    return pd.Series(list(found.values()), pd.Index(list(found), tupleize_cols=False)) / sum(found.values())
+    return pd.Series(list(weights.values()), pd.Index(list(weights), tupleize_cols=False)) / sum(weights.values())
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_spline_probabilities_equal_enumeration(likelihood):
     bases = [([f], 0.7 / 12) for f in factors] + [([f, g], 0.3 / 72) for f in factors[:6] for g in factors[6:]]
     contrasts = np.linalg.svd(np.ones((1, 26)))[2][1:]  # what a flat prior on the mean leaves of the data
     bases = [
-        (contrasts @ stats.zscore(column), ":".join("xw"[f[0]] for f in own), weight)
-        for own, weight in bases
-        if ((column := spline_basis(x, own)) != 0).mean() >= 0.2
+        (contrasts @ stats.zscore(column), ":".join("xw"[f[0]] for f in basis), weight)
+        for basis, weight in bases
+        if ((column := spline_basis(x, basis)) != 0).mean() >= 0.2
     ]
     sizes, terms = np.zeros(3), dict.fromkeys(["x", "w", "x:w"], 0)
     for chosen in itertools.chain(*(itertools.product(bases, repeat=size) for size in range(3))):
@@ -164,7 +164,7 @@ def test_rain_in_australia_switches_in_la_nina_years():
     assert bent.inclusion["soi"] > 0.99 and bent.effect("soi")["mean"].is_monotonic_increasing
 
 
-def test_chains_that_disagree_are_said_to():
+def test_chains_that_disagree_give_a_warning():
     with pytest.warns(js.errors.FitWarning, match="chains disagree about"):
         js.BayesThreshold("y ~ x + lags(y, 2)", ["w", "z"], chains=8, draws=20, thin=10).fit(SMALL)
 

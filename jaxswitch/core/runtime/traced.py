@@ -66,6 +66,6 @@ def _traced_again(function: Callable[..., Any], examples: tuple, digest: str, ve
     """
     traced = TracedFunction(function, *examples)
     if traced.digest != digest and version == jax.__version__ and traced._error is None:
-        traced._error = InputError("Your custom code no longer computes what it did when it was pickled: restore it.")
+        traced._error = InputError("Your custom code computes something else than when it was pickled: restore it.")
         traced.digest += digest  # so that it equals no other function and cannot reuse its compiled programs
     return traced
