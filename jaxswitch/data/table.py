@@ -96,6 +96,12 @@ class DataTable:
         """The rows' labels: for all the samples, or for each."""
         return [pd.RangeIndex(self.length)]
 
+    def set_aside(self, samples: np.ndarray) -> np.ndarray:
+        """Flag the rows that are excluded or have weight 0, shaped (time, sample)."""
+        if self.weighting is None:
+            return np.zeros((self.length, len(samples)), bool)
+        return self.weighting.of_rows(self, samples, lags=()) == 0
+
     def with_weighting(self, weighting: Any) -> Self:
         table = copy.copy(self)
         table.weighting = weighting
@@ -152,12 +158,6 @@ class FrameTable(DataTable):
         self.names, self.length, self.samples = [str(name) for name in self.frame.columns.tolist()], len(self.frame), 1
         self.accepted, self.reshaped, self._read = accepted, bool(self.frame.attrs.get("reshaped")), {}
 
-    def _set_aside(self) -> np.ndarray:
-        own = (
-            np.ones((self.length, 1)) if self.weighting is None else self.weighting.of_rows(self, np.zeros(1, int), ())
-        )
-        return own[:, 0] == 0
-
     def _order_fault(self) -> str | None:
         if self.frame.attrs.get("dates") == "none":
             return None if self.accepted else panel_in(self.frame)
@@ -165,31 +165,53 @@ class FrameTable(DataTable):
         return self._ordering.doubt or (spacing_fault(self.frame.index, self.accepted) if dated else None)
 
     def check(self, names: Collection[str], in_order: bool) -> None:
+        self.check_order(in_order)
+        self.check_codes(names, self.set_aside(np.array([0]))[:, 0])
+
+    def check_order(self, in_order: bool) -> None:
+        """Refuse a panel with dates, and with `in_order` any rows that may not be consecutive periods."""
         if (in_order or self._ordering.is_dated_panel) and (fault := self._order_fault()):
             raise InputError(fault)
-        questioned = ~self._set_aside() & (self.frame.attrs.get("missing") != "none")
-        for name in [name for name in names if name in self.names]:
-            if (series := self._series(name)).dtype.kind not in "fiu":
+
+    def check_codes(self, names: Collection[str], set_aside: np.ndarray) -> None:
+        """Refuse an undeclared missing-value code in these columns, except in the rows flagged by `set_aside`."""
+        if self.frame.attrs.get("missing") == "none":
+            return
+        for name in names:
+            if name not in self.names or self._series(name).dtype.kind not in "fiu":
                 continue
-            self._read[name] = series.to_numpy(float, na_value=np.nan)[:, None]
-            values = np.where(questioned, self._read[name][:, 0], np.nan)
-            if (code := missing_code(values)) is not None and (row := int((values == code).argmax())) >= self.accepted:
+            values = np.where(set_aside, np.nan, self.column(name, np.array([0]))[:, 0])
+            code = missing_code(values)
+            if code is not None and (row := int((values == code).argmax())) >= self.accepted:
                 raise _code_found(name, code, f" at {self.place(row, 0)}")
 
     def without_holidays(self, names: Collection[str]) -> Self:
+        is_holiday = self.holiday_rows(names, self.set_aside(np.array([0]))[:, 0])
+        return self.drop_holidays(is_holiday)
+
+    def holiday_rows(self, names: Collection[str], set_aside: np.ndarray) -> np.ndarray:
+        """Flag the holidays, shaped (time,). A row that is set aside, or that an earlier fit accepted, is never one."""
+        empty = np.zeros(self.length, bool)
         if not isinstance(self.frame.index, pd.DatetimeIndex):
+            return empty
+        for name in names:
+            if name in self.names:
+                values = self._read[name][:, 0] if name in self._read else self._series(name)
+                empty |= np.asarray(pd.isna(values))
+        is_holiday = holidays(self.frame.index, empty) & ~set_aside
+        is_holiday[: self.accepted] = False
+        return is_holiday
+
+    def drop_holidays(self, is_holiday: np.ndarray) -> Self:
+        """Return the table without the flagged rows, and without their weights."""
+        if not is_holiday.any():
             return self
-        own = (
-            self._read[name][:, 0] if name in self._read else self._series(name) for name in names if name in self.names
-        )
-        empty = np.any([pd.isna(values) for values in own], axis=0)
-        closed = holidays(self.frame.index, empty | np.zeros(self.length, bool)) & ~self._set_aside()
-        if not closed[self.accepted :].any():
-            return self
-        closed[: self.accepted] = False
-        table = self.with_weighting(self.weighting and self.weighting.without(closed))
-        table.frame, table._read = self.frame[~closed], {name: own[~closed] for name, own in self._read.items()}
-        table.length, table.holidays = len(table.frame), self.holidays + int(closed.sum())
+        table = copy.copy(self)
+        table.frame = self.frame[~is_holiday]
+        table._read = {name: values[~is_holiday] for name, values in self._read.items()}
+        table.length, table.holidays = len(table.frame), self.holidays + int(is_holiday.sum())
+        if self.weighting is not None:
+            table.weighting = self.weighting.without([is_holiday])
         return table
 
     @property
@@ -263,9 +285,15 @@ class ArraysTable(DataTable):
                 raise InputError(f"Column {name!r} holds {values.dtype} values, not real numbers.")
 
     def check(self, names: Collection[str], in_order: bool) -> None:
-        for name in [name for name in names if name in self.names and self.weighting is None]:
-            if (code := missing_code(self._arrays[name].astype(float, copy=False))) is not None:
-                raise _code_found(name, code, self.mention(int((self._arrays[name] == code).any(1).argmax())))
+        set_aside = None if self.weighting is None else self.set_aside(np.arange(self.samples)).T
+        for name in names:
+            if name not in self.names:
+                continue
+            values = self._arrays[name].astype(float, copy=False)
+            if set_aside is not None:
+                values = np.where(set_aside, np.nan, values)
+            if (code := missing_code(values)) is not None:
+                raise _code_found(name, code, self.mention(int((values == code).any(1).argmax())))
 
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
         values = self._arrays[name]
@@ -289,17 +317,30 @@ class FramesTable(DataTable):
         self.length = max((table.length for table in self._tables), default=0)
         self.reordered = any(table.reordered for table in self._tables)
 
+    def _set_aside_in(self, sample: int) -> np.ndarray:
+        """Flag the rows of one frame that are set aside, shaped (that frame's length,)."""
+        return self.set_aside(np.array([sample]))[: self._tables[sample].length, 0]
+
     def check(self, names: Collection[str], in_order: bool) -> None:
         for sample, table in enumerate(self._tables):
+            set_aside = self._set_aside_in(sample)
             with _in_sample(sample):
-                table.check([table.resolve(name) for name in names if self.weighting is None], in_order)
+                columns = [table.resolve(name) for name in names]
+                table.check_order(in_order)
+                table.check_codes(columns, set_aside)
 
     def without_holidays(self, names: Collection[str]) -> Self:
-        if self.weighting is not None:  # its rows are those of the frames as they were given
+        is_holiday = [
+            table.holiday_rows([table.resolve(name) for name in names], self._set_aside_in(sample))
+            for sample, table in enumerate(self._tables)
+        ]
+        if not any(flags.any() for flags in is_holiday):
             return self
         batch = copy.copy(self)
-        batch._tables = [table.without_holidays([*map(table.resolve, names)]) for table in self._tables]
+        batch._tables = [table.drop_holidays(flags) for table, flags in zip(self._tables, is_holiday)]
         batch.length = max(table.length for table in batch._tables)
+        if self.weighting is not None:
+            batch.weighting = self.weighting.without(is_holiday)
         return batch
 
     @property

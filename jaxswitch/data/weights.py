@@ -1,6 +1,6 @@
 """Rows that count for less than the others, or for nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,10 +32,19 @@ class Weighting(NamedTuple):
         """Whether it does more than set dates aside."""
         return self.by_row is not None or not np.isin(self.by_date, (0, 1)).all()  # ty: ignore
 
-    def without(self, rows: np.ndarray) -> "Weighting":
-        """For a table that has lost the flagged rows."""
-        kept: list[Any] = [own[~rows[: len(own)]] if isinstance(own, np.ndarray) else own for own in self]
-        return Weighting(*kept)
+    def without(self, dropped: Sequence[np.ndarray]) -> "Weighting":
+        """Return the weighting of a table that has lost some rows. `dropped` flags them, in one array per sample."""
+
+        def remaining(weights: np.ndarray) -> np.ndarray:
+            # Samples lose different rows, so weights that they shared become one column for each.
+            kept_rows = [np.flatnonzero(~flags[: len(weights)]) for flags in dropped]
+            result = np.ones((max(map(len, kept_rows)), len(dropped)))
+            for sample, rows in enumerate(kept_rows):
+                result[: len(rows), sample] = weights[rows, sample % weights.shape[1]]
+            return result
+
+        by_row = remaining(self.by_row) if isinstance(self.by_row, np.ndarray) else self.by_row
+        return Weighting(by_row, None if self.by_date is None else remaining(self.by_date))
 
     def of_rows(self, table: DataTable, samples: np.ndarray, lags: Iterable[int]) -> np.ndarray:
         """(row, sample), for a model that reads the data at these lags."""
