@@ -14,6 +14,7 @@ from jaxswitch.data.across import dates_down, first_months, months_down
 from jaxswitch.data.dates import in_time_order
 from jaxswitch.data.grid import Grid, lines_of, split
 from jaxswitch.data.layout import Layout, chosen_block, columns_of, distinct_names, value_columns
+from jaxswitch.data.missing_codes import codes_to_nan
 from jaxswitch.errors import InputError, true_or_false
 
 MAX_MEGABYTES = 200
@@ -66,7 +67,7 @@ def read(
         raise InputError(f"{path} has no rows of numbers.")
     if numeric := [value for code in codes if (value := numbers.number_in(code, decimal)) is not None]:
         frame = frame.assign(
-            **{str(name): numbers.without(own, numeric) for name, own in frame.select_dtypes(float).items()}
+            **{str(name): codes_to_nan(own, numeric) for name, own in frame.select_dtypes(float).items()}
         )
     long = months_down(frame) if reshape else frame
     turned, frame = turned or long is not frame, in_time_order(long, dates)

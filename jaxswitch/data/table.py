@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import difflib
-import numbers
 import re
 import unicodedata
 from collections.abc import Collection, Generator, Mapping, Sequence
@@ -13,87 +12,60 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.data.dates import ordering_of, panel_in
-from jaxswitch.data.numbers import first_mistyped, missing_code
+from jaxswitch.data.frames import as_frame, is_sample_array, unmasked
+from jaxswitch.data.missing_codes import missing_code
+from jaxswitch.data.numbers import first_mistyped
 from jaxswitch.data.periods import holidays, label, spacing_fault
 from jaxswitch.errors import InputError
 
 
-def loosely(name: str) -> str:
+def normalised_name(name: str) -> str:
+    """Return a column's name without its letter case, accents, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name)).casefold()
 
 
 def source_of(name: str) -> str:
-    """The column behind a variable, which for a dummy is its category."""
+    """Return the data column behind a variable: v for the dummy "C(v)[level]", and otherwise the name itself."""
     return dummy[1] if (dummy := re.fullmatch(r"C\((.*?)\)\[.*\]", name)) else name
 
 
-def unmasked(values: Any) -> np.ndarray:
-    """With NaN where NumPy masks a value."""
-    if isinstance(values, list | tuple) and values and isinstance(values[0], np.ma.MaskedArray):
-        values = np.ma.asarray(values)
-    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "fiub":
-        return np.ma.filled(values.astype(float), np.nan)
-    return np.asarray(values)
-
-
-def _code_found(name: str, code: float, place: str) -> InputError:
+def _code_error(name: str, code: float, place: str) -> InputError:
     return InputError(
         f"Column {name!r} holds {code:.7g}{place}, which looks like a code for a missing value: replace it by NaN, "
         f'or read the file with missing={code:.7g} (--missing {code:.7g}); missing="none" keeps it as a number.'
     )
 
 
-def _is_array(data: Any) -> bool:
-    """Of one sample: y, then perhaps the columns x1, x2, ..."""
-    if isinstance(data, list | tuple):
-        return bool(data) and isinstance(data[0], numbers.Real)
-    return hasattr(data, "__array__") and (np.ndim(data) == 1 or (np.ndim(data) == 2 and len(data) >= data.shape[1]))
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """One sample as a frame."""
-    if isinstance(data, pd.Series):
-        data = data.to_frame(name="y" if data.name is None else data.name)
-    elif isinstance(data, Mapping):
-        shapes = {name: np.shape(values) for name, values in data.items()}
-        if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
-            raise InputError(f"The columns must be flat and of one length (a batch goes to fit_many); got {shapes}.")
-        data = pd.DataFrame({name: v if isinstance(v, pd.Series) else unmasked(v) for name, v in data.items()})
-    elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
-        return as_frame(data.to_pandas())
-    elif not isinstance(data, pd.DataFrame) and _is_array(data):
-        data = data if isinstance(data, np.ma.MaskedArray) and data.dtype.names else unmasked(data)
-        names = None if data.dtype.names else ["y", *(f"x{i}" for i in range(1, data[:1].size))]
-        data = pd.DataFrame(data, columns=names)
-    if not isinstance(data, pd.DataFrame):
-        raise InputError(f"The data must be a data frame or a dict of columns; got {type(data).__name__}.")
-    return data
-
-
 class DataTable:
-    """Columns shaped (time, sample). A column that all samples share has one sample."""
+    """The base class of tables, which hand out named columns as float arrays shaped (time, sample).
+
+    A column that all samples share is shaped (time, 1).
+    """
 
     names: list[str]
     length: int
     samples: int
     is_batch = True
-    first = 0  # the first sample's number, which its bootstrap draws depend on
-    design_type: Any = None  # a kind of Design that its columns need
-    weighting: Any = None  # of `frames.weights`
+    first = 0  # the first sample's number, on which its bootstrap draws depend
+    design_type: Any = None  # the subclass of Design that these columns need, if any
+    weighting: Any = None  # a `Weighting`, if any rows are weighted or excluded
     reordered = False  # whether the rows were given out of time order
-    reshaped = False  # by `read`
+    reshaped = False  # whether `read` turned time that ran across the page
     holidays = 0  # how many empty trading days were left out
 
     def check(self, names: Collection[str], in_order: bool) -> None:
-        """Refuse a panel, codes for missing values in these columns, and if the rows must be `in_order`, any doubt."""
+        """Refuse a panel, and undeclared missing-value codes in these columns outside the rows that are set aside.
+
+        With `in_order`, also refuse rows that may not be consecutive periods.
+        """
 
     def without_holidays(self, names: Collection[str]) -> Self:
-        """In daily data, as if the file had no row for a day on which one of these columns is empty."""
+        """Return the table without its holidays: in daily data, the days on which one of these columns is empty."""
         return self
 
     @property
     def indexes(self) -> list[pd.Index]:
-        """The rows' labels: for all the samples, or for each."""
+        """The row labels: one index that all samples share, or one index per sample."""
         return [pd.RangeIndex(self.length)]
 
     def set_aside(self, samples: np.ndarray) -> np.ndarray:
@@ -109,23 +81,34 @@ class DataTable:
 
     @property
     def counts_time(self) -> bool:
-        """Whether the term time is the row's number, and not a column of the data."""
+        """Whether the term `time` means the row number, because the data have no such column of numbers."""
         return "time" not in self.names
 
     def resolve(self, name: str) -> str:
-        """The column that a formula means by `name`, whatever its letter case, accents and spaces."""
-        close = [name] * self.names.count(name) or [n for n in self.names if loosely(n) == loosely(name) != ""]
-        if len(close) > 1:
-            raise InputError(f"Several columns match the name {name!r}: {', '.join(map(repr, close))}.")
-        if close or name == "time":
-            return close[0] if close else name
-        guess = difflib.get_close_matches(name, self.names, n=1)
-        listing = ", ".join(map(repr, self.names[:12])) + ", ..." * (len(self.names) > 12)
-        advice = f"did you mean {guess[0]!r}?" if guess else f"the columns are {listing or 'none'}."
-        turned = " Time ran across the page: reshape=False (--no-reshape) keeps the file's own columns." * self.reshaped
-        raise InputError(f"The data have no column {name!r}; {advice}{turned}")
+        """Return the column that a formula means by `name`.
+
+        Without an exact match, letter case, accents, spaces and punctuation are ignored. "time" needs no column.
+        """
+        matches = [column for column in self.names if column == name]
+        if not matches and (key := normalised_name(name)):
+            matches = [column for column in self.names if normalised_name(column) == key]
+        if len(matches) > 1:
+            raise InputError(f"Several columns match the name {name!r}: {', '.join(map(repr, matches))}.")
+        if matches:
+            return matches[0]
+        if name == "time":
+            return name
+        if guesses := difflib.get_close_matches(name, self.names, n=1):
+            advice = f"did you mean {guesses[0]!r}?"
+        else:
+            listing = ", ".join(map(repr, self.names[:12])) + (", ..." if len(self.names) > 12 else "")
+            advice = f"the columns are {listing or 'none'}."
+        if self.reshaped:
+            advice += " Time ran across the page: reshape=False (--no-reshape) keeps the file's own columns."
+        raise InputError(f"The data have no column {name!r}; {advice}")
 
     def column(self, name: str, samples: np.ndarray) -> np.ndarray:
+        """Return a resolved column for these samples, shaped (time, sample) or (time, 1). "time" may be the trend."""
         if name not in self.names:
             return np.arange(1.0, self.length + 1)[:, None]
         return self._numbers(name, samples)
@@ -134,14 +117,16 @@ class DataTable:
         raise NotImplementedError
 
     def place(self, row: int, sample: int) -> str:
-        """Where a value is, in words."""
+        """Describe where a value is, for an error message."""
         return f"row {row} of sample {sample}"
 
     def mention(self, sample: int) -> str:
+        """Return a phrase such as " in sample 3" for a message, which is empty unless the table is a batch."""
         return f" in sample {sample}"
 
     def among(self, affected: np.ndarray) -> str:
-        return f" in {affected.sum()} of {self.samples} samples" * self.is_batch
+        """Return a phrase that counts the flagged samples, which is empty unless the table is a batch."""
+        return f" in {affected.sum()} of {self.samples} samples" if self.is_batch else ""
 
     def dummies(self, name: str) -> list[str]:
         """Add a 0/1 column for each level of a category, and return their names."""
@@ -149,16 +134,22 @@ class DataTable:
 
 
 class FrameTable(DataTable):
+    """One sample, kept as a data frame in time order."""
+
     is_batch = False
 
     def __init__(self, data: Any, dates: str | None = None, accepted: int = 0) -> None:
-        """The first `accepted` rows are those of an earlier fit, and are not questioned again."""
+        """The first `accepted` rows belong to an earlier fit, and are not checked again."""
         self._ordering = ordering_of(as_frame(data), dates)
-        self.frame, self.reordered = self._ordering[:2]
-        self.names, self.length, self.samples = [str(name) for name in self.frame.columns.tolist()], len(self.frame), 1
-        self.accepted, self.reshaped, self._read = accepted, bool(self.frame.attrs.get("reshaped")), {}
+        self.frame, self.reordered = self._ordering.frame, self._ordering.moved
+        self.names = [str(name) for name in self.frame.columns.tolist()]
+        self.length, self.samples = len(self.frame), 1
+        self.accepted = accepted
+        self.reshaped = bool(self.frame.attrs.get("reshaped"))
+        self._column_cache: dict[str, np.ndarray] = {}
 
     def _order_fault(self) -> str | None:
+        """Return the reason why the rows may not be consecutive periods, or None."""
         if self.frame.attrs.get("dates") == "none":
             return None if self.accepted else panel_in(self.frame)
         dated = isinstance(self.frame.index, pd.DatetimeIndex)
@@ -183,7 +174,7 @@ class FrameTable(DataTable):
             values = np.where(set_aside, np.nan, self.column(name, np.array([0]))[:, 0])
             code = missing_code(values)
             if code is not None and (row := int((values == code).argmax())) >= self.accepted:
-                raise _code_found(name, code, f" at {self.place(row, 0)}")
+                raise _code_error(name, code, f" at {self.place(row, 0)}")
 
     def without_holidays(self, names: Collection[str]) -> Self:
         is_holiday = self.holiday_rows(names, self.set_aside(np.array([0]))[:, 0])
@@ -196,7 +187,7 @@ class FrameTable(DataTable):
             return empty
         for name in names:
             if name in self.names:
-                values = self._read[name][:, 0] if name in self._read else self._series(name)
+                values = self._column_cache[name][:, 0] if name in self._column_cache else self._series(name)
                 empty |= np.asarray(pd.isna(values))
         is_holiday = holidays(self.frame.index, empty) & ~set_aside
         is_holiday[: self.accepted] = False
@@ -208,7 +199,7 @@ class FrameTable(DataTable):
             return self
         table = copy.copy(self)
         table.frame = self.frame[~is_holiday]
-        table._read = {name: values[~is_holiday] for name, values in self._read.items()}
+        table._column_cache = {name: values[~is_holiday] for name, values in self._column_cache.items()}
         table.length, table.holidays = len(table.frame), self.holidays + int(is_holiday.sum())
         if self.weighting is not None:
             table.weighting = self.weighting.without([is_holiday])
@@ -226,11 +217,11 @@ class FrameTable(DataTable):
         return self.frame[self.frame.columns.tolist()[self.names.index(name)]]
 
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
-        if name not in self._read:
-            self._read[name] = self._converted(name)
-        return self._read[name]
+        if name not in self._column_cache:
+            self._column_cache[name] = self._as_floats(name)
+        return self._column_cache[name]
 
-    def _converted(self, name: str) -> np.ndarray:
+    def _as_floats(self, name: str) -> np.ndarray:
         series = self._series(name)
         if series.dtype.kind in "mMc":
             if name == "time":
@@ -240,8 +231,9 @@ class FrameTable(DataTable):
             )
         if series.dtype.kind not in "fiub":
             parsed = pd.to_numeric(series.astype(object), errors="coerce")
-            if (text := np.flatnonzero(parsed.isna() & series.notna())).size:
-                row = int(text[0]) if (mistyped := first_mistyped(series.tolist())) is None else mistyped
+            if (unparsed := np.flatnonzero(parsed.isna() & series.notna())).size:
+                mistyped = first_mistyped(series.tolist())
+                row = int(unparsed[0]) if mistyped is None else mistyped
                 raise InputError(
                     f"Column {name!r} holds {series.iloc[row]!r} at {self.place(row, 0)}, which is not a "
                     f"number; correct it, or write C({name}) if the column is a category."
@@ -264,18 +256,19 @@ class FrameTable(DataTable):
             raise InputError(f"C({name}) has only one level: leave it out.")
         names = [f"C({name})[{f'{v:g}' if isinstance(v, float) else v}]" for v in categories.categories]
         for code, dummy in enumerate(names):
-            self._read[dummy] = np.where(categories.codes < 0, np.nan, categories.codes == code)[:, None]
+            self._column_cache[dummy] = np.where(categories.codes < 0, np.nan, categories.codes == code)[:, None]
         self.names += [dummy for dummy in names if dummy not in self.names]
         return names
 
 
 class ArraysTable(DataTable):
-    """A dict of (sample, time) arrays."""
+    """A batch given as a dict of (sample, time) arrays. It has no dates, and so no holidays."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         self._arrays = {str(name): np.atleast_2d(unmasked(values)) for name, values in data.items()}
         shapes = {name: values.shape for name, values in self._arrays.items()}
-        self.names, (self.samples, self.length, *_) = list(shapes), max(shapes.values(), default=(0, 0))
+        self.names = list(shapes)
+        self.samples, self.length, *_ = max(shapes.values(), default=(0, 0))
         for name, values in self._arrays.items():
             if values.shape not in ((self.samples, self.length), (1, self.length)):
                 raise InputError(
@@ -293,7 +286,7 @@ class ArraysTable(DataTable):
             if set_aside is not None:
                 values = np.where(set_aside, np.nan, values)
             if (code := missing_code(values)) is not None:
-                raise _code_found(name, code, self.mention(int((values == code).any(1).argmax())))
+                raise _code_error(name, code, self.mention(int((values == code).any(1).argmax())))
 
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
         values = self._arrays[name]
@@ -301,7 +294,8 @@ class ArraysTable(DataTable):
 
 
 @contextlib.contextmanager
-def _in_sample(sample: int) -> Generator[None]:
+def _naming_sample(sample: int) -> Generator[None]:
+    """Prefix the message of any InputError with the sample's number."""
     try:
         yield
     except InputError as error:
@@ -309,11 +303,12 @@ def _in_sample(sample: int) -> Generator[None]:
 
 
 class FramesTable(DataTable):
-    """A list of frames, which may differ in length."""
+    """A batch given as a list of frames. Those shorter than the longest are padded with NaN at the end."""
 
     def __init__(self, frames: Sequence[Any], dates: str | None) -> None:
         self._tables = [FrameTable(frame, dates) for frame in frames]
-        self.names, self.samples = self._tables[0].names if frames else [], len(frames)
+        self.names = self._tables[0].names if frames else []
+        self.samples = len(frames)
         self.length = max((table.length for table in self._tables), default=0)
         self.reordered = any(table.reordered for table in self._tables)
 
@@ -324,7 +319,7 @@ class FramesTable(DataTable):
     def check(self, names: Collection[str], in_order: bool) -> None:
         for sample, table in enumerate(self._tables):
             set_aside = self._set_aside_in(sample)
-            with _in_sample(sample):
+            with _naming_sample(sample):
                 columns = [table.resolve(name) for name in names]
                 table.check_order(in_order)
                 table.check_codes(columns, set_aside)
@@ -351,12 +346,13 @@ class FramesTable(DataTable):
         values = np.full((self.length, len(samples)), np.nan)
         for position, sample in enumerate(samples):
             table = self._tables[sample]
-            with _in_sample(sample):
+            with _naming_sample(sample):
                 values[: table.length, position] = table.column(table.resolve(name), samples)[:, 0]
         return values
 
 
 def batch_table(data: Any, dates: str | None = None) -> DataTable:
+    """Return the table of a batch, from a dict of (sample, time) arrays or a list of frames."""
     if isinstance(data, DataTable):
         return data
     if not isinstance(data, Mapping | list | tuple):
@@ -368,10 +364,8 @@ def batch_table(data: Any, dates: str | None = None) -> DataTable:
 
 
 def table_of(data: Any, dates: str | None) -> DataTable:
-    """A list, or a dict with a two-dimensional array, is a batch."""
-    arrays = isinstance(data, Mapping) and any(np.ndim(values) == 2 for values in data.values())
-    return (
-        batch_table(data, dates)
-        if arrays or (isinstance(data, list | tuple | DataTable) and not _is_array(data))
-        else FrameTable(data, dates)
-    )
+    """Return a table of one sample, or of a batch if `data` is a list of frames or a dict with a 2-D array."""
+    is_dict_batch = isinstance(data, Mapping) and any(np.ndim(values) == 2 for values in data.values())
+    if is_dict_batch or (isinstance(data, list | tuple | DataTable) and not is_sample_array(data)):
+        return batch_table(data, dates)
+    return FrameTable(data, dates)

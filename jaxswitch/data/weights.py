@@ -1,4 +1,4 @@
-"""Rows that count for less than the others, or for nothing."""
+"""Observation weights, and rows that are excluded from the likelihood."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
+from jaxswitch.data.frames import unmasked
 from jaxswitch.data.periods import rows_named
-from jaxswitch.data.table import DataTable, unmasked
+from jaxswitch.data.table import DataTable
 from jaxswitch.errors import InputError
 
 Dates = Any  # a date or period, a range such as "2020Q2..2020Q4", or a list of those; without dates, row labels
@@ -15,21 +16,22 @@ Weights = Any  # a column's name, a number for each row, or a mapping from dates
 
 AnyTable = TypeVar("AnyTable", bound=DataTable)
 
-_WIDEST_RATIO = 1e16
+_MAX_WEIGHT_RATIO = 1e16
 
 
 class Weighting(NamedTuple):
-    """A row's error variance is the model's over its weight. Weight 0 sets the row aside.
+    """The weights of a table's rows. A row's error variance is the model's variance divided by its weight.
 
-    Arrays are (row, 1 or sample), and rows past their end have weight 1.
+    Weight 0 sets the row aside. Arrays are shaped (time, sample) or (time, 1), and rows past their end have weight 1.
+    Saved fits use the field names as keys.
     """
 
-    by_row: str | np.ndarray | None = None
-    by_date: np.ndarray | None = None  # these also bind each later row that reads the date as a lag
+    by_row: str | np.ndarray | None = None  # a column's name, or a weight for each row
+    by_date: np.ndarray | None = None  # a weight under 1 also applies to later rows that have the date as a lag
 
     @property
     def rescales(self) -> bool:
-        """Whether it does more than set dates aside."""
+        """Whether it may rescale some row's variance, rather than only set dates aside."""
         return self.by_row is not None or not np.isin(self.by_date, (0, 1)).all()  # ty: ignore
 
     def without(self, dropped: Sequence[np.ndarray]) -> "Weighting":
@@ -47,47 +49,54 @@ class Weighting(NamedTuple):
         return Weighting(by_row, None if self.by_date is None else remaining(self.by_date))
 
     def of_rows(self, table: DataTable, samples: np.ndarray, lags: Iterable[int]) -> np.ndarray:
-        """(row, sample), for a model that reads the data at these lags."""
+        """Return the weight of every row, shaped (time, sample), for a model that reads the data at these lags."""
 
-        def whole(values: np.ndarray | None) -> np.ndarray:
+        def padded(values: np.ndarray | None) -> np.ndarray:
             weights = np.ones((table.length, len(samples)))
             if values is not None:
                 weights[: len(values)] = values[: table.length, samples % values.shape[1]]
             return weights
 
         if isinstance(self.by_row, str):
-            own = _checked(table.column(self.by_row, samples), missing=True) * whole(None)
+            by_row = _checked(table.column(self.by_row, samples), allow_nan=True) * padded(None)
         else:
-            own = whole(self.by_row)
-        dated = np.where(own == 0, 0, whole(self.by_date))
-        bound = dated.copy()
+            by_row = padded(self.by_row)
+        # A row of weight 0 counts as an excluded date, so the rows that have it as a lag are set aside too.
+        by_date = np.where(by_row == 0, 0, padded(self.by_date))
+        with_lags = by_date.copy()
         for lag in set(lags) - {0}:
-            bound[lag:] = np.where(dated[:-lag] < 1, np.minimum(bound[lag:], dated[:-lag]), bound[lag:])
-        return np.where(bound == 0, 0, own * bound)
+            lagged = by_date[:-lag]
+            with_lags[lag:] = np.where(lagged < 1, np.minimum(with_lags[lag:], lagged), with_lags[lag:])
+        return np.where(with_lags == 0, 0, by_row * with_lags)
 
 
-def _checked(values: Any, missing: bool = False) -> np.ndarray:
-    """`missing` allows NaN, which only a row outside the sample may have."""
+def _checked(values: Any, allow_nan: bool = False) -> np.ndarray:
+    """Return valid weights as a float array. With `allow_nan`, the caller must check that no row in use has NaN."""
     try:
         weights = np.asarray(unmasked(values), float)
     except (TypeError, ValueError):
         raise InputError("weights is a column's name, a number for each row, or a dict of weights by date.") from None
-    for bad in weights[(weights < 0) | np.isinf(weights) | (np.isnan(weights) & (not missing))][:1]:
-        raise InputError(f"A weight must be a finite number that is not negative; got {bad}.")
-    if (positive := weights[weights > 0]).size and positive.max() > _WIDEST_RATIO * positive.min():
-        raise InputError(f"The largest weight is over {_WIDEST_RATIO:g} times the smallest: use 0 to set a row aside.")
+    invalid = (weights < 0) | (np.isinf(weights) if allow_nan else ~np.isfinite(weights))
+    if invalid.any():
+        raise InputError(f"A weight must be a finite number that is not negative; got {weights[invalid][0]}.")
+    if (positive := weights[weights > 0]).size and positive.max() > _MAX_WEIGHT_RATIO * positive.min():
+        raise InputError(
+            f"The largest weight is over {_MAX_WEIGHT_RATIO:g} times the smallest: use 0 to set a row aside."
+        )
     return weights
 
 
-def _by_date(table: DataTable, named: list[tuple[Any, Any, str]]) -> np.ndarray:
+def _by_date(table: DataTable, date_weights: list[tuple[Any, Any, str]]) -> np.ndarray:
+    """Return weights shaped (time, 1 or sample), from triples of a date, its weight and the option that gave it."""
     weights = np.ones((table.length, len(table.indexes)))
     for sample, index in enumerate(table.indexes):
-        for date, weight, option in named:
+        for date, weight, option in date_weights:
             weights[rows_named(index, date, option), sample] = _checked(weight)
     return weights
 
 
 def _by_row(table: DataTable, weights: Weights) -> str | np.ndarray:
+    """Return the name of the column of weights, or the weights shaped (time, 1 or sample)."""
     if isinstance(weights, str):
         return table.resolve(weights)
     if table.reordered:  # bare numbers would not have followed their rows
@@ -98,27 +107,27 @@ def _by_row(table: DataTable, weights: Weights) -> str | np.ndarray:
     return values
 
 
-def _names_rows(weights: Weights, table: DataTable) -> bool:
-    """Whether a Series has a weight for each row, under that row's label."""
+def _labels_every_row(weights: Weights, table: DataTable) -> bool:
+    """Whether `weights` is a Series whose index holds the label of every row of a single sample."""
     index = table.indexes[0]
     labelled = isinstance(weights, pd.Series) and not table.is_batch and weights.index.is_unique
     return labelled and bool(index.isin(weights.index).all())
 
 
 def weighted(table: AnyTable, exclude: Dates = None, weights: Weights = None) -> AnyTable:
-    """The table with these rows set aside and these weights."""
+    """Return the table with a user's `exclude` and `weights` options attached as a `Weighting`."""
     if isinstance(weights, Weighting):
         return table.with_weighting(weights)
-    named, by_row = [], None
-    if _names_rows(weights, table):
-        by_row = _checked(weights.reindex(table.indexes[0]), missing=True)[:, None]
+    date_weights, by_row = [], None
+    if _labels_every_row(weights, table):
+        by_row = _checked(weights.reindex(table.indexes[0]), allow_nan=True)[:, None]
     elif isinstance(weights, Mapping) or (isinstance(weights, pd.Series) and weights.index.dtype.kind not in "iu"):
-        named = [(date, weight, "weights") for date, weight in weights.items()]
+        date_weights = [(date, weight, "weights") for date, weight in weights.items()]
     elif weights is not None:
         by_row = _by_row(table, weights)
     if exclude is not None:
         several = isinstance(exclude, Iterable) and not isinstance(exclude, str)
-        named += [(date, 0.0, "exclude") for date in (exclude if several else [exclude])]
-    if by_row is None and not named:
+        date_weights += [(date, 0.0, "exclude") for date in (exclude if several else [exclude])]
+    if by_row is None and not date_weights:
         return table
-    return table.with_weighting(Weighting(by_row, _by_date(table, named) if named else None))
+    return table.with_weighting(Weighting(by_row, _by_date(table, date_weights) if date_weights else None))

@@ -1,4 +1,4 @@
-"""A workbook's sheets as rows of text."""
+"""Reads a workbook's sheets as rows of text."""
 
 import re
 import zipfile
@@ -11,11 +11,11 @@ from jaxswitch.errors import InputError
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MOST_EMPTY_CELLS = 10_000_000
-_MOST_UNPACKED = 2e9
-_XLSX_CELL = rb' r="(%s)(\d+)"[^>/]*>'  # one that does not close itself has a value
+_MAX_UNPACKED_BYTES = 2e9
+_XLSX_CELL = rb' r="(%s)(\d+)"[^>/]*>'  # a cell's column and row; a tag that closes itself has no value
 
 
-def _stray_cell(path: Path, rows: int, columns: int) -> InputError:
+def _stray_cell_error(path: Path, rows: int, columns: int) -> InputError:
     return InputError(
         f"A sheet of {path} reaches to row {rows:,} or column {columns:,}, far beyond its data: "
         "clear the stray cell there, or copy the table to a new workbook."
@@ -23,7 +23,7 @@ def _stray_cell(path: Path, rows: int, columns: int) -> InputError:
 
 
 def _extents(xml: bytes) -> Iterator[tuple[int, int]]:
-    """Roughly how many rows and columns each sheet of an xlsx or ods file spans."""
+    """Yield roughly how many rows and columns each sheet spans, from the XML inside an xlsx or ods file."""
     if (end := max(xml.rfind(b"</v>"), xml.rfind(b"</is>"))) > 0:
         last_row = re.findall(_XLSX_CELL % rb"[A-Z]+", xml[max(end - 2**18, 0) : end])[-1:]
         beyond_z = {letters for letters, _ in re.findall(_XLSX_CELL % rb"[A-Z]{2,3}", xml)}
@@ -36,16 +36,21 @@ def _extents(xml: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _refuse_stray_cells(path: Path) -> None:
-    """calamine stores every cell up to the furthest, so one far away would take gigabytes before it could be seen."""
+    """Refuse a workbook that unpacks to too much, or has a cell far beyond its data.
+
+    calamine stores every cell up to the furthest, so it would use gigabytes before such a cell could be noticed.
+    """
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as book:
-        if sum(member.file_size for member in book.infolist()) > _MOST_UNPACKED:
-            raise InputError(f"{path} unpacks to over {_MOST_UNPACKED / 1e6:,.0f} MB: save only the columns you need.")
+        if sum(member.file_size for member in book.infolist()) > _MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"{path} unpacks to over {_MAX_UNPACKED_BYTES / 1e6:,.0f} MB: save only the columns you need."
+            )
         for name in filter(re.compile(r"xl/worksheets/[^/]*\.xml|content\.xml").fullmatch, book.namelist()):
             for rows, columns in _extents(xml := book.read(name)):
                 if rows * columns > MOST_EMPTY_CELLS + len(xml):
-                    raise _stray_cell(path, rows, columns)
+                    raise _stray_cell_error(path, rows, columns)
 
 
 def _cell_text(cell: object, decimal: str | None) -> str:
@@ -55,14 +60,16 @@ def _cell_text(cell: object, decimal: str | None) -> str:
 
 
 def sheets_of(path: Path, sheet: str | int | None, decimal: str | None) -> dict[str, Grid]:
-    """All of them, or the one with this name or number."""
+    """Return the sheets by name: all of them, or only the one whose name or number is `sheet`."""
     import python_calamine
 
     def grid_of(page: python_calamine.CalamineSheet) -> Grid:
         if page.height * page.width > MOST_EMPTY_CELLS + 4 * path.stat().st_size:
-            raise _stray_cell(path, page.height, page.width)
+            raise _stray_cell_error(path, page.height, page.width)
         rows = page.to_python(skip_empty_area=False)
-        return Grid.of([[_cell_text(c, decimal) for c in row] if row.count("") < len(row) else [] for row in rows])
+        return Grid.of(
+            [[_cell_text(cell, decimal) for cell in row] if row.count("") < len(row) else [] for row in rows]
+        )
 
     try:
         _refuse_stray_cells(path)

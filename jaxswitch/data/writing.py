@@ -1,4 +1,4 @@
-"""Files that are written whole or not at all."""
+"""Atomic writes: a file is written whole or not at all."""
 
 import os
 import uuid
@@ -15,13 +15,16 @@ def _rename_if_new(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:
-        # Either it exists, or this drive has no hard links and the name is claimed a moment before it is filled.
+        # If the target exists, touch raises. If the drive has no hard links, it claims the name just before the move.
         target.touch(exist_ok=False)
         os.replace(source, target)
 
 
 def write_whole(path: Path, write: Callable[[IO[bytes]], Any], replace: bool = True) -> None:
-    """Without `replace`, raises FileExistsError even if another process wrote the file a moment before."""
+    """Call `write` on a temporary file, and then move that file to `path`.
+
+    Without `replace`, raises FileExistsError if `path` exists, even if another process wrote it a moment before.
+    """
     partial = path.with_name(f"{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -36,7 +39,10 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], Any], replace: bool = T
 
 
 def writable(path: str | os.PathLike, *suffixes: str) -> Path:
-    """The suffix keeps a mistyped name from replacing the user's data."""
+    """Return the resolved path, after checking that its folder exists and that it has one of these suffixes.
+
+    Requiring a suffix keeps a mistyped name from replacing the user's data.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() not in suffixes:
         raise InputError(f"The name {path} must end in {' or '.join(suffixes)}.")
@@ -46,6 +52,7 @@ def writable(path: str | os.PathLike, *suffixes: str) -> Path:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically, and report a failure as an InputError."""
     try:
         write_whole(path, lambda file: file.write(content))
     except OSError as error:

@@ -25,11 +25,22 @@ SOURCES = {
 
 
 def path(name: str) -> Path:
+    """Return the path of a bundled dataset's CSV file."""
     return Path(__file__).with_name(f"{one_of('The dataset', name, list(SOURCES))}.csv")
 
 
 def load(name: str) -> "pd.DataFrame":
-    """A bundled dataset, indexed by date where it has dates."""
-    from jaxswitch.data.files import read
+    """Load a bundled dataset, indexed by date where it has dates.
+
+    Args:
+        name: A key of `SOURCES`, such as "hamilton_gnp", in any letter case. `SOURCES` describes and credits each one.
+
+    Returns:
+        A new data frame, as `read` gives it.
+
+    Raises:
+        InputError: If no dataset has this name. The message lists those that exist.
+    """
+    from jaxswitch.data.files import read  # imported here so that listing the datasets does not load pandas
 
     return read(path(name))
