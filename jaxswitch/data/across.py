@@ -1,4 +1,4 @@
-"""Tables whose time runs across the page, turned so that it runs down."""
+"""Reshapes tables whose time runs across the page, so that it runs down."""
 
 import re
 
@@ -17,70 +17,88 @@ _PART_OF_YEAR = re.compile(rf"(?P<name>{MONTH_NAME})\.?|q(?:tr)?_?(?P<quarter>[1
 
 
 def _dated_cells(row: Row) -> list[int]:
-    """Their positions, if they are most of the row."""
+    """Return the positions of a row's dates, if they are four or more and at least half of its cells.
+
+    Plain years must also be in order, or they are taken for numbers.
+    """
     dated = [i for i, cell in enumerate(row) if cell and (is_label(cell) or re.fullmatch(r"(1[6-9]|2[012])\d\d", cell))]
-    ends = [row[i] for i in dated]
-    in_order = not all(map(str.isdecimal, ends)) or sorted(set(ends)) in (ends, ends[::-1])
+    dates = [row[i] for i in dated]
+    in_order = not all(map(str.isdecimal, dates)) or sorted(set(dates)) in (dates, dates[::-1])
     return dated if len(dated) >= max(4, sum(map(bool, row)) / 2) and in_order else []
 
 
-def _series_names(heads: Row, labels: list[Row]) -> list[str]:
-    """The first column of labels that tells the series apart, or else all that vary."""
-    if len(heads) == 1 and "," in heads[0]:  # several labels in one cell, the most particular last
+def _series_names(headers: Row, labels: list[Row]) -> list[str]:
+    """Name each series by the first column of labels that tells them all apart, or else by all columns that vary."""
+    if len(headers) == 1 and "," in headers[0]:  # several labels in one cell, the most specific last
         labels = [tuple(row[0].split(",")[::-1]) for row in labels]
     columns = list(zip(*labels)) or [("y",) * len(labels)]
-    columns = [own for own in columns if not all(map(str.isdecimal, own))] or columns  # words, before row numbers
-    telling = [column for column in columns if len(set(column)) == len(column) and all(column)][:1]
-    return list(map(" ".join, zip(*(telling or [own for own in columns if len(set(own)) > 1] or columns))))
+    columns = [column for column in columns if not all(map(str.isdecimal, column))] or columns  # prefer words
+    for column in columns:
+        if all(column) and len(set(column)) == len(column):
+            return list(column)
+    varying = [column for column in columns if len(set(column)) > 1] or columns
+    return [" ".join(parts) for parts in zip(*varying)]
 
 
 def dates_down(rows: Grid) -> Grid:
-    """If a row of dates heads a row for each series, a column for each series."""
+    """Transpose a table that has a header of dates and a row for each series. Return any other unchanged."""
     used = np.flatnonzero(rows.filled)
     top = next((row for row in used[:30] if rows.widths[row] > 3 and _dated_cells(rows[row])), None)
     if top is None or not len(below := used[used > top]):
         return rows
-    dated = _dated_cells(head := rows[top])
+    header = rows[top]
+    dated = _dated_cells(header)
     follows_data = top > used[0] and any(map(is_value, rows[used[used < top][-1]][dated[1] : dated[-1]]))
-    if follows_data or (dated[0] and are_dates(tuple(rows[row][0] for row in below[:40]), head[0])):
+    if follows_data or (dated[0] and are_dates(tuple(rows[row][0] for row in below[:40]), header[0])):
         return rows
     if len(below) > MOST_SERIES:
         raise InputError(f"The file has a row for each of {len(below):,} series, and the limit is {MOST_SERIES:,}.")
-    padded = (rows[row] + ("",) * len(head) for row in below)
+    padded = (rows[row] + ("",) * len(header) for row in below)
     series = [(row[: dated[0]], [_FLAGS.sub("", row[i]) for i in dated]) for row in padded]
-    if not (series := [(labels, cells) for labels, cells in series if any(map(numbers.is_number, cells))]):
+    series = [(labels, cells) for labels, cells in series if any(map(numbers.is_number, cells))]
+    if not series:
         return rows
     labels, cells = zip(*series)
-    return Grid.of([["date", *_series_names(head[: dated[0]], list(labels))], *zip((head[i] for i in dated), *cells)])
+    return Grid.of(
+        [["date", *_series_names(header[: dated[0]], list(labels))], *zip((header[i] for i in dated), *cells)]
+    )
 
 
 def first_months(names: list[str]) -> dict[str, int]:
-    """For the twelve months or four quarters among these names, if all are there, the month that each starts in."""
-    found = {}
+    """If the names include all twelve months or all four quarters in order, map each to its first month, from 1."""
+    months, quarters = {}, {}
     for name in names:
-        if part := _PART_OF_YEAR.fullmatch(key_of(name)):
-            month = MONTHS.index(part["name"][:3]) + 1 if part["name"] else int(part["month"] or 0)
-            found[name] = month or 3 * int(part["quarter"] or 0) - 2
-    for months in ([*range(1, 13)], [1, 4, 7, 10]):
-        own = {name: month for name, month in found.items() if key_of(name).startswith("q") == (len(months) == 4)}
-        if list(own.values()) == months and "13" not in names:
-            return own
-    return {}
+        if not (part := _PART_OF_YEAR.fullmatch(key_of(name))):
+            continue
+        if part["quarter"]:
+            quarters[name] = 3 * int(part["quarter"]) - 2
+        else:
+            months[name] = MONTHS.index(part["name"][:3]) + 1 if part["name"] else int(part["month"])
+    if "13" in names:  # numbered columns that go past 12 are not months
+        return {}
+    if list(months.values()) == list(range(1, 13)):
+        return months
+    return quarters if list(quarters.values()) == [1, 4, 7, 10] else {}
 
 
 def months_down(frame: pd.DataFrame) -> pd.DataFrame:
-    """If each row is a year, its months or quarters as one column, y. The columns after them only sum them up."""
+    """Stack a frame with a row for each year and a column for each month or quarter into one column, y.
+
+    The columns after the months only sum them up, and are dropped. Any other frame is returned unchanged.
+    """
     if not (months := first_months(list(frame.columns))):
         return frame
-    before = frame.iloc[:, : frame.columns.tolist().index(next(iter(months)))]
-    years = [name for name, own in before.items() if own.dtype.kind == "f" and own.isin(range(1000, 2300)).all()]
+    leading = frame.iloc[:, : frame.columns.tolist().index(next(iter(months)))]
+    years = [
+        name for name, values in leading.items() if values.dtype.kind == "f" and values.isin(range(1000, 2300)).all()
+    ]
     are_dummies = frame[list(months)].isin([0, 1]).all(axis=None)
-    if not years or are_dummies or "y" in before.drop(columns=years[-1]):
+    if not years or are_dummies or "y" in leading.drop(columns=years[-1]):
         return frame
-    since_1970 = 12 * (frame[years[-1]].to_numpy(int)[:, None] - 1970) + list(months.values()) - 1
-    long = before.drop(columns=years[-1]).iloc[np.arange(len(frame)).repeat(len(months))].reset_index(drop=True)
+    months_since_1970 = 12 * (frame[years[-1]].to_numpy(int)[:, None] - 1970) + list(months.values()) - 1
+    long = leading.drop(columns=years[-1]).iloc[np.arange(len(frame)).repeat(len(months))].reset_index(drop=True)
     long = long.assign(
-        date=since_1970.ravel().astype("M8[M]").astype("M8[us]"), y=frame[list(months)].to_numpy().ravel()
+        date=months_since_1970.ravel().astype("M8[M]").astype("M8[us]"), y=frame[list(months)].to_numpy().ravel()
     )
-    known = long["date"][long["y"].notna()]
-    return long[long["date"].between(known.min(), known.max())].reset_index(drop=True)
+    observed_dates = long["date"][long["y"].notna()]
+    return long[long["date"].between(observed_dates.min(), observed_dates.max())].reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""A formula as lists of terms. formulaic multiplies it out; `terms` reads each factor."""
+"""Parses a formula into lists of terms. formulaic expands its interactions, and `terms` parses each factor."""
 
 import functools
 import itertools
@@ -20,16 +20,20 @@ MOST_RESPONSES = 12
 
 
 class Formula(NamedTuple):
+    """The terms on each side of ~. `str` gives text that parses to the same terms."""
+
     responses: tuple[Term, ...]
     regressors: tuple[Term, ...]
 
     def __str__(self) -> str:
-        right = ["0"] * (INTERCEPT not in self.regressors) + [term.code for term in self.regressors]
+        right = [term.code for term in self.regressors]
+        if INTERCEPT not in self.regressors:
+            right.insert(0, "0")
         return f"{' + '.join(term.code for term in self.responses)} ~ {' + '.join(right).removeprefix('1 + ')}"
 
 
 Token = tuple[str, str]  # its kind and its text
-Factors = dict[str, list[Term]]  # by the placeholder that formulaic sees
+Factors = dict[str, list[Term]]  # the terms of each factor, by the placeholder that formulaic sees
 
 _ARITHMETIC = {
     "-": "would remove a term: write I(a - b) to subtract, or list only the terms that you want",
@@ -41,36 +45,47 @@ _ARITHMETIC = {
 
 
 def _refuse_arithmetic(tokens: list[Token], text: str, constant: bool) -> None:
-    """Between terms these signs have R's meaning, under which what was typed may vanish."""
-    signs, depth = ["+", *(own if kind != "name" and kind != "python" else "" for kind, own in tokens), "+"], 0
+    """Refuse arithmetic between terms, where its signs have R's meaning and could silently drop a variable.
+
+    Only +, :, * on the right of ~, and - 1 are allowed there. With `constant`, so are the terms 0 and 1.
+    """
+    signs = ["+", *("" if kind in ("name", "python") else token for kind, token in tokens), "+"]
     tilde = next((position for position, sign in enumerate(signs) if sign.startswith("~")), 0)
-    for position, (kind, own) in enumerate(tokens, 1):
-        before, after, left = signs[position - 1], signs[position + 1], position < tilde
-        depth += (own == "(") - (own == ")") if kind == "context" else 0
-        if kind == "operator" and (sign := own.lstrip("~+")) not in ("", ":", *["*"] * (not left)):
-            if sign != "-" or after != "1" or depth or left or not tilde:
+    depth = 0
+    for position, (kind, token) in enumerate(tokens, 1):
+        before, after = signs[position - 1], signs[position + 1]
+        on_left = position < tilde
+        if kind == "context" and token in ("(", ")"):
+            depth += 1 if token == "(" else -1
+        elif kind == "operator":
+            sign = token.lstrip("~+")
+            joins_terms = sign in ("", ":") or (sign == "*" and not on_left)
+            drops_intercept = sign == "-" and after == "1" and depth == 0 and tilde > 0 and not on_left
+            if not (joins_terms or drops_intercept):
                 why = _ARITHMETIC.get(sign, "has no meaning between terms: put arithmetic inside I(...)")
                 raise InputError(f'In "{text}" the {sign} {why}.')
         elif kind == "value":
-            alone = before.strip("~+-") == after.strip("+-") == "" and before and after
-            if own not in ("0", "1") or left or not (alone and constant):
-                raise InputError(f'In "{text}" {own} is no term: put arithmetic inside I(...), or a name in backticks.')
+            stands_alone = before and after and before.strip("~+-") == after.strip("+-") == ""
+            if token not in ("0", "1") or on_left or not (stands_alone and constant):
+                raise InputError(
+                    f'In "{text}" {token} is no term: put arithmetic inside I(...), or a name in backticks.'
+                )
 
 
 def _factor(kind: str, text: str) -> list[Term]:
+    """Return the terms of one token, which is a Python-like expression or a column's name."""
     if kind == "python":
         return parse_factor(text)
-    return [
-        Term(
-            f"`{text}`" if text == INTERCEPT.name else text,
-            Variable(text),
-            text if text.isidentifier() else f"`{text}`",
-        )
-    ]
+    name = f"`{text}`" if text == INTERCEPT.name else text
+    code = text if text.isidentifier() else f"`{text}`"
+    return [Term(name, Variable(text), code)]
 
 
 def _split(text: str, constant: bool, lenient: bool) -> tuple[Any, Factors]:
-    """Each factor is a placeholder to formulaic, which so never reads a name, nor merges two that are the same."""
+    """Return formulaic's parse of the text with a placeholder for each factor, and each placeholder's terms.
+
+    The placeholders keep formulaic from interpreting a name, and from merging two equal factors.
+    """
     if not isinstance(text, str):
         raise InputError(f'A formula is text such as "y ~ x"; got {type(text).__name__}.')
     tokens: list[Token] = []
@@ -78,12 +93,18 @@ def _split(text: str, constant: bool, lenient: bool) -> tuple[Any, Factors]:
         tokens = [(token.kind.value if token.kind else "", token.token) for token in tokenize(text)]
         if not lenient:
             _refuse_arithmetic(tokens, text, constant)
-        names = [f"f{tokens.index(token) if lenient else i}" for i, token in enumerate(tokens)]
-        factors = {name: _factor(*token) for name, token in zip(names, tokens) if token[0] in ("name", "python")}
-        outline = " ".join(name if name in factors else own for name, (_, own) in zip(names, tokens))
+        placeholders = [f"f{tokens.index(token) if lenient else i}" for i, token in enumerate(tokens)]
+        factors = {
+            placeholder: _factor(*token)
+            for placeholder, token in zip(placeholders, tokens)
+            if token[0] in ("name", "python")
+        }
+        outline = " ".join(
+            placeholder if placeholder in factors else token for placeholder, (_, token) in zip(placeholders, tokens)
+        )
         return formulaic.Formula.from_spec(outline, ordering="none"), factors
     except (FormulaicError, SyntaxError) as error:
-        fault = re.sub(r"\bf(\d+)\b", lambda found: tokens[int(found[1])][1], str(error)) if tokens else str(error)
+        fault = re.sub(r"\bf(\d+)\b", lambda match: tokens[int(match[1])][1], str(error)) if tokens else str(error)
         raise InputError(f'Cannot read "{text}": {fault.splitlines()[0].rstrip(".")}.') from None
 
 
@@ -99,18 +120,24 @@ def _product(factors: tuple[Term, ...]) -> Term:
 
 
 def _terms(side: Iterable[Any], factors: Factors, text: str) -> tuple[Term, ...]:
+    """Return the distinct terms of one side of a formula, with its interactions multiplied out."""
     if not isinstance(side, formulaic.SimpleFormula):
         raise InputError(f'Cannot read "{text}": give the regressors in the formula and the covariates as z.')
     products: dict[frozenset, Term] = {}
     known = factors | {"1": [INTERCEPT]}
     for term in side:
-        own = [known[f.expr] if f.expr in known else parse_factor(f.expr) for f in term.factors]
-        for same in [each[0] for each in own if each and own.count(each) > 1]:
-            raise InputError(f'In "{text}" {same.name} is multiplied by itself: write I({same.code}^2) for its square.')
-        for combination in itertools.product(*own):
+        expanded = [
+            known[factor.expr] if factor.expr in known else parse_factor(factor.expr) for factor in term.factors
+        ]
+        repeated = next((terms[0] for terms in expanded if terms and expanded.count(terms) > 1), None)
+        if repeated is not None:
+            raise InputError(
+                f'In "{text}" {repeated.name} is multiplied by itself: write I({repeated.code}^2) for its square.'
+            )
+        for combination in itertools.product(*expanded):
             products.setdefault(frozenset(Counter(combination).items()), _product(combination))
     names = [term.name for term in products.values()]
-    # A column may be named like another term.
+    # A column that is named like another term keeps its backticks, to tell the two apart.
     return tuple(
         Term(f"`{term.name}`", term.expression, term.code)
         if isinstance(term.expression, Variable) and names.count(term.name) > 1
@@ -121,7 +148,7 @@ def _terms(side: Iterable[Any], factors: Factors, text: str) -> tuple[Term, ...]
 
 @functools.lru_cache(256)
 def parse_formula(text: str, lenient: bool = False) -> Formula:
-    """If `lenient`, every sign has R's meaning, as in the formulas of some saved fits."""
+    """Parse text such as "y ~ x". With `lenient`, every sign has R's meaning, as some saved fits require."""
     sides, factors = _split(text, True, lenient)
     if not hasattr(sides, "lhs"):
         raise InputError(f'The formula "{text}" needs a response and a ~, as in "y ~ x".')
@@ -135,7 +162,9 @@ def parse_formula(text: str, lenient: bool = False) -> Formula:
 
 @functools.lru_cache(256)
 def parse_terms(text: str, constant: bool = False, lenient: bool = False) -> tuple[Term, ...]:
-    """The terms of "a + b". Only with `constant` may a 1 be among them, for the intercept."""
+    """Parse a list of terms such as "a + b". With `constant`, a 1 among them stands for the intercept."""
     side, factors = _split(text, constant, lenient)
-    typed = constant and any(token.token == "1" and token.kind == token.Kind.VALUE for token in tokenize(text))
-    return tuple(term for term in _terms(side, factors, text) if typed or term != INTERCEPT)
+    has_explicit_one = constant and any(
+        token.token == "1" and token.kind == token.Kind.VALUE for token in tokenize(text)
+    )
+    return tuple(term for term in _terms(side, factors, text) if has_explicit_one or term != INTERCEPT)

@@ -166,12 +166,11 @@ class FrameTable(DataTable):
 
     def check_codes(self, names: Collection[str], set_aside: np.ndarray) -> None:
         """Refuse an undeclared missing-value code in these columns, except in the rows flagged by `set_aside`."""
-        if self.frame.attrs.get("missing") == "none":
-            return
+        exempt = set_aside | (self.frame.attrs.get("missing") == "none")
         for name in names:
             if name not in self.names or self._series(name).dtype.kind not in "fiu":
                 continue
-            values = np.where(set_aside, np.nan, self.column(name, np.array([0]))[:, 0])
+            values = np.where(exempt, np.nan, self.column(name, np.array([0]))[:, 0])
             code = missing_code(values)
             if code is not None and (row := int((values == code).argmax())) >= self.accepted:
                 raise _code_error(name, code, f" at {self.place(row, 0)}")

@@ -20,9 +20,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
 _FUNCTIONS = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sign", "sin", "sqrt", "tanh")
-_OF_TWO = {"max": np.maximum, "min": np.minimum}
+_BINARY_FUNCTIONS = {"max": np.maximum, "min": np.minimum}
 LAG_KEYWORDS = ("j", "k", "n", "p", "lag", "lags", "periods")
-# A name in backticks, or one that Python would not take as it stands.
+# A name in backticks, or one that Python cannot parse as it stands: a keyword, or a name with dots or beyond ASCII.
 _NAME = re.compile(
     rf"`([^`]*)`|(?<![\w.])(?!np\.)((?:{'|'.join(keyword.kwlist)})(?![\w.])|[^\W\d](?=\w*(?:\.|[^\W!-~]))[\w.]*|[^\W!-~][\w.]*)"
 )
@@ -57,24 +57,27 @@ Expression = Variable | Lag | Operation | float
 
 @dataclass(frozen=True)
 class Term:
+    """One term of a formula. Its `name` labels its coefficient."""
+
     name: str
     expression: Expression | Category
-    code: str = field(compare=False)  # as a formula must spell it
+    code: str = field(compare=False)  # the text that parses to this term, with any backticks
 
     @property
     def reads(self) -> set[tuple[str, int]]:
-        """Each variable, with its lag."""
+        """Each variable that the term reads, paired with its lag."""
         return {(self.expression.name, 0)} if isinstance(self.expression, Category) else reach(self.expression)
 
 
 def _sum(parts: list[Expression]) -> Expression:
-    """By halves, so that a long one is not deep."""
+    """Add the parts as a balanced tree, so that a long sum does not exceed the recursion limit."""
     half = len(parts) // 2
     return Operation(operator.add, (_sum(parts[:half]), _sum(parts[half:]))) if half else parts[0]
 
 
 def parse_factor(code: str) -> list[Term]:
-    """One factor of a formula. Only `lags(v, p)` gives several terms."""
+    """Parse one factor of a formula, such as "log(x)". Only `lags(v, p)` gives several terms."""
+    # Names that Python cannot parse are swapped for aliases, which `spelled` turns back into names in backticks.
     quoted = {f"_quoted{i}_": name for i, name in enumerate(map("".join, _NAME.findall(code)))}
     aliases = iter(quoted)
 
@@ -88,13 +91,14 @@ def parse_factor(code: str) -> list[Term]:
         return Term(code.replace("`", ""), expression, code)
 
     def periods(call: ast.Call, least: int) -> int:
-        for option in [option for option in call.keywords if option.arg not in LAG_KEYWORDS]:
-            raise InputError(
-                f"In {text(call)}, {option.arg} is no option: give only the series and a number of periods."
-            )
-        given = [*call.args[1:], *(option.value for option in call.keywords)] or [ast.Constant(1)]
-        value = given[0].value if isinstance(given[0], ast.Constant) else None
-        if len(given) > 1 or type(value) is not int or not least <= value <= _LONGEST_LAG:
+        for option in call.keywords:
+            if option.arg not in LAG_KEYWORDS:
+                raise InputError(
+                    f"In {text(call)}, {option.arg} is no option: give only the series and a number of periods."
+                )
+        arguments = [*call.args[1:], *(option.value for option in call.keywords)] or [ast.Constant(1)]
+        value = arguments[0].value if isinstance(arguments[0], ast.Constant) else None
+        if len(arguments) > 1 or type(value) is not int or not least <= value <= _LONGEST_LAG:
             raise InputError(f"In {text(call)}, the lag must be one whole number from {least} to {_LONGEST_LAG}.")
         return value
 
@@ -105,7 +109,8 @@ def parse_factor(code: str) -> list[Term]:
             case ast.Constant(int() | float() as value):
                 return float(value)
             case ast.UnaryOp(ast.USub(), operand):
-                return -inner if isinstance(inner := build(operand), float) else Operation(operator.mul, (-1.0, inner))
+                inner = build(operand)
+                return -inner if isinstance(inner, float) else Operation(operator.mul, (-1.0, inner))
             case ast.Attribute(ast.Name("np"), "pi"):
                 return np.pi
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
@@ -119,13 +124,13 @@ def parse_factor(code: str) -> list[Term]:
             case ast.Call(ast.Name("moving_average"), [series, *_]):
                 lags: list[Expression] = [Lag(build(series), i) for i in range(periods(node, 1))]
                 return Operation(operator.truediv, (_sum(lags), float(len(lags))))
-            case ast.Call(ast.Name(name), [left, right], []) if name in _OF_TWO:
-                return Operation(_OF_TWO[name], (build(left), build(right)))
+            case ast.Call(ast.Name(name), [left, right], []) if name in _BINARY_FUNCTIONS:
+                return Operation(_BINARY_FUNCTIONS[name], (build(left), build(right)))
             case ast.Call(ast.Name("I"), [inner], []):
                 return build(inner)
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), [inner], []) if name in _FUNCTIONS:
                 return Operation(getattr(np, name), (build(inner),))
-        known = ", ".join(("lag", "lags", "diff", "moving_average", "C", "I", *_FUNCTIONS, *_OF_TWO))
+        known = ", ".join(("lag", "lags", "diff", "moving_average", "C", "I", *_FUNCTIONS, *_BINARY_FUNCTIONS))
         raise InputError(f"A formula cannot hold {text(node)} there: it knows arithmetic and {known}.")
 
     try:
@@ -139,12 +144,15 @@ def parse_factor(code: str) -> list[Term]:
             return [term(f"lag({spelled(series)}, {periods(node, 0)})", build(node))]
         case ast.Call(ast.Name("C"), [ast.Name(name)], []):
             return [term(spelled(node), Category(quoted.get(name, name)))]
-    bare = isinstance(node, ast.Call)
-    return [Term(text(node), build(node), spelled(node) if bare else f"{{{spelled(node)}}}")]
+    is_call = isinstance(node, ast.Call)
+    return [Term(text(node), build(node), spelled(node) if is_call else f"{{{spelled(node)}}}")]
 
 
 def evaluate(expression: Expression, column: Callable[[str], np.ndarray]) -> np.ndarray:
-    """Values with time first. NaN marks a missing input, and infinity an undefined result."""
+    """Evaluate an expression in NumPy, where `column` returns a variable's values with time first.
+
+    NaN in the result marks a missing input, and infinity an undefined result such as log(-1).
+    """
     match expression:
         case Variable(name):
             return column(name)
@@ -163,22 +171,25 @@ def evaluate(expression: Expression, column: Callable[[str], np.ndarray]) -> np.
     return np.asarray(expression)
 
 
-def evaluate_with(arrays: Any, expression: Expression | Category, values: Mapping[str, Any]) -> Any:
-    """In another array library, for values that are never missing. Lags wrap around."""
+def evaluate_with(xp: Any, expression: Expression | Category, values: Mapping[str, Any]) -> Any:
+    """Evaluate an expression in the array library `xp`, such as jax.numpy, on values that are never missing.
+
+    Lags wrap around, so the caller must discard the first rows.
+    """
     match expression:
         case Variable(name):
             return values[name]
         case Lag(of, periods):
-            inner = evaluate_with(arrays, of, values)
-            return arrays.roll(inner, periods, 0) if reach(of) else inner
+            inner = evaluate_with(xp, of, values)
+            return xp.roll(inner, periods, 0) if reach(of) else inner
         case Operation(function, arguments):
-            function = getattr(arrays, function.__name__) if isinstance(function, np.ufunc) else function
-            return 1.0 * function(*(evaluate_with(arrays, argument, values) for argument in arguments))
+            function = getattr(xp, function.__name__) if isinstance(function, np.ufunc) else function
+            return 1.0 * function(*(evaluate_with(xp, argument, values) for argument in arguments))
     return expression
 
 
 def reach(expression: Expression) -> set[tuple[str, int]]:
-    """Each variable that an expression reads, with its lag."""
+    """Return each variable that an expression reads, paired with its lag."""
     match expression:
         case Variable(name):
             return {(name, 0)}
@@ -190,6 +201,7 @@ def reach(expression: Expression) -> set[tuple[str, int]]:
 
 
 def renamed(expression: Expression, resolve: Callable[[str], str]) -> Expression:
+    """Return the expression with `resolve` applied to the name of each variable."""
     match expression:
         case Variable(name):
             return Variable(resolve(name))
@@ -200,35 +212,41 @@ def renamed(expression: Expression, resolve: Callable[[str], str]) -> Expression
     return expression
 
 
-def as_filters(expression: Expression, whole: Container[Expression] = ()) -> dict[Expression, np.ndarray]:
-    """The series that add up to an expression, with the weights on their lags 0, 1, ... Those in `whole` stay so."""
-    match None if expression in whole else expression:
+def as_filters(expression: Expression, unsplit: Container[Expression] = ()) -> dict[Expression, np.ndarray]:
+    """Write an expression as a sum of linear filters: a map from each series to the weights on its lags 0, 1, ...
+
+    For example, diff(y) gives {y: [1, -1]}. An expression in `unsplit` is kept as one series.
+    """
+    match None if expression in unsplit else expression:
         case Lag(of, periods):
-            return {series: np.pad(weights, (periods, 0)) for series, weights in as_filters(of, whole).items()}
+            return {series: np.pad(weights, (periods, 0)) for series, weights in as_filters(of, unsplit).items()}
         case Operation(operator.mul, (float() as factor, other) | (other, float() as factor)):
-            return {series: weights * factor for series, weights in as_filters(other, whole).items()}
+            return {series: weights * factor for series, weights in as_filters(other, unsplit).items()}
         case Operation(operator.truediv, (other, float() as divisor)) if divisor:
-            return {series: weights / divisor for series, weights in as_filters(other, whole).items()}
+            return {series: weights / divisor for series, weights in as_filters(other, unsplit).items()}
         case Operation(operator.add | operator.sub as combine, sides):
-            left, right = (as_filters(side, whole) for side in sides)
+            left, right = (as_filters(side, unsplit) for side in sides)
             size = max(map(len, [*left.values(), *right.values()]))
-            left, right = ({s: np.pad(w, (0, size - len(w))) for s, w in side.items()} for side in (left, right))
+            left, right = (
+                {series: np.pad(weights, (0, size - len(weights))) for series, weights in side.items()}
+                for side in (left, right)
+            )
             return {series: combine(left.get(series, 0), right.get(series, 0)) for series in left | right}
     return {expression: np.ones(1)}
 
 
 def as_filter(expression: Expression) -> tuple[Expression, np.ndarray]:
-    """One series, and the weights on its lags that make up the expression."""
-    whole: list[Expression] = []
-    for part in _parts(expression):
-        if len(as_filters(part, whole)) > 1:
-            whole.append(part)
-    return next(iter(as_filters(expression, whole).items()))
+    """Write an expression as a linear filter of a single series: that series, and the weights on its lags."""
+    unsplit: list[Expression] = []
+    for part in _subexpressions(expression):
+        if len(as_filters(part, unsplit)) > 1:
+            unsplit.append(part)
+    return next(iter(as_filters(expression, unsplit).items()))
 
 
-def _parts(expression: Expression) -> Iterator[Expression]:
-    """Every subexpression, the innermost first."""
+def _subexpressions(expression: Expression) -> Iterator[Expression]:
+    """Yield every subexpression, the innermost first."""
     inner = (expression.of,) if isinstance(expression, Lag) else getattr(expression, "arguments", ())
     for part in inner:
-        yield from _parts(part)
+        yield from _subexpressions(part)
     yield expression

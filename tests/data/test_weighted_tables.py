@@ -77,7 +77,8 @@ def test_weights_follow_their_rows_when_each_frame_loses_other_holidays(kind, ex
             weights = weights[frame.y.notna()]
         expected = arrays_of(frame.dropna(), weights=weights, exclude=exclude)
         for arrays, position in ((batch, sample), (alone, 0)):
-            assert arrays.rows[position] == (rows := expected.rows[0])
+            rows = expected.rows[0]
+            assert arrays.rows[position] == rows
             for name in ("y", "x", "observed", "scale"):
                 if (values := getattr(expected, name)) is not None:
                     assert_array_equal(getattr(arrays, name)[:rows, ..., position], values[..., 0])
