@@ -197,7 +197,7 @@ def test_stata_and_parquet(tmp_path):
 
 
 def test_reading_does_not_load_jax(saved):
-    code = "import sys, jaxswitch.frames.files as f; f.read(sys.argv[1]); assert 'jax' not in sys.modules"
+    code = "import sys, jaxswitch.data.files as f; f.read(sys.argv[1]); assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, saved(CLEAN)], check=True)
 
 
