@@ -203,7 +203,7 @@ class Fit(FittedModel, Summarised):
         yield Picture("The series, shaded by regime" if self.model.k > 1 else "The series", self.plot)
         if self.core.regimes.is_latent:
             yield Picture("Regime probabilities", self.plot_probabilities, 2.8)
-        if self.model.kind == "threshold" and self.spec.known is None:
+        if self.spec.searches_thresholds:
             for which in range(self.model.k - 1):
                 yield Picture(f"Threshold {which} and its confidence set", self.threshold_set(which=which).plot)
         elif self.spec.covariates or self.core.regimes.ages > 1:
@@ -224,7 +224,7 @@ def fit_one(model: StatedModel, design: Design, seed: int, *search: Any, summari
     problem = Problem([model], design)
     if summarised:
         threading.Thread(target=_compile_summary, args=[problem]).start()
-    if model.kind == "threshold":  # its search takes one core, and the other looks beyond the trimmed range
+    if problem.specs[0].searches_thresholds:  # its search takes one core, and the other looks beyond the trimmed range
         searches = [(estimate_of, problem, seed, *search), (unbounded_thresholds, problem, 0)]
         estimate, unbounded = in_parallel(operator.call, iter(searches))
     else:

@@ -22,12 +22,11 @@ from jaxswitch.data.formula import parse_formula, parse_terms
 from jaxswitch.data.table import FrameTable
 from jaxswitch.data.terms import LAG_KEYWORDS
 from jaxswitch.data.weights import Weighting
-from jaxswitch.errors import InputError, one_of
+from jaxswitch.errors import InputError
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.estimation.storage import FORMAT, MOST_MEGABYTES, SEARCH_KEYS, saved_arrays, zone_name
-from jaxswitch.models import mechanisms
+from jaxswitch.registry import mechanism_class
 
-_KINDS = ("threshold", "smooth", "independent", "markov", "custom")
 _natural = compiled(natural)
 
 
@@ -48,14 +47,14 @@ def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:
         for name in [name for name in own if isinstance(fields.get(name), dict)]:
             if type(own[name]).__name__ != (title := fields[name]["module"]):
                 raise InputError(
-                    f"This fit uses your own {title}, whose code is not saved: load it with {name}={title}(...)."
+                    f"This fit uses the custom module {title}, whose code is not saved: load it with {name}={title}(...)."
                 )
             fields = fields | {name: own[name]}
         return fields
 
     if mechanism := stored["mechanism"]:
         mechanism = restored(mechanism | {"z": _respelled(mechanism["z"])})
-        mechanism = getattr(mechanisms, one_of("kind", mechanism.pop("kind"), _KINDS).title())(**mechanism)
+        mechanism = mechanism_class(mechanism.pop("kind"))(**mechanism)
     return Model(**restored(stored) | {"mechanism": mechanism, "formula": _respelled(stored["formula"])})
 
 
@@ -117,7 +116,9 @@ def _fit(content: dict[str, Any], own: dict[str, Any]) -> Fit:
     )
     computed = np.sum(fit.decoded.terms) if any(module is not None for module in own.values()) else None
     if computed is not None and not np.isclose(computed, float(content.get("own_loglike", fit.loglike)), 1e-6, 1e-4):
-        raise InputError("Your own module does not give the saved log-likelihood: its code or constants have changed.")
+        raise InputError(
+            "The custom module does not give the saved log-likelihood: its code or constants have changed."
+        )
     return fit if rows["estimated_on"] is None else Fit(problem_on(frame), position, fit.estimate, fit)
 
 

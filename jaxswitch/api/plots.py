@@ -97,7 +97,7 @@ def plot_transition(fit: FittedModel, ax: Axes | None, z: str | None) -> Axes:
         for previous in range(k):
             regime = previous if k > 2 else 1  # with more than two regimes, only the probabilities of staying
             ax.plot(x, transitions[:, previous, regime], color=f"C{previous}", label=f"regime {previous} to {regime}")
-    ax.set(ylabel="weight" if fit.model.kind == "smooth" else "probability", ylim=(-0.06, 1.03))
+    ax.set(ylabel="weight" if fit.core.regimes.blends else "probability", ylim=(-0.06, 1.03))
     return legend_above(ax) if is_time else with_rug(ax, observed, names[position])
 
 

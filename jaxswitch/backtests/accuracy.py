@@ -12,6 +12,7 @@ import scipy.special
 
 from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
+from jaxswitch.estimation.batches import Fits
 from jaxswitch.report.text import (
     Picture,
     Summarised,
@@ -136,7 +137,7 @@ class Backtest(Summarised):
 
     @property
     def _is_count_data(self) -> bool:
-        return getattr(getattr(self.fits[self.benchmark][0], "model", None), "family", None) == "poisson"
+        return isinstance(refits := self.fits[self.benchmark][0], Fits) and bool(refits.model.is_discrete)
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from typer import Argument, Option
 import jaxswitch as js
 from jaxswitch.data.writing import writable
 from jaxswitch.errors import InputError, one_of
+from jaxswitch.registry import DEFAULT_FAMILY, FAMILIES, MECHANISMS_IN_TEXT, mechanism_class
 
 File = Annotated[str, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file, or the name of a bundled dataset.")]
 Formula = Annotated[str, Argument(help='Such as "y ~ x + lags(y, 2)". A ; separates one formula for each regime.')]
@@ -36,7 +37,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "duration": (int, None, "For markov: the odds of staying depend on the regime's age, up to this age."),
     "endogenous": (bool, False, "The regime's shock is correlated with the error."),
     "initial": (str, None, 'For markov: stationary, uniform, estimated, or such as "1,0".'),
-    "family": (str, "gaussian", "gaussian, t or poisson."),
+    "family": (str, DEFAULT_FAMILY, f"One of {', '.join(FAMILIES)}."),
     "fixed": (list[str], None, 'A parameter to fix, such as "p[0->2] = 0". Repeatable.'),
     "exclude": (list[str], None, 'Dates to set aside, also as lags, such as "2020Q2,2020Q3" or "2020-03..2020-12".'),
     "weights": (str, None, "A column of weights, which divide the rows' error variances."),
@@ -57,7 +58,7 @@ MODEL = "k z at switching variance error_ar link trim transition duration endoge
 ROWS = "exclude weights"
 RUN = "seed sheet table decimal dates missing reshape report json"
 
-_MODELS = ("markov", "independent", "threshold", "smooth", "none", "markov(z)", "independent(z)")
+_MODELS = (*MECHANISMS_IN_TEXT, "markov(z)", "independent(z)")
 
 
 def _refuse_overwriting_input(option: str, target: Path, options: Options) -> None:
@@ -204,7 +205,7 @@ def _mechanism(kind: str, options: Mapping[str, Any]) -> Any:
     given = {
         key: options[key] for key in ("z", "at", "transition", "duration", "endogenous", "initial") if options.get(key)
     }
-    rule = None if name == "none" else getattr(js, name.title())
+    rule = mechanism_class(name)
     takes = {field.name for field in dataclasses.fields(rule)} if rule else set()
     if unsupported := given.keys() - takes:
         raise InputError(f"--model {name} does not take --{min(unsupported)}.")

@@ -16,7 +16,7 @@ from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.data.design import Design
 from jaxswitch.estimation import parameters
-from jaxswitch.estimation.assembly import absent_entries, specification_of
+from jaxswitch.estimation.assembly import absent_parameters, specification_of
 from jaxswitch.estimation.fitted import criteria, small_sample_factor, threshold_variable_of
 from jaxswitch.estimation.problem import checked_arrays, checked_covariance, checked_seed, options_of, padded
 from jaxswitch.models.stated import StatedModel
@@ -38,7 +38,7 @@ class Batch:
 
         def rows_of(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
             arrays = checked_arrays(design, [self.spec], samples[wanted])
-            return np.stack([arrays.rows, arrays.in_likelihood(model.error_ar).sum(0)])
+            return np.stack([arrays.rows, arrays.in_likelihood(model.presample).sum(0)])
 
         rows, observed = joined(list(in_parallel(rows_of, blocks(self.count, self.size))))
         self.length, self.nobs = int(rows.max()), observed
@@ -47,7 +47,7 @@ class Batch:
         """`work(block, its samples' numbers, which are wanted)`, which gives arrays with a last axis of samples."""
 
         def run(samples: np.ndarray, wanted: np.ndarray) -> Any:
-            block = padded(self.design.arrays(samples), self.model.error_ar, self.length)
+            block = padded(self.design.arrays(samples), self.model.presample, self.length)
             return index_batch(work(block, samples, wanted), wanted)
 
         return in_parallel(run, blocks(self.count, self.size))
@@ -64,8 +64,8 @@ class Fits:
         self.aic, self.bic, self.hq = criteria(self.loglike, self.nparams, self.nobs)
         self.status = np.array([status.name.lower().replace("_", " ") for status in Status])[estimate.status]
         self.exhaustive = np.asarray(estimate.exhaustive)
-        absent = absent_entries(self.model, design, spec)
-        self.entries = [entry for entry in parameters.with_thresholds(design, spec) if entry not in absent]
+        absent = absent_parameters(self.model, design, spec)
+        self.entries = [entry for entry in parameters.with_restatements(design, spec) if entry not in absent]
         columns = {entry.name: parameters.values_in_batch(entry, estimate) for entry in self.entries}
         self.params = pd.DataFrame(columns).rename_axis("sample")
         self.threshold_variable = threshold_variable_of(design, spec, estimate)

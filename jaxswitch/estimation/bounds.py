@@ -1,6 +1,7 @@
 """Warnings that a bound, and not the data, decided an estimate. Each says what to do."""
 
 import math
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
@@ -8,51 +9,36 @@ import numpy as np
 from jaxswitch.core.estimation.settings import Estimate, Status
 from jaxswitch.core.estimation.thresholds import fewest_rows
 from jaxswitch.core.inference.threshold_sets import critical_value
+from jaxswitch.core.models.base import AbstractPart
+from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.periods import label
-from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.fitted import FittedModel, threshold_variable_of
 from jaxswitch.estimation.fitting import FAR_HIGHER
 from jaxswitch.estimation.problem import options_of
 from jaxswitch.models.stated import StatedModel
 
-_NO_WEIGHT = 0.5  # rows
 
-_RHO = "rho is on its bound: the error all but decides the regime, as with skewed errors. Try a transformed response."
-_ON_BOUND = {
-    ("log_gamma", -1): (
-        "gamma is at the low end of its range: the change is so gentle that the regimes are extrapolations. "
-        "Fix one regime's coefficients, or fit products with z and its powers instead."
-    ),
-    ("log_gamma", 1): "gamma is on its upper bound: the change is so fast that a Threshold model may do as well.",
-    ("centres", -1): "A threshold is at the low end of its range: lower trim to let it go further.",
-    ("centres", 1): "A threshold is at the high end of its range: lower trim to let it go further.",
-    (
-        "log_df",
-        -1,
-    ): "df is on its lower bound: the tails are at least as fat as Cauchy's. Look for repeated or wrong values.",
-    ("dependence", -1): _RHO,
-    ("dependence", 1): _RHO,
-}
+def _sides(estimate: Estimate) -> Switching:
+    """A model of flags: -1 for a parameter on its lower bound, 1 on its upper one, and else 0."""
+    return estimate.model.with_vector(estimate.active_bounds)
 
 
-def sides_of(estimate: Estimate) -> dict[str, np.ndarray]:
-    """For each of the model's arrays, which bound each entry touches."""
-    sides = jax.tree.leaves_with_path(estimate.model.with_vector(estimate.active_bounds))
-    return {path[-1].name: values for path, values in sides}
+def _for_active_bounds(estimate: Estimate, texts: Callable[[AbstractPart], Mapping[tuple[str, int], str]]) -> list[str]:
+    """Those of each part's `texts` whose bound is active."""
+    parts = _sides(estimate).parts
+    return [text for part in parts for (name, side), text in texts(part).items() if np.any(part.arrays[name] == side)]
 
 
-def touched(model: StatedModel, estimate: Estimate) -> list[str]:
-    sides = sides_of(estimate)
-    found = [note for (field, side), note in _ON_BOUND.items() if np.any(sides.get(field) == side)]
-    core, gentle = estimate.model, _ON_BOUND["log_gamma", -1]
-    if (
-        model.kind == "smooth"
-        and estimate.counts[-1] < _NO_WEIGHT
-        and not core.has_fixed(core.mean)
-        and gentle not in found
-    ):
-        found.append(gentle)  # the likelihood is flat there, and the climb stops short of the bound
+def bound_notes(estimate: Estimate) -> list[str]:
+    return _for_active_bounds(estimate, lambda part: part.bound_notes)
+
+
+def bound_warnings(model: StatedModel, estimate: Estimate) -> list[str]:
+    found, core = _for_active_bounds(estimate, lambda part: part.bound_warnings), estimate.model
+    if not core.has_fixed(core.mean):
+        found += [text for text in core.regimes.weight_warnings(np.asarray(estimate.counts)) if text not in found]
     if estimate.status == Status.ON_VARIANCE_BOUND:
-        lowest = np.nonzero(sides["log_sigma"])[0][:1].tolist() or [0]
+        lowest = np.nonzero(jax.tree.leaves(_sides(estimate).family)[0])[0][:1].tolist() or [0]
         found.append(
             f"The variance of regime {lowest[0]} is on its bound, {model.least_variance_ratio:g} of the largest: "
             "lower variance_ratio if the regimes truly differ that much."
@@ -68,7 +54,8 @@ def far_higher(model: StatedModel, estimate: Estimate) -> list[str]:
     ):
         return []
     remedies = ["set extreme rows aside with exclude"]
-    remedies += ["lower trim"] * bool(model.covariates)
+    if model.covariates:
+        remedies.append("lower trim")
     if model.variance == "switching":
         remedies.insert(0, f"lower variance_ratio from {model.least_variance_ratio:g} if one regime is truly that calm")
     return [
@@ -85,8 +72,7 @@ def ruled_out(fit: FittedModel) -> list[str]:
     fewest = fewest_rows(fit.core, np.asarray(fit.nobs), options.trim)
     if gain < 1e-6 or (2 * gain < critical_value(0.95) * (fit.model.k - 1) and fit.estimate.counts.min() > fewest):
         return []
-    regimes, names = free.model.regimes, [fit.problem.design.covariates[i].name for i in fit.spec.covariates]
-    z, values = names[regimes.variable.argmax()], regimes.thresholds  # ty: ignore
+    z, values = threshold_variable_of(fit.problem.design, fit.spec, free), np.ravel(free.natural.thresholds)  # ty: ignore
     where = f"{z} = {', '.join(f'{value:.6g}' for value in values)}"
     if z == "time" == fit.threshold_variable and fit.problem.index.dtype.kind == "M":
         where = f"a break after {', '.join(map(label, fit.dates_at(values)))}"

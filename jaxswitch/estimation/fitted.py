@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -14,10 +14,8 @@ from jaxswitch.core.estimation.settings import Estimate
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.covariance import Covariance, uncertainty
 from jaxswitch.core.inference.identification import alike_regimes
-from jaxswitch.core.models.families.gaussian import Gaussian
 from jaxswitch.core.models.feedback import Feedback
-from jaxswitch.core.models.parameters import Natural
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
+from jaxswitch.core.models.parameters import Natural, Parameter
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import index_batch
@@ -25,12 +23,9 @@ from jaxswitch.data.design import Design
 from jaxswitch.data.later import with_later
 from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
-from jaxswitch.estimation.assembly import absent_entries
+from jaxswitch.estimation.assembly import absent_parameters
 from jaxswitch.estimation.fitting import unbounded_thresholds
 from jaxswitch.estimation.problem import Problem, checked_covariance
-
-if TYPE_CHECKING:
-    pass
 
 
 def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
@@ -39,19 +34,16 @@ def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
 
 
 def threshold_variable_of(design: Design, spec: Specification, estimate: Estimate) -> Any:
-    if spec.kind not in ("threshold", "smooth"):
+    """The name of the z that each sample's fit uses, if the model uses just one of its candidates."""
+    if (chosen := estimate.model.regimes.chosen_covariate) is None:
         return None
-    return np.array([design.covariates[i].name for i in spec.covariates])[estimate.model.regimes.variable.argmax(0)]  # ty: ignore
+    return np.array(parameters.labels_of(design, spec).covariates)[chosen]
 
 
 def small_sample_factor(spec: Specification, cov: Covariance, nobs: Any) -> Any:
     """Least squares has an exact correction of its covariance, which other programs apply too."""
     template = spec.template
-    if (
-        cov.kind != "hessian"
-        or not isinstance(template.regimes, ThresholdRegimes)
-        or type(template.family) is not Gaussian
-    ):
+    if cov.kind != "hessian" or not (template.regimes.is_observed and template.family.is_normal):
         return np.ones_like(nobs)
     return nobs / (nobs - template.coefficients_per_equation)
 
@@ -115,13 +107,13 @@ class FittedModel:
         return self.estimate.natural
 
     @cached_property
-    def entries(self) -> list[parameters.Parameter]:
+    def entries(self) -> list[Parameter]:
         problem = self.estimated.problem
         design, z = problem.design, problem.arrays.z[problem.used, self.spec.covariates, 0]
-        absent = absent_entries(self.model, design, self.spec)
+        absent = absent_parameters(self.model, design, self.spec)
         return [entry for entry in parameters.of_fit(design, self.spec, self.estimate, z) if entry not in absent]
 
-    def values_of(self, entries: list[parameters.Parameter]) -> pd.Series:
+    def values_of(self, entries: list[Parameter]) -> pd.Series:
         return pd.Series({entry.name: float(entry.read(self.estimate.natural)) for entry in entries}, dtype=float)
 
     @cached_property
@@ -138,17 +130,17 @@ class FittedModel:
         factor = small_sample_factor(self.spec, cov, self.estimated.nobs)
         return uncertainty(self.derivatives, cov).of(slopes)[0] * factor
 
-    def _covariance(self, cov: str, entries: list[parameters.Parameter] | None) -> tuple[np.ndarray, pd.Index]:
+    def _covariance(self, cov: str, entries: list[Parameter] | None) -> tuple[np.ndarray, pd.Index]:
         entries, kind, jacobian = entries or self.entries, checked_covariance(cov), self.derivatives.natural
         slopes = np.array([entry.slopes(jacobian)[:, 0] for entry in entries])
-        return self.covariance_of(slopes[None], kind), pd.Index(list(entry.name for entry in entries))
+        return self.covariance_of(slopes[None], kind), pd.Index([entry.name for entry in entries])
 
-    def covariance(self, cov: str = "hessian", entries: list[parameters.Parameter] | None = None) -> pd.DataFrame:
+    def covariance(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.DataFrame:
         """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", "hc1" or "hac"."""
         matrix, names = self._covariance(cov, entries)
         return pd.DataFrame(matrix, names, names)
 
-    def standard_errors(self, cov: str = "hessian", entries: list[parameters.Parameter] | None = None) -> pd.Series:
+    def standard_errors(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.Series:
         """NaN for a threshold, and for a parameter that is fixed, on a bound or not identified."""
         matrix, names = self._covariance(cov, entries)
         return pd.Series(np.sqrt(matrix.diagonal()), names, copy=False)
@@ -157,14 +149,14 @@ class FittedModel:
     def se(self) -> pd.Series:
         return self.standard_errors()
 
-    def to_frame(self, cov: str = "hessian", entries: list[parameters.Parameter] | None = None) -> pd.DataFrame:
+    def to_frame(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.DataFrame:
         """Estimates and standard errors, with z where zero is a natural hypothesis.
 
         Its p-value is missing for the parameters of `alike_regimes`.
         """
         entries = entries or self.entries
         values, errors = self.values_of(entries), self.standard_errors(cov, entries)
-        tested = [entry.field in ("coefficients", "ar", "line", "ageing", "correlation") for entry in entries]
+        tested = [entry.tested for entry in entries]
         ratios = (values / errors).where(tested)
         pvalues = ratios.abs().div(2**0.5).map(math.erfc).mask([self._is_of_alike_regime(entry) for entry in entries])
         return pd.DataFrame({"estimate": values, "se": errors, "z": ratios, "pvalue": pvalues}).rename_axis("parameter")
@@ -176,7 +168,7 @@ class FittedModel:
             alike_regimes(self.spec.template, index_batch(self.natural, None), self.derivatives)[0]
         ).tolist()
 
-    def _is_of_alike_regime(self, entry: parameters.Parameter) -> bool:
+    def _is_of_alike_regime(self, entry: Parameter) -> bool:
         if entry.field == "coefficients":
             return self.core.mean.switches[entry.position[1]] and entry.position[0] in self.alike_regimes
         if entry.field == "ar":
@@ -273,7 +265,7 @@ class FittedModel:
 
     def dates_at(self, times: Any) -> pd.Index:
         """The last date whose value of the term time is not above each of these."""
-        time = np.asarray(self.sample.z[self.problem.used] @ self.core.regimes.variable)  # ty: ignore
+        time = np.asarray(self.sample.z)[self.problem.used, self.core.regimes.chosen_covariate]
         return self.problem.index[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]
 
     @cached_property

@@ -13,7 +13,7 @@ from jaxswitch.estimation.problem import (
     options_of,
     refuse_failed,
 )
-from jaxswitch.models.stated import OBSERVED_VARIANCE_RATIO
+from jaxswitch.models.mechanisms import OBSERVED_VARIANCE_RATIO
 
 FAR_HIGHER = 10.0  # log-likelihood points
 
@@ -49,7 +49,7 @@ def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
 def unbounded_thresholds(problem: Problem, position: int) -> Estimate | None:
     """The fit of estimated thresholds with no trimming, and any variances."""
     spec = problem.specs[position]
-    if spec.kind != "threshold" or spec.known is not None:
+    if not spec.searches_thresholds:
         return None
     options = options_of(problem.models, "single")
     loosest = options._replace(trim=0.0, variance_ratio=min(options.variance_ratio, OBSERVED_VARIANCE_RATIO))

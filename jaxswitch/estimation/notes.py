@@ -3,15 +3,15 @@
 import numpy as np
 
 from jaxswitch.core.estimation.settings import Estimate, Status
+from jaxswitch.core.models.regimes.base import SharpRule
 from jaxswitch.data.periods import label
-from jaxswitch.estimation.bounds import far_higher, ruled_out, sides_of, touched
+from jaxswitch.estimation.bounds import bound_notes, bound_warnings, far_higher, ruled_out
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.parameters import SharpRule, sharp_rules
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import listed
 
 
-def doubts(model: StatedModel, estimate: Estimate) -> list[str]:
+def fit_warnings(model: StatedModel, estimate: Estimate) -> list[str]:
     """The notes that are serious enough to be warnings."""
     found = [] if estimate.converged else ["The optimiser did not converge: treat these estimates with care."]
     if estimate.status == Status.EQUAL_REGIMES:
@@ -28,13 +28,13 @@ def doubts(model: StatedModel, estimate: Estimate) -> list[str]:
         found.append(f"Of the observations, {sizes}: so few may be chance or outliers, and fewer regimes may do.")
     if estimate.status == Status.COLLAPSED:
         found.append("Every optimum that keeps the restrictions leaves a regime too few observations.")
-    return found + touched(model, estimate)
+    return found + bound_warnings(model, estimate)
 
 
 def warnings_of(fit: FittedModel) -> list[str]:
     problem, estimate = fit.problem, fit.estimate
     decided = problem.deciding_note or ruled_out(fit) + far_higher(fit.model, estimate)
-    return decided + doubts(fit.model, estimate)
+    return decided + fit_warnings(fit.model, estimate)
 
 
 def _rule_in_words(rule: SharpRule, names: list[str]) -> str:
@@ -59,13 +59,13 @@ def notes_on(fit: FittedModel) -> list[str]:
         return [f"The parameters and their standard errors are from the rows up to {last}.", *notes_on(fit.estimated)]
     estimate, found = fit.estimate, warnings_of(fit)
     names = [fit.problem.design.covariates[i].name for i in fit.spec.covariates]
-    for row, rule in sharp_rules(fit.spec, estimate, np.asarray(fit.sample.z)[fit.problem.used]).items():
-        after = f"after regime {row} " * (fit.model.kind == "markov(z)")
+    regimes, z = fit.core.regimes, np.asarray(fit.sample.z)[fit.problem.used]
+    for row, rule in regimes.sharp_rules(fit.natural, estimate.sharp, z).items():
+        after = f"after regime {row} " if regimes.rows > 1 else ""
         found.append(f"The best fit is a sharp limit (sigma_z = 0): {after}{_rule_in_words(rule, names)}.")
-    if fit.spec.kind == "smooth" and estimate.sharp[0]:
-        found.append("The best fit is the sharp limit (gamma is infinite), which is a threshold model.")
-    if np.any(sides_of(estimate).get("log_df") == 1):
-        found.append("df is on its upper bound: the errors look normal.")
+    if regimes.sharp_note and estimate.sharp[0]:
+        found.append(regimes.sharp_note)
+    found += bound_notes(estimate)
     found += fit.problem.left_out
     if (scale := fit.problem.arrays.scale) is not None and (scale != 1).any():
         found.append("The rows are weighted. Variances, forecasts and simulations are for a row of weight 1.")

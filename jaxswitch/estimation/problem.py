@@ -14,7 +14,6 @@ from jaxswitch.core.estimation.settings import EM_STEPS, Effort, Estimate, Optio
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.covariance import Covariance
 from jaxswitch.core.inference.extremes import Extremes, deciding_rows
-from jaxswitch.core.models.families.poisson import Poisson
 from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.batching import padded_length
@@ -29,8 +28,8 @@ from jaxswitch.data.terms import Category, reach
 from jaxswitch.data.variation import Checks
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.assembly import shared_trim, specification_of
-from jaxswitch.models.mechanisms import Threshold
-from jaxswitch.models.stated import StatedModel, usable_rows
+from jaxswitch.models.mechanisms import shared_trim
+from jaxswitch.models.stated import StatedModel, mechanisms_of, usable_rows
 from jaxswitch.report.text import some_of
 
 MOST_VALUES = 2**25  # rows times states, and rows times squared columns
@@ -55,7 +54,7 @@ def options_of(
         effort,
         None if starts is None else whole_number("starts", starts, 1, 100_000),
         method if optax_like else one_of("method", method, tuple(EM_STEPS)),
-        shared_trim(models),
+        shared_trim(mechanisms_of(models)),
         _shared_variance_ratio(models),
         None if steps is None else whole_number("steps", steps, 1, 10_000_000),
     )
@@ -72,12 +71,12 @@ def checked_covariance(cov: str) -> Covariance:
 
 
 def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.ndarray, skip: int = 0) -> Arrays:
-    arrays, skip = design.arrays(samples), max(skip, *(spec.template.mean.memory for spec in specs))
+    arrays, skip = design.arrays(samples), max(skip, *(spec.template.presample for spec in specs))
     observed, responses = arrays.in_likelihood(skip).sum(0), len(design.responses)
     shortest = int(observed.argmin())
     for spec in specs:
         template, usable = spec.template, int(observed[shortest])
-        if arrays.scale is not None and not template.family.affine:
+        if arrays.scale is not None and not template.family.iid_shocks:
             raise InputError("Weights rescale a row's error, and this family has none: set rows aside with exclude.")
         if usable < (needed := max(-(-template.nparams // responses) + 2 * template.k, template.k * template.min_rows)):
             raise InputError(
@@ -91,9 +90,9 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
         )
         if len(arrays.observed) > (most := MOST_VALUES // width):
             raise InputError(f"The sample has {len(arrays.observed):,} rows, and the limit for this model is {most:,}.")
-    counts = any(isinstance(spec.template.family, Poisson) for spec in specs)
+    counts = any(spec.template.family.discrete for spec in specs)
     joint_x = tuple(sorted({spec.regressors for spec in specs}))
-    joint_z = tuple(sorted({spec.covariates for spec in specs if spec.kind.endswith("(z)")}))
+    joint_z = tuple(sorted({spec.covariates for spec in specs if spec.template.regimes.has_threshold_limit}))
     design.check_variation(arrays, Checks(skip, joint_x, joint_z, counts), samples)
     return arrays
 
@@ -112,9 +111,11 @@ def padded(arrays: Arrays, skip: int, length: int) -> Sample:
 
 def no_threshold(model: StatedModel) -> InputError:
     mechanism = model.mechanism
-    assert isinstance(mechanism, Threshold)
-    if mechanism.at is not None:
-        return InputError(f"at={mechanism.at!r} leaves a regime with too few values of {mechanism.z} to fit it.")
+    assert mechanism is not None
+    if mechanism.known is not None:
+        return InputError(
+            f"at={np.squeeze(mechanism.known).tolist()!r} leaves a regime with too few values of {mechanism.z} to fit it."
+        )
     return InputError(
         f"No threshold on {mechanism.z} leaves enough rows in every regime with trim={mechanism.trim}: "
         "it has too many equal values, or the sample is too short."
@@ -123,10 +124,10 @@ def no_threshold(model: StatedModel) -> InputError:
 
 def refuse_failed(model: StatedModel, estimate: Estimate) -> None:
     """For one sample: raise rather than return a fit that breaks the model's own rules."""
-    if isinstance(model.mechanism, Threshold) and estimate.status == Status.COLLAPSED:
+    if model.k > 1 and estimate.model.regimes.is_observed and estimate.status == Status.COLLAPSED:
         raise no_threshold(model)
     if not np.isfinite(estimate.loglik):
-        advice = "look for extreme values" if isinstance(model.family, str) else "check log_density at its first values"
+        advice = "check log_density at its first values" if model.has_custom_family else "look for extreme values"
         raise InputError(f"The likelihood cannot be computed on these data: {advice}.")
 
 
@@ -136,7 +137,7 @@ class Problem:
     def __init__(self, models: Sequence[StatedModel], design: Design, skip: int = 0, widen: bool = False) -> None:
         """At least `skip` rows only supply lags. With `widen`, a model has the others' regressors too, held at zero."""
         self.design, self.models = design, list(models)
-        self.skip = max(skip, *(model.error_ar for model in models))
+        self.skip = max(skip, *(model.presample for model in models))
         self.specs = [specification_of(model, design, models, widen) for model in models]
         self.widen = widen
         self.arrays = checked_arrays(design, self.specs, np.arange(design.table.samples), self.skip)
@@ -189,9 +190,7 @@ class Problem:
 
     def by_response(self, values: Any) -> pd.DataFrame:
         values = np.where(self.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
-        return pd.DataFrame(
-            values[self.used], self.index, pd.Index(list(column.name for column in self.design.responses))
-        )
+        return pd.DataFrame(values[self.used], self.index, pd.Index([column.name for column in self.design.responses]))
 
     @property
     def responses(self) -> pd.DataFrame:
@@ -211,8 +210,9 @@ class Problem:
     @cached_property
     def deciding(self) -> Extremes:
         """The few rows of `sample` that decide any normal model's fit, or through their lags a Student-t one's."""
-        families = {model.family_name for model in self.models}
-        exposed = "Gaussian" in families or ("Student-t" in families and self.lags != {0})
+        families = [spec.template.family for spec in self.specs]
+        has_lags = any(model.has_lags for model in self.models) or self.design.lags != {0}
+        exposed = any(family.is_normal or (family.iid_shocks and has_lags) for family in families)
         if self.design.table.is_batch or not exposed:
             return Extremes(np.zeros(0, int), 0.0)
         return deciding_rows(*self.regression)
@@ -295,10 +295,10 @@ def shared_design(models: Sequence[StatedModel], table: DataTable) -> Design:
             f"The models explain {first} and {second}, so they are not on one sample and no "
             "test compares them: give both one response, then use lr_test if they are nested and cox_test if not."
         )
-    families = {model.family_name for model in models}
-    if "Poisson" in families and families & {"Gaussian", "Student-t"}:
+    if len({model.is_discrete for model in models} - {None}) > 1:
+        counts = next(model.family_name for model in models if model.is_discrete)
         raise InputError(
-            "A Poisson probability and a density are not on one scale, so these models cannot be compared."
+            f"A {counts} probability and a density are not on one scale, so these models cannot be compared."
         )
     read = [(*m.terms.regressors, *m.covariates) for m in models]
     regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.terms.regressors))

@@ -30,7 +30,11 @@ MOST_MEGABYTES = 1000
 SEARCH_KEYS = {
     name: name for name in ("loglik", "converged", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
 } | {"status": "tier"}
-_ARRAY_KEYS = {"regimes.initial_logits": "regimes.first_index"}
+_ARRAY_KEYS = {
+    "regimes.initial_logits": "regimes.first_index",
+    "regimes.coefficients": "regimes.index",
+    "regimes.values": "regimes.parameters",
+}
 
 
 def _plain(value: Any) -> Any:
@@ -42,7 +46,7 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, StatedModel | mechanisms.Mechanism):
         own = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return own if isinstance(value, StatedModel) else {"kind": type(value).__name__.lower(), **own}
+        return own if isinstance(value, StatedModel) else {"kind": value.name, **own}
     if isinstance(value, str | bool | int | None):
         return value
     if isinstance(value, eqx.Module) or callable(value) or hasattr(value, "log_density"):
@@ -117,7 +121,7 @@ def save(fit: FittedModel, path: str | os.PathLike) -> None:
     }
     if weighting is not None:
         content["weights"] = weighting._asdict()
-    if not isinstance(fit.model.family, str) or fit.model.kind == "custom":
+    if fit.core.is_custom:
         content["own_loglike"] = np.sum(fit.estimated.decoded.terms)
     lines = (
         b'"%s": %s' % (key.encode(), orjson.dumps(own))

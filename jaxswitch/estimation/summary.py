@@ -3,11 +3,10 @@
 import numpy as np
 
 from jaxswitch.core.estimation.least_squares import solves
-from jaxswitch.estimation.assembly import is_fixed
 from jaxswitch.estimation.equations import equations
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.notes import notes_on
-from jaxswitch.estimation.parameters import as_threshold
+from jaxswitch.estimation.parameters import is_fixed, labels_of
 from jaxswitch.estimation.problem import checked_covariance
 from jaxswitch.models.descriptions import describe
 from jaxswitch.report.text import Text, covariance_in_words, label, lines, listed, paragraph, sections, table
@@ -16,10 +15,11 @@ from jaxswitch.report.text import Text, covariance_in_words, label, lines, liste
 def _coefficients(fit: FittedModel, cov: str) -> tuple[str, list[str]]:
     """The table, and the parameters that should have a standard error but cannot."""
     smooth_rows = np.flatnonzero(~np.asarray(fit.estimate.sharp))
-    entries = fit.entries + [entry for row in smooth_rows for entry in as_threshold(fit.spec, row)]
+    regimes, labels = fit.spec.template.regimes, labels_of(fit.problem.design, fit.spec)
+    entries = fit.entries + [entry for row in smooth_rows for entry in regimes.restated_parameters(labels, row)]
     rows, missing = [], []
     for entry, (value, error, ratio, pvalue) in zip(entries, fit.to_frame(cov, entries).to_numpy()):
-        held = is_fixed(entry, fit.spec.template)
+        held = is_fixed(entry, fit.spec)
         cells = [entry.name, f"{value:.6g}", f"{error:.4g}" if np.isfinite(error) else "fixed" if held else "-", "", ""]
         if np.isfinite(ratio):
             cells[3:] = f"{ratio:.2f}", f"{pvalue:.3f}" if np.isfinite(pvalue) else "-"
@@ -30,7 +30,7 @@ def _coefficients(fit: FittedModel, cov: str) -> tuple[str, list[str]]:
 
 
 def _regimes(fit: FittedModel) -> str:
-    if fit.spec.kind == "smooth" or fit.threshold_variable == "time":
+    if fit.core.regimes.blends or fit.threshold_variable == "time":
         return table(([str(j), f"{share:.3f}"] for j, share in enumerate(fit.smoothed.mean())), ["regime", "share"])
     rows = zip(fit.smoothed.mean(), fit.expected_durations, fit.transition_matrix.to_numpy())
     moves = [
@@ -44,12 +44,13 @@ def _regimes(fit: FittedModel) -> str:
 
 
 def _search(fit: FittedModel) -> str:
-    if fit.spec.kind not in ("none", "threshold"):
+    if not fit.core.regimes.is_observed:
         return f"{fit.starts_agreed} of {fit.starts} starts agreed"
     if not fit.estimate.exhaustive:
         return "the best of a refined grid"
-    searched = fit.spec.kind == "threshold" and fit.spec.known is None
-    return "exact" if solves(fit.core) else "climbed from least squares" + " at every threshold" * searched
+    if solves(fit.core):
+        return "exact"
+    return "optimised from least squares" + (" at every threshold" if fit.spec.searches_thresholds else "")
 
 
 def fit_summary(fit: FittedModel, cov: str) -> Text:

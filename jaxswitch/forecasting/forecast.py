@@ -143,7 +143,7 @@ def forecast(
     plan = plan.checked(len(problem.design.responses))
     uncertainty = true_or_false("uncertainty", uncertainty)
     resampled = one_of("shocks", shocks, ("model", "normal", "resampled")) == "resampled"
-    if (resampled and not fit.core.resamples) or (shocks.lower() == "normal" and fit.model.family_name != "Gaussian"):
+    if (resampled and not fit.core.resamples) or (shocks.lower() == "normal" and not fit.core.family.is_normal):
         raise InputError(f'This model has no errors to draw as shocks="{shocks}": use shocks="model".')
     fit.model.require("draw(key, location)", "A forecast")
 

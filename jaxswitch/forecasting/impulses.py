@@ -120,7 +120,7 @@ def impulse_responses(
     problem, steps, level = fit.problem, whole_number("horizon", horizon, 0, 1000) + 1, fraction("level", level)
     orthogonal, levels = true_or_false("orthogonal", orthogonal), true_or_false("levels", levels)
     shock_sizes, names = _checked_sizes(sizes), [response.name for response in problem.design.responses]
-    if not fit.core.family.has_moments or (fit.natural.df is not None and fit.natural.df[0] <= 2):
+    if not (fit.core.family.provides("moments") and fit.core.family.has_finite_variance()):
         raise InputError("A shock is measured in standard deviations, which this model's family does not give.")
     max_paths = MAX_DRAWS // max(steps, 20 * len(shock_sizes)) // len(names)
     paths = whole_number("paths", paths, 2, max_paths) // 2 * 2  # paths come in antithetic pairs

@@ -98,7 +98,7 @@ def multipliers_of(fit: FittedModel, variable: str, horizon: int, cov: str, leve
     exogenous, lags, k = _exogenous_lags(fit, variable), response_lags(fit), fit.model.k
     if not fit.feedback.is_linear:
         raise InputError("A regressor is not a sum of the response's lags, so the multipliers are not constants.")
-    if lags.weights.any() and not fit.core.family.affine:
+    if lags.weights.any() and not fit.core.family.iid_shocks:
         raise InputError("With lags of the response, only a Gaussian or Student-t model has constant multipliers.")
     names, scales = [response.name for response in fit.problem.design.responses], 1.0
     if lags.differencing.any():

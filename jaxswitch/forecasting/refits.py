@@ -28,9 +28,4 @@ def bootstrap_refits(fit: FittedModel, count: int, seed: int) -> tuple[Switching
     if len(valid) < count:
         notes.append(f"{count - len(valid)} of {count} bootstrap refits failed or exploded, and are left out.")
     models = unflatten(fit.core, vectors[:, np.resize(valid, count)])
-
-    def bias_corrected(field: str, draws: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        # Estimation biases sigma downwards twice: from the truth to the fit, and as much again from there to a refit.
-        return draws + 2 * (fitted - np.median(draws, -1))[..., None] if field == "log_sigma" else draws
-
-    return models.by_field(bias_corrected, fit.core), notes
+    return models.replace(family=models.family.without_bias(fit.core.family)), notes

@@ -67,7 +67,7 @@ def regime_roots(fit: FittedModel) -> tuple[np.ndarray, float]:
     k, ar = fit.model.k, np.asarray(fit.natural.ar)
     systems = [response_lags(fit).matrices(np.asarray(fit.natural.coefficients)), np.resize(ar, (k, ar.shape[1], 1, 1))]
     roots = np.max([largest_roots(matrices) for matrices in systems], axis=0)
-    if roots.any() and not (fit.core.family.affine and fit.feedback.is_linear):
+    if roots.any() and not (fit.core.family.iid_shocks and fit.feedback.is_linear):
         return np.full(k, np.nan), np.nan
     growth = np.max([_variance_growth(fit, matrices) for matrices in systems])
     roots, growth = (np.where(np.abs(value - 1) < _UNIT_ROOT_TOLERANCE, 1.0, value) for value in (roots, growth))

@@ -7,7 +7,6 @@ import numpy as np
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.bootstrap import Bootstrap
 from jaxswitch.core.inference.sieve import Sieve, moves_slowly, residuals_of, sieve_of
-from jaxswitch.core.models import templates
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
@@ -25,7 +24,7 @@ def sieve_for(problem: Problem, draws: str | None, null: Specification, alternat
     It is None otherwise, and also if the user chose `draws`, or the model has `error_ar` or has no residuals.
     """
     design, template, block = problem.design, alternative.template, problem.block
-    if draws or problem.skip or not template.resamples or alternative.kind not in ("threshold", "smooth"):
+    if draws or problem.skip or not template.resamples or template.regimes.is_latent or template.k == 1:
         return None
     variables = {i: {name for name, _ in reach(design.covariates[i].expression)} for i in alternative.covariates}
     exogenous = [i for i, names in variables.items() if names.isdisjoint(design.response_variables)]
@@ -35,8 +34,9 @@ def sieve_for(problem: Problem, draws: str | None, null: Specification, alternat
     z = block.z.take(np.array(exogenous), 1)
     if not is_slow(z, block.mask).any():
         return None
+    # A smooth transition's threshold limit stands in for it, and is far quicker to fit.
     specs = [
-        spec.with_regimes(templates.threshold(spec.template.k, len(spec.covariates))) if spec.kind == "smooth" else spec
+        spec.with_regimes(spec.template.regimes.submodels()[-1]) if spec.template.regimes.blends else spec
         for spec in (null, alternative)
     ]
     fitter = Bootstrap(specs, block, problem.length, options_of(problem.models, "batch"), 0, 0)

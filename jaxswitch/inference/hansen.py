@@ -175,7 +175,7 @@ def _davies_for_lr(problem: Problem, simulation: Simulation) -> TestResult:
     null = f"{hypothesis.null}, and y is {problem.models[1].family_name}"
     hypothesis = hypothesis._replace(name="Davies' bound for the LR", null=null)
     tester = nested_tester(problem, simulation, [statistic])
-    (result,) = tester.run(0, [statistic], [hypothesis], default_draws(*problem.models))
+    (result,) = tester.run(0, [statistic], [hypothesis], default_draws(*problem.specs))
     deflated = result.statistic / _inflation(problem, tester.sieve)
     return _with_bound(result, _davies_bound(deflated, pair.df, 2 * np.sqrt(deflated)), tester.sieve)
 
@@ -206,7 +206,7 @@ def davies_test(
     problem = against_linear(model, data, simulation)
     if model.fixed or len(model.formulas) > 1:
         raise InputError("davies_test takes a model without restrictions: use lr_test.")
-    one_threshold = problem.specs[1].kind == "threshold" and model.k == 2
+    one_threshold = problem.specs[1].template.regimes.is_observed and model.k == 2
     if one_threshold and model.variance == "common" and is_least_squares(problem):
         return _davies_for_sup_lm(problem, simulation)
     return _davies_for_lr(problem, simulation)

@@ -13,7 +13,6 @@ from jaxswitch.core.estimation.settings import settings_for
 from jaxswitch.core.inference import intervals, threshold_sets
 from jaxswitch.core.inference.covariance import Covariance, uncertainty
 from jaxswitch.core.inference.surface import likelihood_at
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.periods import label
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
@@ -94,7 +93,7 @@ class ThresholdSet:
 def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> ThresholdSet:
     """The confidence set for threshold number `which`, with the others fixed at their estimates."""
     regimes, problem = fit.core.regimes, fit.problem
-    if not isinstance(regimes, ThresholdRegimes) or regimes.known or fit.model.k == 1:
+    if not fit.spec.searches_thresholds:
         raise InputError("threshold_set needs a Threshold model whose threshold was estimated.")
     level, which = fraction("level", level), whole_number("which", which, 0, fit.model.k - 2)
     settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
@@ -102,7 +101,7 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
         index_batch(fit.core, None), fit.spec.own(problem.block), settings, np.asarray(which)
     )
     ratios = 2 * (fit.loglike - likelihoods.loglik)
-    if fit.model.variance == "common" and fit.model.family_name == "Gaussian" and not fit.core.mean.responses:
+    if fit.model.variance == "common" and fit.core.family.is_normal and not fit.core.mean.responses:
         ratios = fit.nobs * np.expm1(ratios / fit.nobs)
     values, fitted = np.asarray(likelihoods.values), ~np.isnan(ratios[:-1])
     profile = pd.DataFrame(
@@ -110,14 +109,14 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
         pd.Index(values[:-1][fitted], name="threshold"),
         ["lr", "next"],
     )
-    estimate, scale = float(regimes.thresholds[which]), 1.0
+    estimate, scale = float(np.asarray(fit.natural.thresholds)[which]), 1.0
     if robust and fit.model.family_has("cdf"):
         observed = fit.sample.mask > 0
         x, z = (np.asarray(columns)[observed] for columns in fit.sample[1:3])
         gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
         shocks = quantile_residuals(fit.core, fit.spec.own(problem.sample))[: problem.length][observed]
         gaps, shocks = (np.reshape(array, (len(x), -1)) for array in (gaps, shocks))
-        scale = threshold_sets.robust_scale(z @ regimes.variable, estimate, gaps, shocks)
+        scale = threshold_sets.robust_scale(z[:, regimes.chosen_covariate], estimate, gaps, shocks)
         sieve = sieve_for(problem, None, fit.spec, fit.spec)
         if sieve is not None and sieve.autocorrelated[0]:
             scale *= float(sieve.inflation[0])
@@ -183,6 +182,6 @@ def conf_int(
         return frame
     frame = frame.reindex(fit.params.index).assign(estimate=fit.params)
     for entry in fit.entries:
-        if entry.field == "thresholds" and fit.spec.kind == "threshold":
+        if entry.field == "thresholds" and fit.spec.searches_thresholds:
             frame.loc[entry.name, ["lower", "upper"]] = threshold_set(fit, level, entry.position[0], True).interval
     return frame

@@ -41,9 +41,9 @@ def least_squares_problem(name: str, model: StatedModel, data: Any, simulation: 
 
 def is_least_squares(problem: Problem) -> bool:
     """Whether the alternative has one Gaussian response, and no fixed coefficient or variance."""
-    model, template = problem.models[1], problem.specs[1].template
-    restricted = template.fixed and (template.has_fixed(template.mean) or template.has_fixed(template.family))
-    return model.family_name == "Gaussian" and len(problem.design.responses) == 1 and not restricted
+    template = problem.specs[1].template
+    restricted = template.has_fixed(template.mean, template.family)
+    return template.family.is_normal and not (template.mean.responses or restricted)
 
 
 def threshold_problem(name: str, model: StatedModel, data: Any, simulation: Simulation, *others: type) -> Problem:

@@ -6,9 +6,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from jaxswitch.core.estimation.derivatives import derivatives
-from jaxswitch.core.estimation.ordering import names_regimes
 from jaxswitch.core.estimation.settings import Effort, Status
-from jaxswitch.core.estimation.specification import nests, placement
+from jaxswitch.core.estimation.specification import Specification, is_regular_null, is_sharp_limit, nests, placement
 from jaxswitch.core.inference import nested
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue, likelihood_ratio
 from jaxswitch.core.inference.labels import matched
@@ -40,36 +39,17 @@ class NestedPair:
     @property
     def regular(self) -> bool:
         """Whether the null lies in the interior of the alternative, and identifies all of its parameters."""
-        smaller, larger = self.smaller, self.larger
-        zeros = [
-            {entry for entry in getattr(spec.template.regimes, "fixed_probabilities", ()) if entry[2] == 0}
-            for spec in (smaller, larger)
-        ]
-        if (
-            type(smaller.template.family) is not type(larger.template.family)
-            or zeros[0] != zeros[1]
-            or not nests(smaller, larger)
-        ):
-            return False
-        if larger.kind == "threshold" and larger.known is not None:
-            return True
-        if smaller.template.k != larger.template.k:
-            return False
-        if smaller.kind in ("threshold", "smooth"):
-            return larger.kind == smaller.kind and smaller.known is None and smaller.covariates == larger.covariates
-        return True
+        return is_regular_null(self.smaller, self.larger)
 
     @property
     def at_limit(self) -> bool:
         """Whether the null is a threshold model, the limit of the alternative as its slopes on z grow without bound."""
-        smaller, larger = self.smaller.template, self.larger.template
-        alike = smaller.k == larger.k and type(smaller.family) is type(larger.family)
-        return alike and self.smaller.kind == "threshold" and self.larger.kind.endswith("(z)")
+        return is_sharp_limit(self.smaller, self.larger)
 
     def _df(self, batch: FittedBatch) -> np.ndarray:
         """The LR's degrees of freedom for each batch element, or 0 where it is not chi-squared."""
         null = batch.fits[0]
-        at_limit = null.sharp.any(0) & (self.smaller.kind.endswith("(z)") or self.smaller.kind == "smooth")
+        at_limit = null.sharp.any(0) & (not self.smaller.template.regimes.is_observed)
         return np.where(self.regular & (null.status == Status.INTERIOR) & ~at_limit, self.df, 0)
 
     def lr(self) -> tuple[Statistic, Hypothesis]:
@@ -88,7 +68,7 @@ class NestedPair:
             return
         others = (
             {"threshold": "hansen_test or ", "markov": "chp_test or ", "smooth": "lst_test or "}
-            if self.smaller.kind == "none"
+            if self.smaller.template.k == 1
             else {}
         )
         raise InputError(
@@ -103,7 +83,7 @@ class NestedPair:
         def compute(batch: FittedBatch) -> list[StatisticValue]:
             (null, fit), sample = batch.fits, self.larger.own(batch.sample)
             # A restriction is about the regimes as the null numbers them.
-            if null.model.regimes.is_latent and names_regimes(null.model):
+            if null.model.regimes.is_latent and null.model.fixes_labels:
                 fit = matched(fit, null, sample)
             at_fit = derivatives(fit.model, sample, self.ratio)
             if self.at_limit:
@@ -132,8 +112,7 @@ class NestedPair:
 def _assumed_nested(null: StatedModel, alternative: StatedModel, problem: Problem) -> bool:
     """Whether to assume nesting. What a custom module can express is unknown, so any smaller model may be its null."""
     smaller, larger = (spec.template for spec in problem.specs)
-    custom = alternative.kind == "custom" or not isinstance(alternative.family, str)
-    return custom and smaller.nparams < larger.nparams and null.k <= alternative.k
+    return larger.is_custom and smaller.nparams < larger.nparams and null.k <= alternative.k
 
 
 def nested_problem(null: StatedModel, alternative: StatedModel, data: Any, simulation: Simulation) -> Problem:
@@ -153,20 +132,19 @@ def nested_problem(null: StatedModel, alternative: StatedModel, data: Any, simul
     return problem
 
 
-def default_draws(null: StatedModel, alternative: StatedModel) -> str:
+def default_draws(smaller: Specification, larger: Specification) -> str:
     """The kind of bootstrap draws for this pair, unless the user chooses one."""
-    more_regimes = null.k < alternative.k
+    null, alternative = smaller.template, larger.template
+    regimes, more_regimes = alternative.regimes, null.k < alternative.k
+    is_mixture = regimes.relabels and regimes.rows == 1 and not regimes.uses_z
     # Resampled residuals would be as mixed or as fat-tailed as the data, which would leave the test no power.
-    if (alternative.kind == "independent" and more_regimes) or null.family_name != alternative.family_name:
+    if (is_mixture and more_regimes) or null.family.name != alternative.family.name:
         return "parametric"
-    if alternative.kind in ("threshold", "none") or (
-        alternative.kind == "smooth" and (more_regimes or null.kind == "smooth")
-    ):
+    if regimes.is_observed or (regimes.blends and (more_regimes or null.regimes.blends)):
         # A threshold on lagged y picks up volatility clusters, which only wild draws have too.
-        return "wild" if alternative.variance == "common" else "resampled"
+        return "resampled" if alternative.family.switches else "wild"
     # Latent regimes also fit the residuals' histogram, and drawing with replacement would add noise to that twice.
-    endogenous = [getattr(model.mechanism, "endogenous", False) for model in (null, alternative)]
-    return "permuted" if more_regimes or endogenous[0] < endogenous[1] else "resampled"
+    return "permuted" if more_regimes or (null.regimes.exogenous and not regimes.exogenous) else "resampled"
 
 
 def batch_effort(problem: Problem) -> Effort:
@@ -174,8 +152,8 @@ def batch_effort(problem: Problem) -> Effort:
 
     If z drives a regime that the null lacks, the likelihood has countless spurious peaks, and starts never agree.
     """
-    null, alternative = problem.models[0], problem.models[-1]
-    return "test" if null.k < alternative.k and alternative.kind.endswith("(z)") else "batch"
+    null, alternative = problem.specs[0].template, problem.specs[-1].template
+    return "test" if null.k < alternative.k and alternative.regimes.has_threshold_limit else "batch"
 
 
 def assumed_nesting_note(problem: Problem) -> list[str]:
@@ -198,7 +176,7 @@ def run_nested(
     """Test a problem's first model against its second by each of `tests`, from one set of draws."""
     statistics, hypotheses = zip(*tests)
     tester = nested_tester(problem, simulation, statistics)
-    return tester.run(0, statistics, hypotheses, simulation.draws_or(default_draws(*problem.models)))
+    return tester.run(0, statistics, hypotheses, simulation.draws_or(default_draws(*problem.specs)))
 
 
 def wald_test(

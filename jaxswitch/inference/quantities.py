@@ -12,11 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.inference.covariance import by_sample, finite
-from jaxswitch.core.models.parameters import Natural
+from jaxswitch.core.models.parameters import Natural, Parameter
 from jaxswitch.core.runtime.compilation import package_settings
 from jaxswitch.data.terms import evaluate_with, parse_factor
 from jaxswitch.errors import InputError
-from jaxswitch.estimation.parameters import Parameter
 
 Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
 
@@ -41,6 +40,8 @@ def _parsed(text: str, names: Sequence[str], tested: bool) -> list[tuple[str, Ca
     """
     if text in names:  # whatever characters it holds
         return [(text, operator.itemgetter(text))]
+    # Backticks that no parameter's name has are needless.
+    text = re.sub(r"`(\w+)`", lambda match: match[0] if any(match[0] in name for name in names) else match[1], text)
     # Names may hold operators and brackets, so each is replaced by an alias such as _0_ before parsing.
     patterns = (r"\s*".join(map(re.escape, _unspaced(name))) for name in sorted(names, key=len, reverse=True))
     by_unspaced = {_unspaced(name): name for name in names}

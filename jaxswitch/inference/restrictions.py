@@ -30,7 +30,7 @@ from jaxswitch.report.text import covariance_in_words
 def refuse_thresholds(problem: Problem, position: int, quantities: Quantities, gradients: np.ndarray) -> None:
     """Raise an `InputError` if a quantity depends on an estimated threshold, which has no derivative."""
     for entry, used in zip(quantities.entries, np.any(gradients != 0, axis=(0, 1))):
-        if used and entry.field == "thresholds" and problem.specs[position].kind == "threshold":
+        if used and entry.field == "thresholds" and problem.specs[position].searches_thresholds:
             raise InputError(f"{entry.name} has no derivative: use the fit's threshold_set, or lr_test with at=.")
 
 

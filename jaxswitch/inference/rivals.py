@@ -18,8 +18,8 @@ from jaxswitch.inference.ratios import RatioTester
 from jaxswitch.inference.results import Choice, TestResult, Tests
 from jaxswitch.inference.tester import Hypothesis, Simulating, Simulation, Tester
 from jaxswitch.models.descriptions import describe
-from jaxswitch.models.mechanisms import Independent, LatentMechanism, Markov, Mechanism, Threshold
-from jaxswitch.models.stated import StatedModel
+from jaxswitch.models.mechanisms import enclosing
+from jaxswitch.models.stated import StatedModel, mechanisms_of
 
 _SIDES = ("first", "second")
 
@@ -98,25 +98,16 @@ def cox_test(
 
 def embedding_of(first: StatedModel, second: StatedModel) -> StatedModel:
     """The smallest model of the lattice that contains both."""
-    pair = (first, second)
     refusal = "No model here contains both, as {}: use cox_test."
     if first.family is not second.family and first.family_name != second.family_name:
         raise InputError(refusal.format("their families differ"))
-    mechanisms: list[Mechanism] = [model.mechanism for model in pair if model.mechanism is not None]
-    z = list(dict.fromkeys(term.name for mechanism in mechanisms for term in mechanism.covariates)) or None
-    links = {m.link for m in mechanisms if isinstance(m, LatentMechanism) and m.z is not None}
+    mechanism = enclosing(mechanisms_of([first, second]))
     if (
         set(first.terms.regressors) != set(second.terms.regressors)
         or first.error_ar != second.error_ar
-        or len(links) > 1
+        or not mechanism
     ):
         raise InputError(refusal.format("their formulas, error_ar or links differ"))
-    k, trim = max(first.k, second.k), min(mechanism.trim for mechanism in mechanisms)
-    if all(isinstance(mechanism, Threshold) for mechanism in mechanisms):
-        mechanism: Mechanism = Threshold(k, z, trim=trim)
-    else:
-        kind = Markov if any(isinstance(mechanism, Markov) for mechanism in mechanisms) else Independent
-        mechanism = kind(k, z, links.pop() if links else "logit", trim=trim)
     same = first.switching_terms == second.switching_terms
     return dataclasses.replace(
         first,

@@ -275,7 +275,8 @@ class Tester:
     def _draws_in_words(self, null: int, draws: str) -> str:
         name = self.problem.models[null].family_name
         errors = DRAWS_IN_WORDS.get(
-            self._feasible_draws(null, draws), f"{name} {'counts' if name == 'Poisson' else 'errors'}"
+            self._feasible_draws(null, draws),
+            f"{name} {'counts' if self.problem.models[null].is_discrete else 'errors'}",
         )
         return errors + sieve_in_words(self.sieve)
 

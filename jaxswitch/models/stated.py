@@ -10,16 +10,15 @@ from jaxswitch.data.formula import Formula, parse_formula, parse_terms
 from jaxswitch.data.terms import Term
 from jaxswitch.data.weights import AnyTable
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
-from jaxswitch.models.mechanisms import Custom, Markov, Mechanism, Smooth, Threshold
+from jaxswitch.models.mechanisms import OBSERVED_VARIANCE_RATIO, Mechanism
+from jaxswitch.registry import DEFAULT_FAMILY, FAMILIES, family_key, family_named
 
 MOST_STATES = 1024
-OBSERVED_VARIANCE_RATIO = 1e-10  # rules out only a regime that is fitted exactly
-FAMILIES = {"gaussian": "gaussian", "normal": "gaussian", "t": "t", "student-t": "t", "poisson": "poisson"}
 
 
 @dataclass(frozen=True)
 class StatedModel:
-    """What a `StatedModel` states, checked for consistency. Its arguments are described there."""
+    """What a `Model` states, checked for consistency. Its arguments are described there."""
 
     formula: str | Sequence[str]
     mechanism: Mechanism | None = None
@@ -28,7 +27,7 @@ class StatedModel:
     variance: Literal["common", "switching"] = "common"
     error_ar: int = 0
     variance_ratio: float | None = None
-    family: Any = "gaussian"
+    family: Any = DEFAULT_FAMILY
     fixed: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
@@ -38,10 +37,13 @@ class StatedModel:
                 f"got {self.mechanism!r}."
             )
         object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching")))
-        if isinstance(self.family, type) or not hasattr(self.family, "log_density"):
-            if not isinstance(self.family, str):
-                raise InputError("Your own family must be an instance of a module with log_density(y, location).")
-            object.__setattr__(self, "family", FAMILIES[one_of("family", self.family, tuple(FAMILIES))])
+        if isinstance(self.family, str):
+            object.__setattr__(self, "family", family_key(self.family))
+        elif isinstance(self.family, type) or not (hasattr(self.family, "log_density") or self._family_is_part):
+            raise InputError(
+                "A custom family must be an instance: of a module with log_density(y, location), or of a "
+                "subclass of core.AbstractFamily."
+            )
         if not isinstance(self.fixed, Mapping | None):
             raise InputError(f'fixed maps names to values, as in {{"x[0]": 0}}; got {self.fixed!r}.')
         whole_number("error_ar", self.error_ar, 0, 100)
@@ -49,13 +51,7 @@ class StatedModel:
             fraction("variance_ratio", self.variance_ratio)
         self._refuse_formulas()
         self._refuse_combinations()
-        ages = getattr(self.mechanism, "duration", None) or 1
-        if (states := self.k ** (self.error_ar + 1) + self.k * max(ages - self.error_ar - 1, 0)) > MOST_STATES:
-            advice = "lower duration" if ages > 1 else "put lags(...) of the response in the formula instead"
-            raise InputError(
-                f"k={self.k} with error_ar={self.error_ar}{f' and duration={ages}' * (ages > 1)} needs {states:,} "
-                f"states and the limit is {MOST_STATES:,}: {advice}."
-            )
+        self._refuse_too_many_states()
         if not self.switching_terms and self.variance == "common" and self.k > 1:
             raise InputError('Nothing switches: list a term in switching, or set variance to "switching".')
 
@@ -68,22 +64,55 @@ class StatedModel:
                 raise InputError(f"{term.name} is not in every regime's formula, so it must be listed in switching.")
 
     def _refuse_combinations(self) -> None:
-        several, shocked = len(self.terms.responses) > 1, self.family_name in ("Gaussian", "Student-t")
-        lags_instead = "put lags(...) in the formula instead"
-        faults = {
-            f"The {self.family_name} family takes one response.": several and not shocked,
-            f"The {self.family_name} family has no errors for error_ar: {lags_instead}.": self.error_ar and not shocked,
-            f"error_ar takes one response: {lags_instead}.": self.error_ar and several,
-            f"Smooth does not take error_ar: {lags_instead}.": self.error_ar and isinstance(self.mechanism, Smooth),
-            "A Poisson variance is its mean, so it cannot switch by itself.": (
-                self.family_name == "Poisson" and self.variance == "switching"
-            ),
-            "Endogenous switching takes one Gaussian response.": (
-                getattr(self.mechanism, "endogenous", False) and (several or self.family_name != "Gaussian")
-            ),
-        }
-        for fault in filter(faults.get, faults):
-            raise InputError(fault)
+        several, error_ar = len(self.terms.responses) > 1, self.error_ar > 0
+        if traits := self._family_traits:
+            switching = self.variance == "switching"
+            traits.refuse_options(
+                several_responses=several, error_ar=error_ar, switching=switching, name=self.family_name
+            )
+        if error_ar and several:
+            raise InputError("error_ar takes one response: put lags(...) in the formula instead.")
+        if self.mechanism is not None:
+            self.mechanism.refuse_options(error_ar=error_ar, one_gaussian_response=not (several or traits))
+
+    def _refuse_too_many_states(self) -> None:
+        ages = 1 if self.mechanism is None else self.mechanism.ages
+        states = self.k ** (self.error_ar + 1) + self.k * max(ages - self.error_ar - 1, 0)
+        if states > MOST_STATES:
+            options = f"error_ar={self.error_ar} and duration={ages}" if ages > 1 else f"error_ar={self.error_ar}"
+            advice = "lower duration" if ages > 1 else "put lags(...) of the response in the formula instead"
+            raise InputError(
+                f"k={self.k} with {options} needs {states:,} states and the limit is {MOST_STATES:,}: {advice}."
+            )
+
+    @property
+    def has_custom_family(self) -> bool:
+        return not isinstance(self.family, str)
+
+    @property
+    def _family_is_part(self) -> bool:
+        return hasattr(self.family, "for_regimes")
+
+    @property
+    def _family_traits(self) -> Any:
+        """What has the family's class attributes. None for the default, which takes every option and needs no JAX."""
+        if isinstance(self.family, str):
+            return None if self.family == DEFAULT_FAMILY else family_named(self.family)
+        from jaxswitch.core.models.families.custom import CustomDensity
+
+        return self.family if self._family_is_part else CustomDensity
+
+    @property
+    def is_discrete(self) -> bool | None:
+        """Whether the family gives probabilities and not densities. None for a plain module, which does not say."""
+        if self.has_custom_family and not self._family_is_part:
+            return None
+        return self.family != DEFAULT_FAMILY and self._family_traits.discrete
+
+    @property
+    def presample(self) -> int:
+        """How many leading rows only supply lagged errors or start the family's recursion."""
+        return max(self.error_ar, traits.presample if (traits := self._family_traits) else 0)
 
     @property
     def k(self) -> int:
@@ -91,8 +120,7 @@ class StatedModel:
 
     @property
     def default_variance_ratio(self) -> float:
-        """A latent or blended regime can close in on a few rows without limit. A threshold's cannot."""
-        return OBSERVED_VARIANCE_RATIO if isinstance(self.mechanism, Threshold | None) else 1e-3
+        return OBSERVED_VARIANCE_RATIO if self.mechanism is None else self.mechanism.default_variance_ratio
 
     @property
     def least_variance_ratio(self) -> float:
@@ -124,21 +152,26 @@ class StatedModel:
 
     @property
     def family_name(self) -> str:
-        if not isinstance(self.family, str):
-            return f"own {type(self.family).__name__}"
-        return "Student-t" if self.family == "t" else self.family.title()
+        if isinstance(self.family, str):
+            return FAMILIES[self.family].title
+        return self.family.name if self._family_is_part else f"custom {type(self.family).__name__}"
 
     def family_has(self, method: str) -> bool:
+        """Whether the family has "draw" or "cdf"."""
+        if self._family_is_part:
+            return self.family.for_regimes(1).provides("tails" if method == "cdf" else method)
         return isinstance(self.family, str) or hasattr(self.family, method)
 
     def require(self, signature: str, purpose: str) -> None:
+        """Raise unless the family has the method with this signature, which `purpose` needs."""
         if not self.family_has(signature.partition("(")[0]):
+            signature = signature.replace("cdf", "tails") if self._family_is_part else signature
             raise InputError(f"{purpose} needs a method {signature} on {type(self.family).__name__}.")
 
     @property
     def switching_terms(self) -> set[str]:
         names = [term.name for term in self.terms.regressors]
-        available = {name.casefold(): name for name in [*names, *["error_ar"] * (self.error_ar > 0)]}
+        available = {name.casefold(): name for name in ([*names, "error_ar"] if self.error_ar else names)}
         available |= {name: name for name in names}
         chosen = set()
         for text in [self.switching] if isinstance(self.switching, str) else self.switching:
@@ -181,11 +214,16 @@ class StatedModel:
     @property
     def has_memory(self) -> bool:
         """Whether a row depends on those before it."""
-        return self.has_lags or isinstance(self.mechanism, Markov | Custom)
+        recursive = self.family != DEFAULT_FAMILY and self._family_traits.is_recursive()
+        return self.has_lags or recursive or (self.mechanism is not None and self.mechanism.has_memory)
 
     def design_for(self, table: Any) -> Design:
         table = usable_rows([self], table)
         return design_of(self.terms, self.covariates, table, not self.error_ar, None, not self.has_memory)
+
+
+def mechanisms_of(models: Sequence[StatedModel]) -> list[Mechanism]:
+    return [model.mechanism for model in models if model.mechanism is not None]
 
 
 def usable_rows(models: Sequence[StatedModel], table: AnyTable) -> AnyTable:

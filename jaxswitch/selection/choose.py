@@ -21,7 +21,7 @@ from jaxswitch.data.terms import Lag, Term
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.fitting import estimate_of
-from jaxswitch.estimation.notes import doubts
+from jaxswitch.estimation.notes import fit_warnings
 from jaxswitch.estimation.problem import Problem, checked_seed, options_of, shared_design
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.mechanisms import MOST_REGIMES
@@ -187,7 +187,7 @@ def _build_problems(models: dict[str, Model], build: Callable[[Model], Problem])
 def _on_common_rows(models: dict[str, Model], frame: FrameTable) -> Checked:
     if not models:
         return {}, {}
-    design, skip = shared_design([*models.values()], frame), max(model.error_ar for model in models.values())
+    design, skip = shared_design([*models.values()], frame), max(model.presample for model in models.values())
     return _build_problems(models, lambda model: Problem([model], design, skip))
 
 
@@ -290,7 +290,7 @@ def choose(
             except InputError as error:
                 skipped[name] = str(error)
                 continue
-            notes = " ".join(doubts(model, fit.estimate))
+            notes = " ".join(fit_warnings(model, fit.estimate))
             if fit.estimate.status <= Status.EQUAL_REGIMES:
                 skipped[name] = notes
                 continue

@@ -13,10 +13,9 @@ import jaxswitch as js
 from jaxswitch.api.model import Model
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.inference.tester import Simulating
+from jaxswitch.registry import MECHANISMS_IN_TEXT, mechanism_class
 from jaxswitch.studies.designs import DGP
 from jaxswitch.studies.statistics import TESTS
-
-_KINDS = ("none", "threshold", "smooth", "independent", "markov")
 
 
 def _table(value: Any, where: str) -> dict[str, Any]:
@@ -38,8 +37,8 @@ def _fields(kind: Any) -> list[str]:
 
 def _model(name: str, given: Any) -> Model:
     table = _table(given, where := f"[models.{name}]")
-    kind = one_of(f"mechanism in {where}", table.get("mechanism", "none"), _KINDS)
-    rule = None if kind == "none" else getattr(js, kind.title())
+    kind = one_of(f"mechanism in {where}", table.get("mechanism", "none"), MECHANISMS_IN_TEXT)
+    rule = mechanism_class(kind)
     _only(table, _fields(Model) + _fields(rule), ["formula"], where)
     mechanism = rule and rule(**{key: table.pop(key) for key in _fields(rule) if key in table})
     table["mechanism"] = mechanism

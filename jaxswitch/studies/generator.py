@@ -144,7 +144,7 @@ class Generator:
             if distribution == "fixed" and len(values) != design.length:
                 raise InputError(f"The fixed series {name} must have the design's length, {design.length}.")
         expressions = [column.expression for column in (*columns.regressors, *columns.covariates)]
-        needs_burn_in = len(feedback.past) or model.error_ar or errors[0] == "garch"
+        needs_burn_in = len(feedback.past) or model.error_ar or truth.is_stateful or errors[0] == "garch"
         self.recipe = Recipe(
             truth,
             feedback,

@@ -14,11 +14,9 @@ import equinox as eqx
 import numpy as np
 
 from jaxswitch.api.model import Model
-from jaxswitch.core.models.custom import custom_density
+from jaxswitch.core.models.families.custom import as_family
 from jaxswitch.core.models.modules import ModuleStructure
-from jaxswitch.core.models.regimes.custom import own_rule
 from jaxswitch.core.runtime.traced import TracedFunction
-from jaxswitch.models.mechanisms import Custom
 
 
 def _default(field: dataclasses.Field) -> Any:
@@ -62,9 +60,10 @@ def code_in(value: Any) -> list[str]:
     if isinstance(value, TracedFunction):
         return [value.digest]
     if isinstance(value, Model):
-        parts: list[Any] = [] if isinstance(value.family, str) else [custom_density(value.family)]
-        parts += [own_rule(value.mechanism.rule, len(value.covariates))] if isinstance(value.mechanism, Custom) else []
-        return [method.digest for part in parts for _, method in part.blueprint.methods]
+        parts = [as_family(value.family)] if value.has_custom_family else []
+        if (mechanism := value.mechanism) and mechanism.known is None:  # `at` may be a date, and marks no custom code
+            parts.append(mechanism.regimes(len(value.covariates), None, []))
+        return [digest for part in parts for digest in part.digests]
     if isinstance(value, functools.partial) and value.func.__module__.startswith("jaxswitch"):
         return [each for option in (*value.args, *value.keywords.values()) for each in code_in(option)]
     if hasattr(value, "init") and hasattr(value, "update"):  # an optimiser

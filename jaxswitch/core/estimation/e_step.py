@@ -15,7 +15,14 @@ from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.bfgs import Evaluation
-from jaxswitch.core.numerics.linalg import block_diagonal, identity, inverse, inverse_by_blocks, outer
+from jaxswitch.core.numerics.linalg import (
+    block_diagonal,
+    identity,
+    inverse,
+    inverse_by_blocks,
+    outer,
+    sum_of_outer_products,
+)
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, scan, time_sum
 from jaxswitch.core.runtime.pytrees import folded
@@ -41,7 +48,7 @@ def uncertain_moves(model: Switching, visits: Array, probabilities: Array) -> Ar
 
 def outer_product_information(gradients: Array) -> Array:
     """The BHHH estimate from (time, parameter, batch) gradients, with a small ridge."""
-    products = time_sum(lambda row: outer(row, row), gradients)
+    products = sum_of_outer_products(gradients)
     return products + _RIDGE * identity(len(products), 1)
 
 

@@ -35,7 +35,7 @@ def _needs_linear_fit(template: Switching) -> bool:
 def seeds(smaller: Specification, larger: Specification) -> bool:
     """Whether the fit of `smaller` is a point of `larger` to start from: as it is, or with a regime split in two."""
     inner, outer = smaller.template, larger.template
-    if not inner.family.is_like(outer.family) or (outer.has_fixed(outer.regimes) and not outer.regimes.is_latent):
+    if not inner.family.is_like(outer.family) or (outer.has_fixed(outer.regimes) and outer.regimes.blends):
         return False
     if inner.k == 1:
         return _needs_linear_fit(outer) and not inner.fixed and nests(smaller, larger)

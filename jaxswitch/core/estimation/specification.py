@@ -12,16 +12,6 @@ from jaxswitch.core.models.sample import Reads, Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 
-KINDS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)")
-CONTAINS = {
-    "none": (),
-    "independent": ("none",),
-    "markov": ("none", "independent"),
-    "threshold": ("none",),
-    "independent(z)": ("none", "independent", "threshold"),
-    "markov(z)": KINDS[:-1],
-}
-
 
 class Specification(NamedTuple):
     """A model's template, and the columns that it reads of a z and an x that other models may share."""

@@ -16,9 +16,9 @@ from jaxswitch.core.models.families.elliptical import SMALLEST_VARIANCE
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.hashed_random import HashedRandom
-from jaxswitch.core.numerics.linalg import outer, sweep
+from jaxswitch.core.numerics.linalg import sum_of_outer_products, sweep
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, leading, select, time_sum
+from jaxswitch.core.runtime.loops import add, leading, select
 
 
 class Whitened(NamedTuple):
@@ -31,7 +31,7 @@ class Whitened(NamedTuple):
     @classmethod
     def of(cls, template: Switching, sample: Sample) -> "Whitened":
         lags = jnp.roll(template.mean.windows(sample).y, -1, axis=1) * sample.mask[:, None]
-        swept = sweep(time_sum(lambda row: outer(row, row), lags), template.mean.memory)
+        swept = sweep(sum_of_outer_products(lags), template.mean.memory)
         ar, sigma = swept[:-1, -1], jnp.sqrt(jnp.maximum(swept[-1, -1] / sample.mask.sum(0), SMALLEST_VARIANCE))
         return cls(ar, sigma, (lags[:, -1] - add(ar * lags[:, :-1], 1)) / sigma)
 

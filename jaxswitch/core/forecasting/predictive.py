@@ -44,7 +44,7 @@ class Predictive:
         size = math.prod(outset.past.shape[:-1]) + model.mean.memory * (outset.x.shape[1] + 1)
         fits = outset.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
         regimes = min(steps, known_steps(feedback.z)) if fits else 0
-        regimes = min(regimes, 1) if model.regimes.is_stateful else regimes
+        regimes = min(regimes, 1) if model.regimes.is_recursive() else regimes
         means_known = 1 if model.mean.memory or model.is_stateful else known_steps(feedback.x)
         settled = min(regimes, means_known, known_steps(levels * feedback.y[None]))
         affine = family.iid_shocks and model.mean.is_linear and feedback.is_linear and not model.is_stateful

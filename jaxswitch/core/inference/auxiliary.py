@@ -17,7 +17,7 @@ from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample, mean_and_spread
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.models.templates import blank_model
-from jaxswitch.core.numerics.linalg import apply, inverse, outer, remainder, sweep
+from jaxswitch.core.numerics.linalg import apply, inverse, outer, remainder, sum_of_outer_products, sweep
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import add, leading, scan, time_sum
@@ -130,7 +130,7 @@ def white_wald(sample: Sample, tested: tuple[int, ...], hc1: bool) -> Array:
     standard = standardise(blank_model(None, [i not in tested for i in range(sample.x.shape[1])]), sample)
     (y, x, _, mask), units, positions = standard.sample, standard.inward, np.array(tested)
     total = standard.nobs * units.shift[positions] / units.y_scale
-    squares = time_sum(lambda row: outer(row, row), permuted(x, positions, 1) * (y * mask)[:, None])
+    squares = sum_of_outer_products(permuted(x, positions, 1) * (y * mask)[:, None])
     return add(total * apply(inverse(squares), total)) * (1 - hc1 * x.shape[1] / standard.nobs)
 
 
@@ -178,7 +178,7 @@ def chp_statistics(
     initial = (zero, zero, zero, jnp.zeros((x.shape[1] + 1, *zero.shape)))
     _, total, squares, cross = scan(step, initial, (x, residuals, sample.mask))[0]
     scores = jnp.concatenate([x * residuals[:, None], (sample.mask * (residuals**2 - 1))[:, None]], axis=1)
-    weights = inverse(time_sum(lambda row: outer(row, row), scores))[:, :, None, None]
+    weights = inverse(sum_of_outer_products(scores))[:, :, None, None]
     variance = squares - add(cross * apply(weights, cross))
     informative = variance > 1e-5 * (nobs := sample.mask.sum(0))
     ratio = total * lax.rsqrt(jnp.where(informative, variance * (1 + lags / nobs), jnp.inf))

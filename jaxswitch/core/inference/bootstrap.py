@@ -24,8 +24,6 @@ from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.core.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.models.feedback import Feedback
-from jaxswitch.core.models.regimes.latent.process import LatentRegimes
-from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
@@ -66,17 +64,13 @@ def likelihood_ratio(null: Estimate, alternative: Estimate) -> np.ndarray:
 
 
 def _usable(fit: Estimate) -> np.ndarray:
-    """With z and three regimes, one boundary can sharpen without end, and a climb stalls short of that limit.
-
-    The sample's own fit does the same, so such a draw is as good as any.
-    """
-    regimes = fit.model.regimes
-    return np.asarray(fit.converged) | (isinstance(regimes, LatentRegimes) and regimes.uses_z and regimes.k > 2)
+    """Whether each fit converged. Where a search may stall, the sample's own does too, so any draw is as good."""
+    return np.asarray(fit.converged) | fit.model.regimes.may_stall
 
 
 def by_least_squares(specs: Sequence[Specification]) -> bool:
     """Whether least squares fits every one of `specs`, so that none needs a multistart search."""
-    return all(isinstance(spec.template.regimes, ThresholdRegimes) and solves(spec.template) for spec in specs)
+    return all(spec.template.regimes.is_observed and solves(spec.template) for spec in specs)
 
 
 class Bootstrap:

@@ -9,7 +9,7 @@ from jax import lax
 from jaxswitch.core.estimation.decoding import residuals
 from jaxswitch.core.estimation.derivatives import Derivatives
 from jaxswitch.core.inference.covariance import by_sample, unexplained
-from jaxswitch.core.models.families.gaussian import Gaussian
+from jaxswitch.core.models.families.base import AbstractLocationScale
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
@@ -40,15 +40,15 @@ def centred_ratios(null: Switching, rival: Switching, null_sample: Sample, rival
     binned = null.resamples and not null.mean.responses
     shocks = jax.vmap(_binned_shocks, -1, -1)(*residuals(null, null_sample)) if binned else None
 
-    def predictive(model: Switching, sample: Sample) -> tuple[Array, Array, Array]:
-        return model.filter(sample)[1].predicted, model.locations(sample), sample.z
+    def predictive(model: Switching, sample: Sample) -> tuple:
+        return model.filter(sample)[1].predicted, model.locations(sample), sample.z, model.recursive_states(sample)
 
     def period(values: tuple) -> Array:
         y, key, *predictions = values
-        distributions = [
-            (weights, *model.regimes.distribution(model.family, location, z))
-            for model, (weights, location, z) in zip((null, rival), predictions)
-        ]
+        distributions = []
+        for model, (weights, location, z, state) in zip((null, rival), predictions):
+            current = model.given(state)
+            distributions.append((weights, *current.regimes.distribution(current.distribution, location, z)))
 
         def ratio(y: Array) -> Array:
             under_null, under_rival = (
@@ -58,7 +58,7 @@ def centred_ratios(null: Switching, rival: Switching, null_sample: Sample, rival
             return under_rival - under_null
 
         weights, distribution, locations = distributions[0]
-        if shocks is not None and isinstance(distribution, Gaussian):
+        if shocks is not None and isinstance(distribution, AbstractLocationScale):
             outcomes, probabilities = (
                 jax.vmap(lambda shock: distribution.shifted(locations, shock))(shocks),
                 leading(_WEIGHTS, 2),

@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxswitch.core.estimation.derivatives import Derivatives
 from jaxswitch.core.inference.covariance import Form, by_sample, quadratic_form, unexplained
-from jaxswitch.core.models.regimes.latent.process import LatentRegimes
+from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 
@@ -27,11 +27,8 @@ def _score_groups(template: Switching, derivatives: Derivatives, level_switches:
     groups = {"level": columns(levels)}
     if template.family.nparams:
         groups["variance"] = columns(jax.tree.leaves(scores.family)[0])
-    if isinstance(scores.regimes, LatentRegimes):
-        # Raising every logit of a row makes regime 0 less likely. With one row that score is redundant, and is dropped.
-        odds = np.moveaxis(np.asarray(scores.regimes.index)[:, :, 0], (0, 1), (2, 3))
-        stays = [-odds[:, :, 0].sum(2), *(odds[:, :, j % template.regimes.rows, j - 1] for j in range(1, template.k))]
-        groups["odds"] = np.stack(stays[1:] if template.regimes.rows == 1 else stays, axis=2)
+    if (odds := scores.regimes.staying_scores()) is not None:
+        groups["odds"] = odds
     return groups
 
 
@@ -48,7 +45,7 @@ def moment_names(template: Switching) -> list[str]:
         names.append("serial correlation")
     if template.family.nparams:
         names.append("arch")
-    if isinstance(template.regimes, LatentRegimes):
+    if template.regimes.overrides("staying_scores", AbstractRegimes):
         names.append("markov" if template.regimes.rows > 1 else "independence")
     return names
 

@@ -1,7 +1,5 @@
 """Wald and LM statistics between nested models."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +17,6 @@ from jaxswitch.core.inference.covariance import (
     score_variance,
     uncertainty,
 )
-from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
@@ -73,9 +70,7 @@ def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> Form:
 
 def limit_wald(template: Switching, at_alternative: Derivatives, cov: Covariance) -> np.ndarray:
     """The statistic for sigma_z = 0. By the delta method it is that for the slopes, 1 / sigma_z, being zero."""
-    assert isinstance(template.regimes, LatentRegimes)
-    places = np.arange(template.regimes.coefficients.size).reshape(template.regimes.coefficients.shape)
-    slopes = dataclasses.replace(template.regimes, coefficients=places).slopes.ravel()
+    slopes = template.regimes.slope_positions
     point = by_sample(at_alternative.point)
     rows = np.broadcast_to(np.eye(point.shape[1])[slopes], (len(point), len(slopes), point.shape[1]))
     return uncertainty(at_alternative, cov).wald(point[:, slopes], rows).statistic
@@ -92,7 +87,6 @@ def misclassification(larger: Switching, threshold: Switching, sample: Sample, p
 
     def blurred(setting: tuple[Array, Array]) -> Array:
         model = embed(larger, threshold, sample, places, setting[0])
-        assert isinstance(model.regimes, LatentRegimes)
         sticky = model.regimes.with_persistence(setting[1])
         return loglik(model.replace(regimes=sticky))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxswitch.core.estimation.bounds import within_bounds
-from jaxswitch.core.estimation.e_step import expect_within_bounds
+from jaxswitch.core.estimation.objective import evaluate
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.inference.covariance import by_sample
 from jaxswitch.core.models.parameters import Natural
@@ -34,7 +34,7 @@ class LikelihoodPoint(NamedTuple):
 def likelihood_at(model: Switching, sample: Sample, ratio: Array, point: Array) -> LikelihoodPoint:
     """Evaluate `model` at the (parameter, sample) `point`. `ratio` bounds the ratio of its variances."""
     standard = standardise(model, sample)
-    evaluation = expect_within_bounds(model, ratio, standard.sample, point)[0]
+    evaluation = evaluate(model, ratio, standard.sample, point)
 
     def model_at(vector: Array) -> Switching:
         return standard.outward.convert(within_bounds(model.with_vector(vector), ratio))

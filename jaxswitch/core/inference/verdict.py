@@ -3,7 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from jaxswitch.core.estimation.specification import CONTAINS
+# The kinds of switching that each kind contains.
+_CONTAINS = {
+    "independent": (),
+    "markov": ("independent",),
+    "threshold": (),
+    "independent(z)": ("independent", "threshold"),
+    "markov(z)": ("independent", "markov", "threshold", "independent(z)"),
+}
 
 NestedPair = tuple[str, str, str]  # the null, the alternative and the kind of draws
 
@@ -58,7 +65,7 @@ def decide(
     for kind in [kind for kind in by_bic if switches and kind != "none"]:
         if survivors and bics[kind] > bics[survivors[0]] + AS_WELL:
             break
-        if not any(map(survives, CONTAINS[kind][1:])) and survives(kind):
+        if not any(map(survives, _CONTAINS[kind])) and survives(kind):
             survivors.append(kind)
 
     # These tests share one null, so once it is rejected the others need no further adjustment (Shaffer).

@@ -48,8 +48,9 @@ class AbstractPart(eqx.Module):
         """A copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 
-    def overrides(self, method: str, base: type) -> bool:
-        return getattr(type(self), method) is not getattr(base, method)
+    @classmethod
+    def overrides(cls, method: str, base: type) -> bool:
+        return getattr(cls, method) is not getattr(base, method)
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -154,9 +155,10 @@ class AbstractPart(eqx.Module):
 
     # Recursive state
 
-    @property
-    def is_stateful(self) -> bool:
-        return self.overrides("update", AbstractPart)
+    @classmethod
+    def is_recursive(cls) -> bool:
+        """Whether the part carries state from one period to the next."""
+        return cls.overrides("update", AbstractPart)
 
     def initial_state(self) -> Any:
         """The recursive state before the first row: any pytree of arrays, such as each regime's variance."""

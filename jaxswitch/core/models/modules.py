@@ -13,6 +13,9 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.cache import FOREIGN
 from jaxswitch.core.runtime.pytrees import unflatten
 from jaxswitch.core.runtime.traced import TracedFunction
+from jaxswitch.errors import InputError
+
+MOST_PARAMETERS = 500
 
 
 def _with_parameters(tree: Any, replace: Callable[[str, Any], Any], path: str = "") -> Any:
@@ -58,6 +61,16 @@ class ModuleStructure:
         if method == "draw":  # a key's own type does not survive pickling
             arguments = jax.random.wrap_key_data(arguments[0]), *arguments[1:]
         return getattr(self.build(values), method)(*arguments)
+
+
+def refuse_size(module: Any, least: int) -> None:
+    """Raise unless a module has between `least` and `MOST_PARAMETERS` parameters."""
+    structure = ModuleStructure(module)
+    if not least <= len(structure.names) <= MOST_PARAMETERS:
+        raise InputError(
+            f"{structure.title} has {len(structure.names):,} parameters, and here it needs "
+            f"{least} to {MOST_PARAMETERS}: they are an Equinox module's floats and arrays."
+        )
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -176,7 +176,7 @@ class Stepper(NamedTuple):
 
 
 def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a loop of steps as one kernel, unless it draws from a family or runs custom code, either of which may sort."""
+    """Run a loop of steps as one kernel, unless it draws from a family or runs custom code, which may sort."""
     return as_one_kernel(function, *arguments) if model.resamples and not model.is_custom else function(*arguments)
 
 

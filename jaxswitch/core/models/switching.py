@@ -215,7 +215,7 @@ class Switching(eqx.Module):
 
     @property
     def is_stateful(self) -> bool:
-        return any(part.is_stateful for part in self.parts)
+        return any(part.is_recursive() for part in self.parts)
 
     def given(self, state: RecursiveState | None) -> Self:
         """The model without state that applies in a period with this state."""
@@ -290,10 +290,11 @@ class Switching(eqx.Module):
             return None
         periods = self.mean.windows(sample), sample.z, sample.mask, jnp.arange(len(sample.mask))
         first = self.initial_state(*jax.tree.map(lambda array: array[0], periods[:2]))
+        assert first is not None
         return lax.scan(lambda state, period: (self.next_state(state, *period), state), first, periods)[1]
 
     def _states_for(self, part: AbstractPart, sample: Sample) -> RecursiveState | None:
-        return self.recursive_states(sample) if part.is_stateful else None
+        return self.recursive_states(sample) if part.is_recursive() else None
 
     # Densities and transitions, for every period at once
 

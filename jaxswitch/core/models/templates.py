@@ -13,8 +13,8 @@ from jaxswitch.core.models.regimes.endogenous import EndogenousRegimes
 from jaxswitch.core.models.regimes.latent.probabilities import FixedProbabilities, Link
 from jaxswitch.core.models.regimes.latent.process import LatentRegimes
 from jaxswitch.core.models.regimes.threshold import threshold
-from jaxswitch.core.models.registry import family_named
 from jaxswitch.core.models.switching import Switching
+from jaxswitch.registry import family_named
 
 
 def _latent(endogenous: bool, **fields: Any) -> LatentRegimes:

@@ -5,7 +5,7 @@ import numpy as np
 from jaxswitch.api.fit import Fit
 from jaxswitch.core.estimation.settings import Status
 from jaxswitch.data.periods import period_labels
-from jaxswitch.estimation.notes import doubts
+from jaxswitch.estimation.notes import fit_warnings
 from jaxswitch.models.descriptions import NAMES
 from jaxswitch.report.text import Text, lines, listed, paragraph, sections, table
 from jaxswitch.selection.comparison.checks import break_dates
@@ -62,7 +62,7 @@ def _tests_table(result: Findings) -> str:
         *(
             f"{NAMES[kind]}: {warning}"
             for kind in result.candidates
-            for warning in doubts(result.fits[kind].model, result.fits[kind].estimate)
+            for warning in fit_warnings(result.fits[kind].model, result.fits[kind].estimate)
         ),
     ]
     return lines([table(rows, headers, 3), *(paragraph(note, "* ") for note in notes)])

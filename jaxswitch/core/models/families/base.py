@@ -104,6 +104,10 @@ class AbstractFamily(AbstractPart):
             distribution = jax.eval_shape(lambda family: family.given(family.initial_state()), self)
         return distribution.provides(method)
 
+    def without_bias(self, fitted: Self) -> Self:
+        """For a batch of bootstrap refits on the host: their spread, centred where the truth is likely to be."""
+        return self
+
     def has_finite_variance(self) -> Array | bool:
         """For a family on the host."""
         return True

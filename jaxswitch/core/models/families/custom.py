@@ -81,7 +81,11 @@ def _every_result(family: AbstractFamily, y: Array, key_data: Array) -> list[Any
     state, location = family.initial_state(), y[None] / 2
     distribution = family.given(state)
     results = [distribution.log_density(y, location), family.update(state, Period(y, location, y[None], y[None]))]
-    optional = {"draw": (jax.random.wrap_key_data(key_data), location), "tails": (y, location), "moments": (location,)}
+    optional = {
+        "draw": (jax.random.wrap_key_data(jnp.asarray(key_data)), location),
+        "tails": (y, location),
+        "moments": (location,),
+    }
     results += [getattr(distribution, name)(*given) for name, given in optional.items() if distribution.provides(name)]
     starts = family.with_error_scale(ErrorScale(location)), family.perturbed(lambda *shape: jnp.full(shape, y))
     return [*results, family.natural(), family.bounds(y), family.rescaled(y), family.link(y[None]), starts]

@@ -172,6 +172,11 @@ class AbstractElliptical(AbstractLocationScale):
         rows, columns = np.tril_indices(len(scale), -1)
         return family.replace(lower=self.lower * scale[columns] / scale[rows])
 
+    def without_bias(self, fitted: Self) -> Self:
+        """Estimation biases sigma downwards twice: from the truth to the fit, and as much again to a refit."""
+        bias = np.median(self.log_sigma, -1) - fitted.log_sigma
+        return self.replace(log_sigma=self.log_sigma - 2 * bias[..., None])
+
     def at_unit_scale(self) -> Self:
         return self.replace(log_sigma=0 * self.log_sigma, lower=None if self.lower is None else 0 * self.lower)
 

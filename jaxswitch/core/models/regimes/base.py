@@ -58,6 +58,7 @@ class AbstractRegimes(AbstractPart):
 
     is_latent: ClassVar[bool] = True  # whether y is informative about the regime, which must then be filtered
     is_observed: ClassVar[bool] = False  # whether z decides it exactly: thresholds are searched for, not optimised
+    blends: ClassVar[bool] = False  # whether every period mixes the regimes' parameters, so that none is ever entered
     exogenous: ClassVar[bool] = True  # whether the regime is independent of the error
     relabels: ClassVar[bool] = False  # whether `reordered` can renumber the regimes
     has_information: ClassVar[bool] = True  # else the optimiser uses outer products of gradients
@@ -231,6 +232,15 @@ class AbstractRegimes(AbstractPart):
         """The same process, with old regime `order[j]` numbered j. Needed only if it `relabels`."""
         raise NotImplementedError
 
+    def with_persistence(self, gain: Array) -> Self:
+        """The process with `gain` added to the log odds of staying. Needed only if it `has_threshold_limit`."""
+        raise NotImplementedError
+
+    @property
+    def slope_positions(self) -> np.ndarray:
+        """Where its slopes on z stand in its vector. Needed only if it `has_threshold_limit`."""
+        raise NotImplementedError
+
     def with_halved(self, halved: Array) -> "AbstractRegimes":
         """The process with half the probability of entering each flagged regime. Needed only if it `relabels`."""
         raise NotImplementedError
@@ -279,11 +289,16 @@ class AbstractRegimes(AbstractPart):
 
     def has_enough(self, enough: Array) -> Array:
         """Whether an optimum may win, from (regime, ...) flags of the regimes that have enough observations."""
-        return enough.all(0)
+        return jnp.all(enough, 0)
 
     def pushed_to_limit(self, uncertain_moves: Array, counts: Array) -> Self:
         """The process with rows that are all but certain sent to their sharp limit, which no optimiser reaches."""
         return self
+
+    @property
+    def may_stall(self) -> bool:
+        """Whether an optimum can lie at a limit that `pushed_to_limit` does not reach, so that no search converges."""
+        return False
 
     def respects_trim(self, sample: Sample, trim: Array | float) -> Array | bool:
         """Whether every regime that a sharp limit picks gets at least the share `trim` of the rows."""
@@ -304,6 +319,13 @@ class AbstractRegimes(AbstractPart):
     @property
     def information_blocks(self) -> tuple[int, int] | None:
         """The count and size of blocks that open the information matrix, if inverting them apart is faster."""
+        return None
+
+    def staying_scores(self) -> np.ndarray | None:
+        """For a process whose arrays hold (..., sample, time) scores: those for the odds of staying in each regime.
+
+        They come as (sample, time, regime), for Hamilton's (1996) specification tests. None if it has no such odds.
+        """
         return None
 
     def _over_time(self, term: Callable[[tuple], Array], z: Array, visits: Array, probabilities: Array) -> Array:

@@ -50,6 +50,7 @@ class SmoothTransition(AbstractRegimes):
 
     kind = "smooth"
     is_latent = False
+    blends = True
     has_information = False  # its parameters share their effect on y with the coefficients
     at_sharp_limit: ClassVar = {"gamma": math.inf}
     sharp_note = "The best fit is the sharp limit (gamma is infinite), which is a threshold model."
@@ -204,7 +205,7 @@ class SmoothTransition(AbstractRegimes):
 
     def has_enough(self, enough: Array) -> Array:
         """However little the outer regime of an exponential transition weighs, it is spread over all the rows."""
-        return enough[0] if self.shape == "exponential" else enough.all(0)
+        return enough[0] if self.shape == "exponential" else super().has_enough(enough)
 
 
 def smooth(k: int = 2, covariates: int = 1, transition: Shape = "logistic", trim: float = 0.15) -> SmoothTransition:

@@ -35,7 +35,8 @@ class LatentRegimes(AbstractLatentNames, AbstractLatentSearch):
     def submodels(self) -> list[AbstractRegimes]:
         """The lattice below this process; and for a subclass, the process without what that adds."""
         plain = LatentRegimes(**{field.name: getattr(self, field.name) for field in dataclasses.fields(LatentRegimes)})
-        sharp, smaller = threshold(self.k, self.columns), []
+        sharp = threshold(self.k, self.columns)
+        smaller: list[AbstractRegimes] = []
 
         def mixture(covariates: int) -> LatentRegimes:
             return LatentRegimes(np.zeros((1, self.k - 1, 1 + covariates)), link=self.link)
@@ -104,12 +105,22 @@ class LatentRegimes(AbstractLatentNames, AbstractLatentSearch):
         return self.with_full_coefficients(jnp.cumsum(steps, axis=0)[None])
 
     def with_persistence(self, gain: Array) -> Self:
-        """The process with `gain` added to the index of the regime left."""
         if self.rows == 1:
             return self
         stays = (np.eye(self.k)[:, 1:] - np.eye(self.k)[:, :1])[:, :, None]
         is_intercept = np.arange(self.coefficients.shape[2]) == 0
         return self.replace(coefficients=self.coefficients + gain * leading(stays * is_intercept, len(self._batch)))
+
+    @property
+    def slope_positions(self) -> np.ndarray:
+        positions = np.arange(self.coefficients.size).reshape(self.coefficients.shape)
+        return np.ravel(self.replace(coefficients=positions).slopes)
+
+    def staying_scores(self) -> np.ndarray:
+        intercepts = np.moveaxis(np.asarray(self.coefficients)[:, :, 0], (0, 1), (2, 3))
+        # Raising every index of a row makes regime 0 less likely. With one row that score is redundant.
+        first = [-intercepts[:, :, 0].sum(2)] if self.rows > 1 else []
+        return np.stack([*first, *(intercepts[:, :, j % self.rows, j - 1] for j in range(1, self.k))], axis=2)
 
     # The order of regimes
 

@@ -89,6 +89,11 @@ class AbstractLatentSearch(AbstractLatent):
         certain = (uncertain_moves < _CERTAIN) & (counts.min(0) > 0.5) & jnp.logical_not(self.sharp_rows())
         return self.replace(coefficients=self.coefficients * jnp.where(certain, 10 * SHARP, 1)[:, None, None])
 
+    @property
+    def may_stall(self) -> bool:
+        """With z and three regimes, one boundary can sharpen without end while another stays soft."""
+        return self.uses_z and self.k > 2
+
     def respects_trim(self, sample: Sample, trim: Array | float) -> Array | bool:
         if not self.uses_z or self.centre is not None:
             return True
