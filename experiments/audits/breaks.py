@@ -1,6 +1,6 @@
 """The size and power of tests for a break when the errors are autocorrelated.
 
-    uv run python experiments/breaks.py [--samples N]
+    uv run python -m experiments.audits.breaks [--samples N]
 
 Each sample gets its own p-value, from 99 draws.
 """
@@ -15,7 +15,7 @@ import jaxswitch as js
 from experiments.samples import BURN_IN, shocks
 
 LINEAR, BREAK = js.Model("y ~ 1"), js.Model("y ~ 1", js.Threshold(z="time"))
-# The length, the errors' autoregression, their law, and the break in standard deviations of an innovation.
+# The length, the errors' AR coefficients and distribution, and the break in standard deviations of an innovation.
 CELLS = {
     "white": (200, [], "gaussian", 0),
     "0.3": (200, [0.3], "gaussian", 0),

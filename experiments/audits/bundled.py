@@ -1,8 +1,9 @@
 """The verdicts of `compare` on the bundled series, at its defaults.
 
-uv run python experiments/bundled.py [dataset ...]
+uv run python -m experiments.audits.bundled [dataset ...]
 """
 
+import argparse
 import sys
 
 from tabulate import tabulate
@@ -25,8 +26,10 @@ CALLS = {
 }
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="*", help=", ".join(CALLS))
     rows = []
-    for name in sys.argv[1:] or CALLS:
+    for name in parser.parse_args().datasets or CALLS:
         formula, z = CALLS[name]
         result = js.compare(formula, js.datasets.load(name), z=z)
         print(name, result, "", sep="\n", file=sys.stderr, flush=True)

@@ -1,6 +1,6 @@
 """Does each family of models recover its parameters, and how often do its 95% intervals cover them?
 
-    uv run python experiments/families.py [family ...] [--samples N] [--length T]
+    uv run python -m experiments.audits.families [family ...] [--samples N] [--length T]
 
 The samples come from NumPy code that shares nothing with the package.
 """
@@ -43,28 +43,28 @@ class Bowl(eqx.Module):
 
 
 class Period:
-    """What a family's step may read. It sets `regime` and returns y, or (y, w)."""
+    """The simulator's state in one period. A family's step reads it, sets `regime`, and returns y or (y, w)."""
 
     def __init__(self, rng, samples):
         self.rng, self.regime, self.age = rng, np.zeros(samples, int), np.ones(samples)
         self.y = self.w = self.older = self.error = np.zeros(samples)
 
-    def move(self, chance):
-        """To regime 1 with this chance."""
-        return self.enter(self.rng.random(len(self.y)) < chance)
+    def transition(self, probability):
+        """Draw the next regime, which is 1 with this probability."""
+        return self.enter(self.rng.random(len(self.y)) < probability)
 
     def enter(self, regime):
         self.age, self.regime = np.where(regime == self.regime, self.age + 1, 1), regime.astype(int)
         return self.regime
 
     def markov(self):
-        return self.move(np.where(self.regime, 0.85, 0.1))
+        return self.transition(np.where(self.regime, 0.85, 0.1))
 
 
 def duration(p):
     stay = expit(np.where(p.regime, 3.0 - 0.3 * np.minimum(p.age, 6), 0.5 + 0.3 * np.minimum(p.age, 6)))
     p.error = 0.3 * p.error + p.e
-    return 3 * p.move(np.where(p.regime, stay, 1 - stay)) + p.error
+    return 3 * p.transition(np.where(p.regime, stay, 1 - stay)) + p.error
 
 
 def endogenous(p):
@@ -166,9 +166,9 @@ FAMILIES = {
     "missing y": Family(
         js.Model("y ~ 1", js.Markov()), lambda p: np.where(p.f > 0.8, np.nan, 3 * p.markov() + p.e), LEVELS | CHAIN
     ),
-    "own density and rule": Family(
+    "custom density and rule": Family(
         js.Model("y ~ 1", js.Custom(z="z", rule=Bowl()), family=Logistic(), fixed={"Intercept[0]": 0}),
-        lambda p: 4 * p.move(expit(-1.5 + 1.5 * p.z**2)) + 0.5 * p.rng.logistic(size=len(p.y)),
+        lambda p: 4 * p.transition(expit(-1.5 + 1.5 * p.z**2)) + 0.5 * p.rng.logistic(size=len(p.y)),
         {"Intercept[1]": 4, "family.log_scale": np.log(0.5), "rule.level": -1.5, "rule.curve": 1.5},
     ),
 }

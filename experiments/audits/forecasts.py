@@ -1,11 +1,11 @@
 """Do forecast intervals cover, and do the tests of forecasts and of causality hold their size?
 
-    uv run python experiments/forecasts.py [coverage] [accuracy] [causality] [bands]
+    uv run python -m experiments.audits.forecasts [coverage] [accuracy] [causality] [bands]
 
 The samples come from NumPy code that shares nothing with the package.
 """
 
-import sys
+import argparse
 import warnings
 
 import numpy as np
@@ -27,7 +27,7 @@ def setar_step(p):
 
 
 def coverage():
-    """Of 90% intervals, from a rolling window of 400 rows over 4,000."""
+    """The coverage of 90% intervals, from a rolling window of 400 rows over 4,000."""
     cases = {name: (family.model, family.step) for name, family in FAMILIES.items() if name in COVERED}
     cases |= {"SETAR": (SETAR, setar_step), "Markov AR": (MARKOV, lambda p: 2 * p.markov() + 0.4 * p.y + p.e)}
     for name, (model, step) in cases.items():
@@ -38,18 +38,18 @@ def coverage():
 
 
 def accuracy():
-    """At 5%, in 600 samples of 200 rows from an AR(1), whose last 100 are forecast."""
+    """Clark-West and DM rejections at 5%, in 600 samples of 200 rows from an AR(1), whose last 100 are forecast."""
     samples = draw("none", 600, 200, 5, slopes=(0, 0), ar=0.5)["y"]
     for name, model in {"SETAR": SETAR, "Markov": MARKOV}.items():
         tables = [js.backtest(model, {"y": y}, horizon=[1, 4], origins=100, paths=200).table for y in samples]
         for step in (1, 4):
-            own = np.array([table.loc[step].iloc[1][["cw_pvalue", "dm_pvalue", "dm"]] for table in tables], float)
-            rates = {"Clark-West": own[:, 0] <= 0.05, "DM, in its favour": (own[:, 1] <= 0.1) & (own[:, 2] > 0)}
+            rows = np.array([table.loc[step].iloc[1][["cw_pvalue", "dm_pvalue", "dm"]] for table in tables], float)
+            rates = {"Clark-West": rows[:, 0] <= 0.05, "DM, in its favour": (rows[:, 1] <= 0.1) & (rows[:, 2] > 0)}
             yield {"against": name, "step": step} | {test: each.mean() for test, each in rates.items()}
 
 
 def causality():
-    """At 5%, in 4,000 samples of 100 rows in which lags of x do not matter."""
+    """Rejections by Granger's test at 5%, in 4,000 samples of 100 rows in which lags of x do not matter."""
     for errors in ("gaussian", "t5", "garch"):
         for kind, mechanism in (("none", None), ("threshold", js.Threshold(z="z"))):
             data = draw(kind, 4000, 100, 6, slopes=(0, 0), ar=0.5, errors=errors)
@@ -65,7 +65,7 @@ def causality():
 
 
 def bands():
-    """In 300 SETAR samples of 100 rows: 90% intervals of step 1, and bands for the response at step 1."""
+    """The coverage of 90% forecast intervals and impulse-response bands at step 1, in 300 SETAR samples of 100 rows."""
     hits = []
     for y in simulate(setar_step, 300, 101, 7)["y"]:
         fit = SETAR.fit({"y": y[:-1]})
@@ -86,7 +86,9 @@ def bands():
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (causality, bands, coverage, accuracy)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
     warnings.simplefilter("ignore")
-    for part in (causality, bands, coverage, accuracy):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            print(part.__doc__, tabulate(part(), "keys", "github", floatfmt=".3f"), sep="\n", flush=True)
+    for part in [parts[name] for name in parser.parse_args().parts or parts]:
+        print(part.__doc__, tabulate(part(), "keys", "github", floatfmt=".3f"), sep="\n", flush=True)

@@ -1,6 +1,6 @@
 """How often do 95% intervals and threshold sets cover the truth?
 
-uv run python experiments/intervals.py [--samples N]
+uv run python -m experiments.audits.intervals [--samples N]
 """
 
 import argparse
@@ -33,7 +33,7 @@ def thresholds(length, samples):
         for robust in (True, False):
             sets = [fit.threshold_set(robust=robust).pieces for fit in fits]
             covered = np.mean([any(low <= 0 < high for low, high in pieces) for pieces in sets])
-            yield f"threshold set, variance {label}{', robust=False' * (not robust)}", covered
+            yield f"threshold set, variance {label}{'' if robust else ', robust=False'}", covered
 
 
 def main():

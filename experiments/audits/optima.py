@@ -1,7 +1,7 @@
 """How often do the default starts miss the best optimum that 500 starts, from another seed, find?
 
-uv run --group peers python experiments/optima.py real [--offset N]
-uv run python experiments/optima.py simulated
+uv run --group peers python -m experiments.audits.optima real [--offset N]
+uv run python -m experiments.audits.optima simulated
 """
 
 import argparse
@@ -25,7 +25,7 @@ MECHANISMS = {
 
 
 def real_series():
-    """The bundled series, and those in statsmodels' datasets, in changes where they trend."""
+    """The bundled series, and those in statsmodels' datasets, differenced if they trend."""
     import statsmodels.api as sm
     from statsmodels.datasets import elec_equip
 
@@ -66,9 +66,9 @@ def real(offset):
             np.array([missed(a.loglike, a.estimate.status, b.loglike, b.estimate.status) for a, b in zip(fits, wide)])
             for fits in (default, [model.fit(window, starts=1) for window in windows])
         )
-        name = f"{model.kind}, k={model.k}, {model.variance} variance" + f", error_ar={model.error_ar}" * bool(
-            model.error_ar
-        )
+        name = f"{model.kind}, k={model.k}, {model.variance} variance"
+        if model.error_ar:
+            name += f", error_ar={model.error_ar}"
         yield name, gaps, alone, np.mean([fit.starts for fit in default]), seconds
 
 
@@ -90,7 +90,7 @@ def simulated(offset):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["real", "simulated"])
-    parser.add_argument("--offset", type=int, default=0, help="moves the windows, or the seed")
+    parser.add_argument("--offset", type=int, default=0, help="shifts the windows, or the seed")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     rows = [

@@ -1,10 +1,10 @@
 """How often does each test, at its default settings, reject at 5% when its null is true, and when it is false?
 
-    uv run python experiments/size_audit.py [family ...] [--samples N]
+    uv run python -m experiments.audits.size [family ...] [--samples N]
 
 Each sample gets one bootstrap draw, and a cell's draws together give its critical value. That is too
-strict where the null's law differs much between samples, so some tests get their own p-values, from 19
-draws, in the short Gaussian cell. Hansen's LM tests always do, from 199.
+strict where the null distribution differs much between samples, so some tests get a p-value per
+sample, from 19 draws, in the short Gaussian cell. Hansen's LM tests always do, from 199.
 """
 
 import argparse
@@ -27,14 +27,14 @@ MEANS = {"slopes": (0, 0)}
 LINEAR = {"kind": "none", "ar": 0.5, **MEANS}
 SETAR = {"kind": "threshold", "z": "lagged", "gap": -1.0, "ar": 0.5, **MEANS}
 AR, LAG = "y ~ lag(y, 1)", "lag(y, 1)"
-RULES = {
+MECHANISMS = {
     "threshold": lambda k=2: js.Threshold(k, "z"),
     "independent": js.Independent,
     "markov": js.Markov,
     "independent(z)": lambda k=2: js.Independent(k, "z"),
     "markov(z)": lambda k=2: js.Markov(k, "z"),
 }
-OTHER_RULES = {
+OTHER_MECHANISMS = {
     "smooth": lambda k: js.Smooth(k, "z"),
     "duration": lambda k: js.Markov(k, duration=6),
     "endogenous": lambda k: js.Markov(k, endogenous=True),
@@ -47,16 +47,16 @@ class Case(NamedTuple):
     null: dict
     alternative: dict
     times: float = 1  # cheap tests get this many times the samples
-    own_pvalues: bool = False
+    pvalue_per_sample: bool = False
     garch: bool = True  # the costliest tests skip these cells, which lie outside their null
 
 
 def model(kind, formula="y ~ x", k=2):
-    return js.Model(formula, (RULES | OTHER_RULES)[kind](k))
+    return js.Model(formula, (MECHANISMS | OTHER_MECHANISMS)[kind](k))
 
 
 def nested(label, null, alternative, statistics=("LR", "Wald", "LM")):
-    """What lr_test, wald_test and lm_test give, from shared fits."""
+    """The results of lr_test, wald_test and lm_test, computed from one set of fits."""
 
     def tests(data, reps):
         problem = nested_problem(null, alternative, data, simulation := Simulation(reps=reps))
@@ -114,7 +114,7 @@ def cases():
     yield Case("linearity", threshold_tests, LINEAR, SETAR, 2)
     yield Case("hansen", hansen_tests, LINEAR, SETAR)
     yield Case("linearity", chp_tests, LINEAR, markov_ar, 2)
-    for kind in list(RULES)[1:]:
+    for kind in list(MECHANISMS)[1:]:
         tests = nested(f"none in {kind}", js.Model("y ~ x"), model(kind), ["LR"])
         yield Case(f"none-{kind}", tests, {"kind": "none"}, {"kind": kind, "gap": 1.0, "slopes": (0.5, -0.5)})
     bound = js.Model("y ~ x", js.Markov())
@@ -129,7 +129,7 @@ def cases():
     ]:
         tests = nested(f"{null} in {larger}", model(null), model(larger))
         weak = {"kind": larger, "stay": 0.9 if null == "markov" else 0.7, "sigma_z": 0.5 if "(z)" in null else 1.0}
-        yield Case(f"{null}-{larger}", tests, {"kind": null}, weak, own_pvalues=null == "markov")
+        yield Case(f"{null}-{larger}", tests, {"kind": null}, weak, pvalue_per_sample=null == "markov")
     known = [js.Model("y ~ 1", m) for m in (js.Threshold(z="z", at=0.0), js.Independent(z="z", link="probit", at=0.0))]
     sharp, blurred = {"kind": "threshold", **MEANS}, {"sigma_z": 0.15, **MEANS}
     yield Case(
@@ -140,13 +140,13 @@ def cases():
         yield Case(
             f"limit-{larger}", tests, sharp, {"kind": larger, **blurred}, 2.5 if larger == "independent(z)" else 2
         )
-    for kind in RULES:
+    for kind in MECHANISMS:
         tests = nested(f"2 in 3 regimes, {kind}", model(kind, "y ~ 1"), model(kind, "y ~ 1", 3), ["LR"])
         two = {"kind": kind, "gap": 3.0, **MEANS}
         yield Case(f"count-{kind}", tests, two, two | {"outer": 3.0}, garch=kind in ("threshold", "independent"))
     for pair in (("markov", "threshold"), ("threshold", "markov")):
         null, other = ({"kind": kind, "z": "lagged", **MEANS} for kind in pair)
-        yield Case("cox", cox_tests(*pair), null, other, 2, own_pvalues=True)
+        yield Case("cox", cox_tests(*pair), null, other, 2, pvalue_per_sample=True)
     gradual, markov = {"kind": "smooth", **MEANS}, {"kind": "markov"}
     yield Case(
         "smooth",
@@ -196,7 +196,7 @@ def rejected(test):
 
 
 def allowed_errors(test):
-    """The error laws inside a test's null."""
+    """The error distributions that a test's null hypothesis allows."""
     if "random sign" in test.method or "robust" in test.name:
         return ("gaussian", "t5", "garch")
     return ("gaussian", "t5") if "residuals" in test.method else ("gaussian",)
@@ -207,7 +207,7 @@ def audit(case, samples):
     sizes = [
         case.tests(
             draw(samples=count, length=length, seed=seed, errors=errors, **case.null),
-            19 if case.own_pvalues and not seed else 1,
+            19 if case.pvalue_per_sample and not seed else 1,
         )
         for seed, (errors, length) in enumerate(CELLS)
         if case.garch or errors != "garch"

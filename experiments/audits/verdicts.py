@@ -1,8 +1,8 @@
 """How often does `compare` name the mechanism that made the data?
 
-    uv run python experiments/verdicts.py [design ...] [--samples N] [--returns FILE]
+    uv run python -m experiments.audits.verdicts [design ...] [--samples N] [--returns FILE]
 
-Every sample goes through `compare` itself, with 99 draws. Each core takes its own cells.
+Every sample goes through `compare` itself, with 99 draws. The cells are spread over the cores.
 """
 
 import argparse
@@ -38,14 +38,14 @@ LATTICE = {kind: {"kind": kind} for kind in VERDICTS[1:-1]} | {
 
 
 def real_residuals(series):
-    """Of an autoregression with 12 lags and a level for each month, in their own order."""
+    """The residuals, in time order, of an autoregression with 12 lags and an intercept for each month."""
     lags = np.lib.stride_tricks.sliding_window_view(series.dropna().to_numpy(), 13)
     x = np.column_stack([lags[:, :-1], np.eye(12)[np.arange(len(lags)) % 12]])
     return lags[:, -1] - x @ np.linalg.lstsq(x, lags[:, -1])[0]
 
 
 def errors_of(distribution, rng, returns):
-    """For the burn-in and the sample. Their variance is 1, or for "halving" starts there."""
+    """Errors for the burn-in and the sample. Their variance is 1; under "halving", only in the first half."""
     length = BURN_IN + LENGTH
     if distribution in ("monthly series", "daily returns"):
         load = js.datasets.load
@@ -74,14 +74,17 @@ def sample(design, truth, distribution, rng, returns=None):
     else:
         slope = 0.2 + {"none": 0.5, "threshold": z > 0, "markov": chain}[truth]
         y = scipy.signal.lfilter([1], [1, -0.4 * (design == "missing lag")], slope * x + errors)
-    if distribution == "outliers":  # in the record, so that they are lags of later rows without having moved them
+    if distribution == "outliers":  # additive: they are lags of later rows, but do not affect those rows
         y[(first := BURN_IN + rng.integers(20, LENGTH - 20)) : first + 2] += -12, 10
     data = pd.DataFrame({"y": y, "x": x, "z": z}).iloc[BURN_IN:].reset_index(drop=True)
     return ("y ~ lag(y, 1)", data, "lag(y, 1)") if design == "intercepts" else ("y ~ x", data, "z")
 
 
 def with_fewer_starts(model, length, options):
-    """For the sample's own fits with z, which take half the time. The p-values rest on the draws' search."""
+    """Cut the starts of the sample's fits with z, which take half the time, to a fifth.
+
+    The search in the bootstrap draws, on which the p-values rest, is unchanged.
+    """
     found = settings.settings_for(model, length, options)
     if options.effort != "tested" or not model.regimes.uses_z:
         return found
@@ -119,16 +122,16 @@ def show(found):
     found["right"] = found.verdict == found.truth.where(~found.truth.str.startswith("linear"), "none")
     planted, kinds = found[found.design != "lattice"], found[found.design == "lattice"]
     rows = []
-    for cell, own in planted.groupby(["design", "errors"], sort=False):
-        named = percent(own.variance == VARIANCES[cell[1]]) if cell[1] in VARIANCES else ""
-        rows.append([*cell, *(percent(own.right[own.truth == truth]) for truth in TRUTHS), named])
+    for cell, group in planted.groupby(["design", "errors"], sort=False):
+        named = percent(group.variance == VARIANCES[cell[1]]) if cell[1] in VARIANCES else ""
+        rows.append([*cell, *(percent(group.right[group.truth == truth]) for truth in TRUTHS), named])
     print(tabulate(rows, ["design", "errors", "linear", "threshold", "Markov", "variance named"], "github"), "\n")
     other = planted[(planted.errors != "normal") & (planted.truth != "none")]
     print(f"Switching, with other than normal errors: {other.right.sum()} of {len(other)} named.\n")
     rows = []
-    for truth, own in kinds.groupby("truth", sort=False):
-        by_z = " / ".join(percent(own.right[own.errors == driver]) for driver in DRIVERS)
-        rows.append([truth, *(percent(own.verdict == verdict) for verdict in VERDICTS), by_z])
+    for truth, group in kinds.groupby("truth", sort=False):
+        by_z = " / ".join(percent(group.right[group.errors == driver]) for driver in DRIVERS)
+        rows.append([truth, *(percent(group.verdict == verdict) for verdict in VERDICTS), by_z])
     print(tabulate(rows, ["truth", *VERDICTS, "right, by kind of z"], "github"))
     print(f"{found.failed.sum()} draws failed, in {len(found)} samples.")
 
@@ -156,8 +159,8 @@ def main():
     }
     cells = [
         (design, truth, distribution)
-        for design, own in distributions.items()
-        for distribution in own
+        for design, errors in distributions.items()
+        for distribution in errors
         for truth in TRUTHS
     ]
     cells += itertools.product(["lattice"], LATTICE, DRIVERS)

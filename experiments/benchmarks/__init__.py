@@ -1,0 +1,1 @@
+"""Timings of the package, against its peers and against other checkouts."""

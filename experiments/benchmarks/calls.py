@@ -1,7 +1,7 @@
-"""A use of every public function, on a sample of any length.
+"""One call of every public function, on a sample of any length.
 
-Each takes the data and gives the call to be timed. What it does before that, such as a fit, counts only in
-the first call of a process.
+Each entry of `CALLS` takes the data and returns the call to be timed. Its setup, such as a fit, counts only
+towards the first call of a process.
 """
 
 import tempfile
@@ -19,7 +19,7 @@ FOLDER = tempfile.TemporaryDirectory()
 
 
 def sample(length, seed=11):
-    """Markov regimes, with lags and a regressor."""
+    """A monthly sample from a Markov-switching regression with one lag and one exogenous regressor."""
     data = row(draw("markov", 1, length, seed, gap=2.5, slopes=(0.5, 0.2), ar=0.3), 0)
     return pd.DataFrame(
         {name: data[name] for name in "yxz"}, pd.date_range("1900", periods=length, freq="MS", name="date")
@@ -57,13 +57,13 @@ def markov(**options):
     return js.Model("y ~ lag(y, 1) + x", js.Markov(**options))
 
 
-def afresh(fit):
-    """Without what it has already worked out."""
+def uncached(fit):
+    """A copy of the fit without its cached results."""
     return js.Fit(fit.problem, 0, fit.estimate)
 
 
 def on_fit(model, use):
-    return lambda data: partial(lambda fit: use(afresh(fit), data), model().fit(data))
+    return lambda data: partial(lambda fit: use(uncached(fit), data), model().fit(data))
 
 
 def fitted(model):

@@ -84,8 +84,8 @@ def counts(_):
     y = simulate(lambda p: p.rng.poisson(3 + 5 * p.markov()), BATCH, 200, 1)["y"]
     ours, seconds = warm(lambda: js.Model("y ~ 1", js.Markov(), family="poisson").fit_many({"y": y}))
     fits, peer = timed(lambda: [PoissonHMM(2, random_state=0).fit(v[:, None].astype(int)) for v in y[:PEER_SHARE]])
-    moves = [np.log(np.maximum(fit.transmat_, 1e-12)) @ [-1, 1] for fit in fits]
-    scores = [_poisson_score(odds, np.log(fit.lambdas_[:, 0]), v) for odds, fit, v in zip(moves, fits, y)]
+    logits = [np.log(np.maximum(fit.transmat_, 1e-12)) @ [-1, 1] for fit in fits]
+    scores = [_poisson_score(odds, np.log(fit.lambdas_[:, 0]), v) for odds, fit, v in zip(logits, fits, y)]
     yield (
         "1,000 Poisson Markov models",
         "hmmlearn",
@@ -95,7 +95,7 @@ def counts(_):
     )
 
 
-def measure_growth(kind, length):
+def measure_growth(length, kind):
     rng = np.random.default_rng(0)
     x, z, noise = rng.normal(size=(3, length))
     regime = z > 0 if kind == "threshold" else (rng.random(length) < 0.1).cumsum() % 2
@@ -106,5 +106,5 @@ def measure_growth(kind, length):
 
 def growth(_):
     for kind in ("threshold", "markov"):
-        tenth, seconds, peak = tenfold(f"family_benchmarks.measure_growth({kind!r}, {{}})", 100_000)
+        tenth, seconds, peak = tenfold(measure_growth, 100_000, kind)
         yield f"{kind}, T = 1,000,000 (peak {peak:.2f} GB)", "10 times T = 100,000", tenth, seconds, ""

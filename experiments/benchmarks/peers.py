@@ -1,6 +1,6 @@
 """Time jaxswitch and its peers in one run, and score the peers' estimates under our likelihood.
 
-    uv run --group peers --with numba python experiments/benchmark.py [job ...] [--potter potter_gnp.csv]
+    uv run --group peers --with numba python -m experiments.benchmarks.peers [job ...] [--potter FILE]
 
 Run it on an idle machine. Warm times are medians; peers fit part of a batch and are scaled up.
 """
@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,7 @@ from experiments.benchmarks.bayes import sampler
 from experiments.benchmarks.families import breaks, counts, growth, lstar, tvar
 from experiments.benchmarks.forecasts import backtests, paths
 from experiments.benchmarks.studies import million, paper
-from experiments.benchmarks.timing import in_r, optima, timed, warm
+from experiments.benchmarks.timing import ROOT, in_r, optima, timed, warm
 from experiments.samples import draw, row
 from jaxswitch import core
 from jaxswitch.core.estimation.e_step import blank_tally, evaluate
@@ -45,6 +44,7 @@ HAMILTON = js.Model("growth ~ 1", js.Markov(), error_ar=4)
 
 
 def chain(transition, coefficients, variances, ar=()):
+    """A peer's estimates of a two-regime Markov model, as a model of the array layer."""
     transition, coefficients = np.clip(transition, 1e-12, 1), np.array(coefficients)
     return core.Switching(
         core.LatentRegimes(np.log(transition[:, 1] / transition[:, 0])[:, None, None]),
@@ -98,23 +98,23 @@ def means(_):
 
 
 def em_step(_):
-    data, lanes = draw("markov", BATCH, 200, 1, sigmas=SIGMAS), 50
+    data, batch_size = draw("markov", BATCH, 200, 1, sigmas=SIGMAS), 50
     transition, coefficients = np.array([[0.8, 0.2], [0.2, 0.8]]), np.array([[0.5, 0.5], [1.5, 0.0]])
-    first = jax.tree.map(lambda a: a[..., None] * np.ones(lanes), chain(transition, coefficients, [1.0, 2.0]))
+    first = jax.tree.map(lambda a: a[..., None] * np.ones(batch_size), chain(transition, coefficients, [1.0, 2.0]))
 
     @compiled
     def our_steps(model, y, x):
         def step(block):
             y, x = (values.T for values in block)
             ones = jnp.ones_like(y)
-            sample = core.Sample(y, jnp.stack([ones, x], 1), jnp.zeros((200, 0, lanes)), ones)
-            start = begin(model.vector, blank_tally(model, lanes))
-            moved = advance(start, lambda at: evaluate(model, 1e-3, sample, at), Stopping(1, 1, 0.0))
-            return moved.point + moved.length * moved.direction
+            sample = core.Sample(y, jnp.stack([ones, x], 1), jnp.zeros((200, 0, batch_size)), ones)
+            start = begin(model.vector, blank_tally(model, batch_size))
+            stepped = advance(start, lambda at: evaluate(model, 1e-3, sample, at), Stopping(1, 1, 0.0))
+            return stepped.point + stepped.length * stepped.direction
 
         return jax.lax.map(step, (y, x))
 
-    halves = [(first, y, x) for y, x in zip(*(data[name].reshape(2, -1, lanes, 200) for name in "yx"))]
+    halves = [(first, y, x) for y, x in zip(*(data[name].reshape(2, -1, batch_size, 200) for name in "yx"))]
     _, seconds = warm(lambda: list(in_parallel(our_steps, iter(halves))), 31)
     with jax.enable_x64(True):
         hmm = LinearRegressionHMM(2, 1, 1)
@@ -152,11 +152,13 @@ def long_sample(_):
     data = row(draw("markov", 1, 100_000, 3, sigmas=SIGMAS), 0)
     ours, seconds = warm(lambda: REGRESSION.fit(data))
     fit, peer = timed(lambda: statsmodels_regression(data["y"], data["x"]))
-    alone = f"""import jaxswitch as js, samples
+    alone = f"""import jaxswitch as js
+from experiments import samples
+from experiments.benchmarks.timing import peak_memory
 data = samples.row(samples.draw("markov", 1, 100_000, 3, sigmas={SIGMAS}), 0)
 js.Model("y ~ x", js.Markov(), variance="switching").fit(data)
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
-    peak = int(subprocess.check_output([sys.executable, "-c", alone], cwd=Path(__file__).parent)) / 1e6
+print(peak_memory())"""
+    peak = float(subprocess.check_output([sys.executable, "-c", alone], cwd=ROOT))
     gap = optima(ours.loglike, score(fit, data["y"], with_intercept(data["x"])))
     yield f"T = 100,000 (peak {peak:.2f} GB)", "statsmodels", peer, seconds, gap
 
@@ -196,7 +198,7 @@ def standard_errors(_):
 
 
 def comparison(options):
-    """The whole command in a new process, against one statsmodels fit for each fit that it makes."""
+    """Time the `compare` command in a new process, against as many statsmodels fits as the command makes."""
     source = options.potter or js.datasets.path("hamilton_gnp")
     command = [sys.executable, "-m", "jaxswitch", "compare", source, "growth ~ lags(growth, 2)"]
     command += ["--z", "lag(growth, 2)", "--json"]

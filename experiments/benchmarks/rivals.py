@@ -1,6 +1,7 @@
 """For each of `calls.CALLS`, the fastest peer that does the job, or else a NumPy baseline.
 
-Each takes the data and gives its name, its warm seconds, and its log-likelihood if it has one like ours.
+Each entry of `RIVALS` takes the data and the path of Rscript. It returns the peer's name, its warm time in seconds,
+and its log-likelihood if that is comparable with ours.
 """
 
 import numpy as np
@@ -27,12 +28,11 @@ def markov_model(data, z=False):
 
 
 def markov_fits(plain, with_z=0):
-    """So many statsmodels fits, which is the least that the job needs."""
+    """Time the fewest statsmodels fits that a job needs: `plain` Markov fits, and `with_z` fits with z."""
 
     def rival(data, _):
-        found = [
-            timed(lambda z=z: markov_model(data, z).fit(cov_type="none"), 3) for z in (False, True)[: 1 + bool(with_z)]
-        ]
+        uses_z = (False, True) if with_z else (False,)
+        found = [timed(lambda z=z: markov_model(data, z).fit(cov_type="none"), 3) for z in uses_z]
         seconds = sum(count * each for count, (_, each) in zip((plain, with_z), found))
         return (
             ("statsmodels", seconds, found[-1][0].llf) if plain + with_z == 1 else ("statsmodels' fits", seconds, None)
@@ -68,17 +68,18 @@ def in_package(package, call, loglik):
 
 
 def one_draw(y, rng):
-    """Of a residual bootstrap: an autoregression, with its regressors."""
+    """One residual-bootstrap sample of an AR(2): the response and its regressors."""
     y = lfilter([1], [1, -0.5, -0.1], y[rng.integers(len(y), size=len(y))])
     return y[2:], np.column_stack([np.ones(len(y) - 2), y[1:-1], y[:-2]])
 
 
 def added(columns):
-    """The F test of these further columns."""
+    """The two regressions of an F test that adds `columns(x)` to the regressors."""
     return lambda y, x: [np.linalg.lstsq(each, y)[1] for each in (x, np.hstack([x, *columns(x)]))]
 
 
 def arranged(y, x):
+    """The arranged autoregression of Tsay's test."""
     rows = np.c_[x, y][np.argsort(x[:, 1])]
     sums, rest = np.cumsum(rows[:, :, None] * rows[:, None], 0)[(first := len(y) // 10) : -1], rows[first + 1 :]
     solved = np.linalg.solve(sums[:, :3, :3], np.stack([sums[:, :3, 3], rest[:, :3]], 2))
@@ -87,7 +88,7 @@ def arranged(y, x):
 
 
 def random_parameters(y, x):
-    """Over 32 directions and 29 persistences."""
+    """The Carrasco-Hu-Ploberger statistic, maximised over 32 directions and 29 autocorrelations."""
     errors, shifts = y - x @ np.linalg.lstsq(x, y)[0], x @ np.ones((3, 32))
     slopes, scores, best = shifts * errors[:, None], np.linalg.qr(np.c_[x * errors[:, None], errors**2 - 1])[0], 0
     for rho in np.linspace(-0.7, 0.7, 29):
@@ -141,7 +142,7 @@ def chains(data, _):
 
 
 def spline_step(data):
-    """With four bases in use: a new one, standardised; its products with the others; and the evidence."""
+    """One sampler step with four bases in use: standardise a new basis, update cross-products, find the evidence."""
     (y, x), rng = lagged(data), np.random.default_rng(0)
     columns, products = np.array([*x.T, y, y]), np.eye(6)
 

@@ -18,7 +18,7 @@ REPS = 14_336
 
 
 def profiled(y, z):
-    """LR by EM at 70 values of sigma_z, each started from the last."""
+    """The LR statistic, by EM at 70 values of sigma_z, each started from the previous solution."""
     high = z > 0
     low_mean, high_mean = y[~high].mean(), y[high].mean()
     variance = ((y[~high] - low_mean) ** 2).sum() / len(y) + ((y[high] - high_mean) ** 2).sum() / len(y)
@@ -76,5 +76,5 @@ def measure_study(reps):
 
 
 def million(_):
-    tenth, seconds, peak = tenfold("study_benchmarks.measure_study({})", 100_000)
+    tenth, seconds, peak = tenfold(measure_study, 100_000)
     yield f"a million replications (peak {peak:.2f} GB)", "10 times 100,000", tenth, seconds, ""

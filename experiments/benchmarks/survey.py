@@ -1,6 +1,6 @@
 """Time every public function and command: cold, cached and warm, small and large, beside its fastest peer.
 
-    uv run --group peers python experiments/survey.py [name ...] [--warm]
+    uv run --group peers python -m experiments.benchmarks.survey [name ...] [--warm CACHE]
 
 Cold is a new process with an empty cache, and cached a new one after it; both include the imports.
 Run it on an idle machine.
@@ -15,11 +15,10 @@ import sys
 import tempfile
 import time
 import warnings
-from pathlib import Path
 
 from tabulate import tabulate
 
-from experiments.benchmarks.timing import peak_memory, timed
+from experiments.benchmarks.timing import ROOT, peak_memory, timed
 
 LENGTHS = (150, 1500)
 STATSMODELS_SCRIPT = """import sys, pandas as pd, statsmodels.api as sm
@@ -28,7 +27,7 @@ print(sm.tsa.MarkovAutoregression(y, 2, 4, switching_ar=False).fit().summary())"
 
 
 def measure(name, length, thorough):
-    """In this process, which is new."""
+    """Time one call in this process, which must be new, and print the figures as JSON."""
     start, compiles = time.perf_counter(), []
     import jax
 
@@ -59,7 +58,7 @@ def run(arguments, cache):
         lambda: subprocess.check_output(
             command,
             env=os.environ | {"JAXSWITCH_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""},
-            cwd=Path(__file__).parent,
+            cwd=ROOT,
         )
     )
 
@@ -69,12 +68,14 @@ def function_row(name, length, options):
     from experiments.benchmarks.rivals import RIVALS
 
     def measured(thorough, cache):
-        return json.loads(run(["-c", f"import survey; survey.measure({name!r}, {length}, {thorough})"], cache)[0])
+        code = f"from experiments.benchmarks.survey import measure; measure({name!r}, {length}, {thorough})"
+        return json.loads(run(["-c", code], cache)[0])
 
     with tempfile.TemporaryDirectory() as cache:
-        cold = measured(True, options.warm or cache)
+        cold = measured(True, os.path.abspath(options.warm) if options.warm else cache)
         cached = {"first": None} if options.warm else measured(False, cache)
-    peer, seconds, loglike = (name in RIVALS and RIVALS[name](sample(length), options.rscript)) or (None,) * 3
+    rival = RIVALS[name](sample(length), options.rscript) if name in RIVALS else None
+    peer, seconds, loglike = rival or (None, None, None)
     return {
         "call": name,
         "rows": length,
@@ -85,7 +86,7 @@ def function_row(name, length, options):
         "compiles": f"{cold['compiles']}, {cold['again']}",
         "cores": cold["cores"],
         "peer": peer,
-        "ratio": seconds and seconds / cold["warm"],
+        "ratio": seconds / cold["warm"] if seconds else None,
         "optimum": f"{round(cold['loglike'] - loglike, 2) + 0:+.2f}" if loglike and cold["loglike"] else None,
     }
 
@@ -104,7 +105,7 @@ def command_row(name, length):
 
 
 def hamilton_row():
-    """The medians of five turns each."""
+    """Time Hamilton's model as a command, cold and cached, and as a statsmodels script: medians of five runs."""
     import numpy as np
 
     import jaxswitch as js

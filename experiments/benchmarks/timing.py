@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Timers and other helpers that the benchmarks share."""
 
 import json
 import subprocess
@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+ROOT = Path(__file__).parents[2]  # subprocesses start here, so that they can import `experiments`
+
 
 def timed(work, repeats=1):
-    """The last result, and the median time."""
+    """Call `work` `repeats` times, and return its last result and the median time in seconds."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -21,28 +23,34 @@ def timed(work, repeats=1):
 
 
 def warm(work, repeats=7):
+    """Like `timed`, after one untimed call that compiles."""
     work()
     return timed(work, repeats)
 
 
 def peak_memory():
-    """This process's, in GB."""
+    """The peak resident memory of this process, in GB."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6
 
 
-def tenfold(call, smaller):
-    """Ten times the seconds that `call(smaller)` prints, then its seconds and memory at ten times that size.
+def in_new_process(function, *arguments):
+    """Call a module-level function in a new process, and return the numbers that it prints."""
+    code = f"from {function.__module__} import {function.__name__} as function; function(*{arguments!r})"
+    return [float(word) for word in subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).split()]
 
-    Each runs in a process of its own.
+
+def tenfold(measure, size, *arguments):
+    """Run `measure(size, *arguments)`, which prints seconds and peak memory, at `size` and at ten times `size`.
+
+    Returns the time that linear growth predicts for the larger run, its actual time, and its peak memory.
     """
-    module = call.partition(".")[0]
-    codes = (f"import {module}; {call.format(size)}" for size in (smaller, 10 * smaller))
-    runs = [subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent) for code in codes]
-    (shorter, _), (seconds, peak) = (map(float, run.split()) for run in runs)
+    shorter, _ = in_new_process(measure, size, *arguments)
+    seconds, peak = in_new_process(measure, 10 * size, *arguments)
     return 10 * shorter, seconds, peak
 
 
 def optima(ours, theirs):
+    """Compare our log-likelihoods with a peer's, as text for the results table."""
     gap = np.atleast_1d(ours - np.nan_to_num(theirs, nan=-np.inf))
     if len(gap) == 1:
         return f"{gap[0]:+.4f}"
@@ -50,7 +58,7 @@ def optima(ours, theirs):
 
 
 def in_r(rscript, package, call, samples, repeats=1):
-    """The numbers that `call` gives for each sample `y`, a row each, and its mean warm time."""
+    """Evaluate the R code `call` on each sample `y`. Returns a row of numbers per sample, and the mean warm time."""
     with tempfile.NamedTemporaryFile("w") as file:
         file.write(
             json.dumps([np.asarray(sample).tolist() for sample in samples]).replace("[", "list(").replace("]", ")")

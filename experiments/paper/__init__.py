@@ -1,0 +1,1 @@
+"""The Monte Carlo study of the threshold limit, whose results are in docs/the-study.md."""

@@ -1,3 +1,8 @@
+"""The search behind LR, the ordinary LM statistic, and the power of the LM-type test.
+
+uv run python -m experiments.paper.algorithms [--quick] [--out FOLDER] [--draws FOLDER]
+"""
+
 import dataclasses
 from functools import partial
 
@@ -16,8 +21,8 @@ def ordinary_lm(columns):
     """The outer-product LM statistic for sigma_z, at the threshold fit and sigma_z = h."""
     y, z = columns["y"], columns["z"]
     levels = [jnp.mean(y, where=side) for side in (z <= 0, z > 0)]
-    own, other = (jnp.where(side, y - levels[1], y - levels[0]) for side in (z > 0, z <= 0))
-    gain = jnp.expm1((own**2 - other**2) / (2 * jnp.mean(own**2)))
+    assigned, other = (jnp.where(side, y - levels[1], y - levels[0]) for side in (z > 0, z <= 0))
+    gain = jnp.expm1((assigned**2 - other**2) / (2 * jnp.mean(assigned**2)))
 
     def at(h):
         # Every score shares the factor that underflows, so it is left out.
@@ -36,9 +41,9 @@ def algorithms(run):
     for design, values in wide(study).groupby("design"):
         found = values[list(searches)].copy()
         found["grid"] = (2 * (values.filter(regex="slope.*loglike").max(axis=1) - values["null.loglike"])).clip(0)
-        for name, own in found.items():
-            figures = {"point_95": own.quantile(0.95), "short_of_best": (own < found.max(axis=1) - 0.01).mean()}
-            rows.append({"sigma2": study.designs.sigma2[design], "search": name, **figures, "failed": own.isna().sum()})
+        for name, lr in found.items():
+            figures = {"point_95": lr.quantile(0.95), "short_of_best": (lr < found.max(axis=1) - 0.01).mean()}
+            rows.append({"sigma2": study.designs.sigma2[design], "search": name, **figures, "failed": lr.isna().sum()})
     run.table("searches", pd.DataFrame(rows))
 
     values = wide(run.study("lm", js.DGP(SHARP, means(0.5), run.lengths(100)), {"h": ordinary_lm}, 10_000))

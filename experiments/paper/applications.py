@@ -1,3 +1,8 @@
+"""The tests applied to US GNP growth and the US real interest rate.
+
+uv run python -m experiments.paper.applications [--quick] [--out FOLDER] [--draws FOLDER]
+"""
+
 from itertools import pairwise
 
 import pandas as pd

@@ -21,7 +21,10 @@ def means(r, **more):
 
 
 class Run:
-    """A quick run has few, short samples and perhaps fewer cases. It shows only that the code works."""
+    """The size of a run, and where it writes.
+
+    A quick run has few, short samples and perhaps fewer cases. It shows only that the code works.
+    """
 
     def __init__(self, quick, out, draws=None):
         self.quick, self.out, self.draws = quick, Path(out), draws
@@ -33,7 +36,7 @@ class Run:
         return 19 if self.quick else reps
 
     def study(self, name, designs, statistics, reps):
-        folder = self.draws and Path(self.draws) / name
+        folder = Path(self.draws) / name if self.draws else None
         return js.study(designs, statistics, reps=self.count(reps), folder=folder, seed=0)
 
     def table(self, name, frame):
@@ -60,16 +63,16 @@ def wide(study):
     return draws.pivot(index=["design", "replication"], columns="statistic", values="value")
 
 
-def null_laws(study, chi2_point):
+def null_distributions(study, chi2_point):
     """Each statistic's 95% point, its atom at zero, and how often it passes the chi-squared point."""
     rows = [
         {
             "design": design,
             "statistic": name,
-            "zero": (own.value < 1e-3).mean(),
-            "above_chi2": (own.value > chi2_point).mean(),
+            "zero": (draws.value < 1e-3).mean(),
+            "above_chi2": (draws.value > chi2_point).mean(),
         }
-        for design, name, own, _ in study.groups(lambda _: True)
+        for design, name, draws, _ in study.groups(lambda _: True)
     ]
     return study.critical_values().drop(columns="level").merge(pd.DataFrame(rows))
 

@@ -1,3 +1,8 @@
+"""Choosing between Markov and threshold models, by embedding, Cox's test and BIC.
+
+uv run python -m experiments.paper.embedding [--quick] [--out FOLDER] [--draws FOLDER]
+"""
+
 from functools import partial
 
 import numpy as np
@@ -14,7 +19,7 @@ MODELS = {
     "threshold": js.Model("y ~ 1", js.Threshold(z="z")),
     "markov(z)": js.Model("y ~ 1", js.Markov(z="z")),
 }
-RULES = {
+REGIME_PARAMS = {
     "markov": {"p[0->0]": 0.9, "p[1->1]": 0.9},
     "threshold": {"threshold": 0},
     "markov(z)": {"logit[0->1].Intercept": -2.2, "logit[1->1].Intercept": 2.2, "logit[0->1].z": 2, "logit[1->1].z": 2},
@@ -25,7 +30,7 @@ def embedding(run):
     """Markov against threshold: how often each outcome occurs, by embedding, by Cox's test and by BIC."""
     designs = [
         js.DGP(MODELS[name], means([0.5, 1], **rule), run.lengths(100), series={"z": "ar(0.8)"}, name=name)
-        for name, rule in RULES.items()
+        for name, rule in REGIME_PARAMS.items()
     ]
     tests = {
         name: partial(test, MODELS["markov"], MODELS["threshold"])
@@ -33,8 +38,8 @@ def embedding(run):
     }
     study, rows = run.study("embedding", designs, tests | MODELS, 1000), []
     pvalues = {
-        (design, name): pd.Series(simulated_pvalues(own), own.replication)
-        for design, name, own, _ in study.groups(lambda name: name.split(".")[0] in tests)
+        (design, name): pd.Series(simulated_pvalues(group), group.replication)
+        for design, name, group, _ in study.groups(lambda name: name.split(".")[0] in tests)
     }
     for design, values in wide(study).groupby("design"):
         truth = study.designs.loc[design, ["name", "sigma2"]].to_dict()
@@ -62,8 +67,8 @@ def embedding(run):
     )
 
     figure, axes = panels(2)
-    for ax, (variance, own) in zip(axes, table[table.rule == "embedding"].groupby("sigma2")):
-        for name, line in own.groupby("name"):
+    for ax, (variance, group) in zip(axes, table[table.rule == "embedding"].groupby("sigma2")):
+        for name, line in group.groupby("name"):
             ax.plot(line.level, line.right, marker="o", label=f"truth: {name}")
         ax.set(
             xscale="log",

@@ -1,16 +1,21 @@
+"""The LR test of the threshold limit in richer models.
+
+uv run python -m experiments.paper.extensions [--quick] [--out FOLDER] [--draws FOLDER]
+"""
+
 from functools import partial
 
 import pandas as pd
 
 import jaxswitch as js
-from experiments.paper.common import main, null_laws
+from experiments.paper.common import main, null_distributions
 
 LEVELS = {"Intercept[0]": 0, "Intercept[1]": 1, "sigma2": 0.25}
 
 
 def pair(formula, z="z", k=2, at=None, **options):
-    rules = js.Threshold(k, z, at), js.Independent(k, z, "probit", at)
-    return [js.Model(formula, rule, **options) for rule in rules]
+    mechanisms = js.Threshold(k, z, at), js.Independent(k, z, "probit", at)
+    return [js.Model(formula, mechanism, **options) for mechanism in mechanisms]
 
 
 def cases(length):
@@ -42,14 +47,14 @@ def cases(length):
 
 
 def extensions(run):
-    """The test beyond the paper's design: its null law, and the size of its bootstrap."""
+    """The test beyond the paper's design: its null distribution, and the size of its bootstrap."""
     (length,), rows = run.lengths(100), []
     for name, (null, alternative, params) in list(cases(length).items())[:: 4 if run.quick else 1]:
         study = run.study(name, js.DGP(null, params, length), {"LR": partial(js.lr_test, null, alternative)}, 2000)
         size = study.size()[["rate", "mc_error", "failed_draws"]].rename(
             columns={"rate": "size", "mc_error": "size_mc_error"}
         )
-        distributions = null_laws(study, 5.991 if name in ("three regimes", "duration") else 3.841).drop(
+        distributions = null_distributions(study, 5.991 if name in ("three regimes", "duration") else 3.841).drop(
             columns="statistic"
         )
         rows.append(pd.concat([pd.DataFrame({"case": [name]}), distributions, size], axis=1))

@@ -1,19 +1,25 @@
+"""The null distribution and power of LR at the threshold limit.
+
+uv run python -m experiments.paper.limit [--quick] [--out FOLDER] [--draws FOLDER]
+"""
+
 from functools import partial
 
 import pandas as pd
 
 import jaxswitch as js
-from experiments.paper.common import BLURRED, SHARP, main, means, null_laws, panels
+from experiments.paper.common import BLURRED, SHARP, main, means, null_distributions, panels
 from jaxswitch.studies.summaries import share
 
 LR = {"LR": partial(js.lr_test, SHARP, BLURRED, reps=0)}
 
 
 def limit(run):
-    """The paper's Figures 2 and 3: the law of LR at the threshold limit, and its power."""
+    """The paper's Figures 2 and 3: the distribution of LR at the threshold limit, and its power."""
     designs = [js.DGP(SHARP, means([0.25, 0.5, 1, 2]), run.lengths(100, 400, 1600))]
-    designs += [js.DGP(SHARP, means(0.5), 6400)] * (not run.quick)
-    run.table("limit", null_laws(run.study("limit", designs, LR, 10_000), 3.841))
+    if not run.quick:
+        designs.append(js.DGP(SHARP, means(0.5), 6400))
+    run.table("limit", null_distributions(run.study("limit", designs, LR, 10_000), 3.841))
 
     # Other means, and another scale of z, at the same r.
     designs = [
@@ -30,12 +36,14 @@ def limit(run):
             (0, 1, "uniform(-1, 1)"),
         )
     ]
-    run.table("only-r", null_laws(run.study("only-r", designs, LR, 10_000), 3.841).drop(columns="sigma2"))
+    run.table("only-r", null_distributions(run.study("only-r", designs, LR, 10_000), 3.841).drop(columns="sigma2"))
 
     markov = {"LR": partial(js.lr_test, SHARP, js.Model("y ~ 1", js.Markov(z="z", link="probit")), reps=0)}
     run.table(
         "markov",
-        null_laws(run.study("markov", js.DGP(SHARP, means([0.5, 1]), run.lengths(100, 400)), markov, 2000), 7.815),
+        null_distributions(
+            run.study("markov", js.DGP(SHARP, means([0.5, 1]), run.lengths(100, 400)), markov, 2000), 7.815
+        ),
     )
 
     designs = [js.DGP(SHARP, means([0.25, 0.5, 1]), run.lengths(100), name="threshold")]

@@ -1,3 +1,8 @@
+"""The Wald statistic at the threshold limit, with exact and numerical Hessians.
+
+uv run python -m experiments.paper.wald [--quick] [--out FOLDER] [--draws FOLDER]
+"""
+
 import itertools
 
 import jax
@@ -14,12 +19,12 @@ STEPS = (1e-3, 1e-5, 1e-7)
 
 def differenced(function, point, step):
     """The Hessian by central differences, with steps relative to each parameter."""
-    moves = jnp.diag(step * jnp.maximum(jnp.abs(point), 1))
+    shifts = jnp.diag(step * jnp.maximum(jnp.abs(point), 1))
     total = sum(
-        a * b * jax.vmap(lambda u, a=a, b=b: jax.vmap(lambda v: function(point + a * u + b * v))(moves))(moves)
+        a * b * jax.vmap(lambda u, a=a, b=b: jax.vmap(lambda v: function(point + a * u + b * v))(shifts))(shifts)
         for a, b in itertools.product((1, -1), repeat=2)
     )
-    return total / (4 * jnp.outer(jnp.diag(moves), jnp.diag(moves)))
+    return total / (4 * jnp.outer(jnp.diag(shifts), jnp.diag(shifts)))
 
 
 def statistics(columns):
