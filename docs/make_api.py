@@ -3,52 +3,84 @@
 import dataclasses
 import functools
 import inspect
+import re
 from pathlib import Path
 
 import jaxswitch as js
 
 HEAD = """# API
 
-`make_api.py` writes this page. The `**options` of a test are [those of every test](testing.md#results-and-options), and
-[the array layer](array-layer.md) has its own page.
+`make_api.py` writes this page, which gives each signature and description. For arguments, return values and references,
+call `help()`, as in `help(js.lr_test)` or `help(js.Fit.forecast)`. The `**options` of a test are
+[those of every test](testing.md#results-and-options), and [the array layer](array-layer.md) has its own page.
 """
 STATED = "Model Threshold Smooth Independent Markov Custom BayesThreshold BayesSplines DGP"
 INTERNAL = """by_chain counts covariance_of dates_at decoded derivatives doubts drawn entries figures given groups
 layout means natural values_of varying"""
+SECTION = re.compile(r"^(?:Args|Attributes|Returns|Yields|Raises|Notes?|Examples?|References):", re.M)
+
+
+def parameters(function):
+    return [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
 
 
 def call(name, function):
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    return f"`{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}`"
+    return f"`{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters(function)])}`"
 
 
 def about(thing):
-    text = inspect.getdoc(thing) or ""
-    return "" if text.startswith(f"{getattr(thing, '__name__', '')}(") else " ".join(text.partition("Args:")[0].split())
+    """The docstring up to its first section, on one line.
+
+    It is empty for a class whose docstring is only inherited, or is the signature that `dataclass` fills in.
+    """
+    text = inspect.cleandoc(thing.__doc__ or "") if inspect.isclass(thing) else inspect.getdoc(thing) or ""
+    if inspect.isclass(thing) and text.startswith(f"{thing.__name__}("):
+        return ""
+    return " ".join(SECTION.split(text)[0].split())
+
+
+def functions():
+    """The public functions, by name."""
+    public = {name: getattr(js, name) for name in js.__all__} | {"datasets.load": js.datasets.load}
+    return {name: each for name, each in public.items() if inspect.isfunction(each)}
+
+
+def classes():
+    """The public classes by name: first those that state a model, then the results."""
+    return {name: getattr(js, name) for name in [*STATED.split(), *js.__all__] if inspect.isclass(getattr(js, name))}
 
 
 def members(kind):
-    for name in sorted({name for base in kind.__mro__ if "jaxswitch" in base.__module__ for name in vars(base)}):
-        member = inspect.getattr_static(kind, name)
-        is_value = isinstance(member, property | functools.cached_property)
-        if name[0] != "_" and (is_value or inspect.isfunction(member)) and name not in INTERNAL.split():
-            yield f"- {f'`{name}`' if is_value else call(name, member)}: {about(member)}".removesuffix(": ")
+    """The methods and properties that the page lists for a class, by name."""
+    names = {name for base in kind.__mro__ if "jaxswitch" in base.__module__ for name in vars(base)}
+    names = {name for name in names if not name.startswith("_") and name not in INTERNAL.split()}
+    if kind.__name__ in STATED.split():
+        names = {name for name in names if name.startswith(("fit", "direct", "without"))}
+    found = {name: inspect.getattr_static(kind, name) for name in sorted(names)}
+    return {
+        name: member
+        for name, member in found.items()
+        if inspect.isfunction(member) or isinstance(member, property | functools.cached_property)
+    }
+
+
+def bullet(name, member):
+    head = call(name, member) if inspect.isfunction(member) else f"`{name}`"
+    return f"- {head}: {about(member)}".removesuffix(": ")
 
 
 def reference():
-    things = {name: getattr(js, name) for name in js.__all__} | {"datasets.load": js.datasets.load}
-    parts = [HEAD, "## Functions\n"]
-    parts += [f"- {call(name, each)}: {about(each)}" for name, each in things.items() if inspect.isfunction(each)]
-    stated = STATED.split()
-    for name in [*stated, *(name for name, each in things.items() if inspect.isclass(each) and name not in stated)]:
-        kind = things[name]
-        parts += [f"\n## {name}\n", *([call(name, kind) + "\n"] if name in stated else []), about(kind)]
-        if name in stated:
-            listed = [line for line in members(kind) if line.startswith(("- `fit", "- `direct", "- `without"))]
-        else:
-            fields = [f"`{field.name}`" for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-            listed = [f"- Fields: {', '.join(fields)}"] * bool(fields) + list(members(kind))
-        parts += ["", *listed] * bool(listed)
+    parts = [HEAD, "## Functions\n", *(bullet(name, function) for name, function in functions().items())]
+    for name, kind in classes().items():
+        parts.append(f"\n## {name}\n")
+        bullets = [bullet(*member) for member in members(kind).items()]
+        if name in STATED.split():
+            parts.append(call(name, kind) + "\n")
+        elif dataclasses.is_dataclass(kind):
+            bullets.insert(0, "- Fields: " + ", ".join(f"`{field.name}`" for field in dataclasses.fields(kind)))
+        parts.append(about(kind))
+        if bullets:
+            parts += ["", *bullets]
     return "\n".join(parts).replace("\n\n\n\n", "\n\n") + "\n"
 
 

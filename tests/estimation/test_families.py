@@ -20,6 +20,17 @@ MECHANISMS = {
     "duration": js.Markov(duration=3),
     "endogenous": js.Markov(endogenous=True),
 }
+REGIME_PARAMETERS = {
+    "none": 0,
+    "threshold": 1,
+    "smooth": 2,
+    "independent": 1,
+    "markov": 2,
+    "independent(z)": 2,
+    "markov(z)": 4,
+    "duration": 4,
+    "endogenous": 3,
+}
 DISTRIBUTIONS = {"gaussian": "y", "t": "y", "poisson": "y", "multivariate": "y + x"}
 
 
@@ -37,6 +48,15 @@ def is_refused(family, error_ar, mechanism):
     if mechanism == "endogenous" and family != "gaussian":
         return True
     return error_ar and (family in ("poisson", "multivariate") or mechanism == "smooth")
+
+
+def parameter_count(family, error_ar, mechanism):
+    """The number of free parameters, counted from the definition of the model."""
+    regimes = 1 if mechanism == "none" else 2
+    responses = 2 if family == "multivariate" else 1
+    regressors = 1 if error_ar else 2
+    of_errors = {"gaussian": 1, "t": 2, "poisson": 0, "multivariate": 3}[family] + error_ar
+    return regimes * responses * regressors + of_errors + REGIME_PARAMETERS[mechanism]
 
 
 @pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
@@ -63,7 +83,10 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
     fit = model().fit(data, starts=6)
     assert fit.converged
     assert fit.decoded.terms.sum() == pytest.approx(fit.loglike, abs=1e-6)
-    assert len(fit.params) >= fit.nparams or fit.estimate.sharp.any()
+    assert fit.nparams == parameter_count(family, error_ar, mechanism)
+    # Where z no longer affects a certain transition, one probability is reported in place of two logit coefficients.
+    certain = sum(name.startswith("p[") for name in fit.params.index) if mechanism.endswith("(z)") else 0
+    assert len(set(fit.params.index)) == fit.nparams - certain
     assert np.isfinite(fit.se.filter(like="Intercept").iloc[0])
     assert f"{fit.loglike:.4f}" in fit.summary()
     drawn = fit.simulate(seed=1)
@@ -72,7 +95,7 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
     assert family != "poisson" or (drawn.y[:3] % 1 == 0).all()
 
 
-@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("own", "missing")), FAMILIES))
+@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("custom", "missing")), FAMILIES))
 def test_each_family_recovers_its_parameters(name, unoptimised):
     many, scaled = errors(name, 12, 300)
     assert many.converged.all()
