@@ -13,11 +13,11 @@ import jaxswitch
 PACKAGE = Path(jaxswitch.__file__).parent
 CORE = ["runtime", "numerics", "models", "estimation", "inference", "forecasting", "bayes"]
 NAMED = "data datasets report models estimation inference forecasting api selection bayes backtests studies cli"
-LAYERS = ["errors", *(f"core.{folder}" for folder in CORE), *NAMED.split()]
+LAYERS = ["errors", "registry", *(f"core.{folder}" for folder in CORE), *NAMED.split()]
 FILES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(PACKAGE.rglob("*.py"))
-    if path.parent != PACKAGE or path.stem == "errors"
+    if path.parent != PACKAGE or path.stem in LAYERS
 }
 del FILES["core"]  # it only names what the others define
 

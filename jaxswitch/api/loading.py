@@ -47,7 +47,7 @@ def _model(stored: dict[str, Any], own: dict[str, Any]) -> Model:
         for name in [name for name in own if isinstance(fields.get(name), dict)]:
             if type(own[name]).__name__ != (title := fields[name]["module"]):
                 raise InputError(
-                    f"This fit uses the custom module {title}, whose code is not saved: load it with {name}={title}(...)."
+                    f"This fit uses your {title}, whose code is not saved: load it with {name}={title}(...)."
                 )
             fields = fields | {name: own[name]}
         return fields

@@ -27,7 +27,7 @@ from jaxswitch.data.table import DataTable, FrameTable
 from jaxswitch.data.terms import Category, reach
 from jaxswitch.data.variation import Checks
 from jaxswitch.errors import InputError, one_of, whole_number
-from jaxswitch.estimation.assembly import shared_trim, specification_of
+from jaxswitch.estimation.assembly import specification_of
 from jaxswitch.models.mechanisms import shared_trim
 from jaxswitch.models.stated import StatedModel, mechanisms_of, usable_rows
 from jaxswitch.report.text import some_of
@@ -113,9 +113,8 @@ def no_threshold(model: StatedModel) -> InputError:
     mechanism = model.mechanism
     assert mechanism is not None
     if mechanism.known is not None:
-        return InputError(
-            f"at={np.squeeze(mechanism.known).tolist()!r} leaves a regime with too few values of {mechanism.z} to fit it."
-        )
+        at = np.squeeze(mechanism.known).tolist()
+        return InputError(f"at={at!r} leaves a regime with too few values of {mechanism.z} to fit it.")
     return InputError(
         f"No threshold on {mechanism.z} leaves enough rows in every regime with trim={mechanism.trim}: "
         "it has too many equal values, or the sample is too short."

@@ -15,7 +15,7 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.data.terms import reach
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation import parameters
-from jaxswitch.estimation.assembly import is_fixed
+from jaxswitch.estimation.parameters import is_fixed
 from jaxswitch.estimation.problem import Problem, checked_covariance
 from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult
@@ -70,7 +70,7 @@ def causality_test(
         if lags_in(columns[entry.position[1]])
         and max(entry.position[2:], default=0) in equations
         and (regime in (None, entry.position[0]) or not spec.template.mean.switches[entry.position[1]])
-        and not is_fixed(entry, spec.template)
+        and not is_fixed(entry, spec)
     ]
     if not tested:
         raise InputError(f"No other series' equation has a free coefficient on a lag of {listed(causes, 'or')}.")

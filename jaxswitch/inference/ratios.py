@@ -140,5 +140,5 @@ def lr_test(
     tester = RatioTester(problem, simulation)
     tester.allow_autocorrelation(*problem.specs)
     tester.notes += assumed_nesting_note(problem)
-    draws = simulation.draws_or(default_draws(null, alternative))
+    draws = simulation.draws_or(default_draws(*problem.specs))
     return tester.test(0, 1, draws, EarlyStop(0.05, 0.10, _FEWEST_DRAWS), early_stop)

@@ -152,6 +152,6 @@ def embedding_test(
         raise InputError("No model of the lattice contains both of these: use cox_test.")
     tester, tests = RatioTester(problem, simulation), Tests()
     for null, (side, test_level) in enumerate(zip(_SIDES, levels)):
-        draws = simulation.draws_or(default_draws(problem.models[null], larger))
+        draws = simulation.draws_or(default_draws(problem.specs[null], problem.specs[2]))
         tests[side] = tester.test(null, 2, draws, EarlyStop(test_level, test_level, min_draws=49), early_stop)
     return Choice(tests, levels, larger)

@@ -18,7 +18,7 @@ from jax.scipy.special import gammaln
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.bfgs import Evaluation, Stopping, advance, begin
-from jaxswitch.core.numerics.linalg import identity, inverse, outer
+from jaxswitch.core.numerics.linalg import identity, inverse, sum_of_outer_products
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import add, scan, time_sum
@@ -173,7 +173,7 @@ def _fit_candidates(
         terms, scores, filtered = jax.vmap(directional_derivative, out_axes=(None, 1, None))(identity(len(point), 1))
 
         def metric() -> Array:
-            return inverse(time_sum(lambda score: outer(score, score), scores) + 0.1 * identity(len(point), 1))
+            return inverse(sum_of_outer_products(scores) + 0.1 * identity(len(point), 1))
 
         return Evaluation(*time_sum(lambda row: row, (terms, scores)), metric, filtered)
 

@@ -106,7 +106,8 @@ def compare(
         results[pair] = tester.test(names.index(null), names.index(alternative), draws, stop, early_stop, test_reps)
         return results[pair].pvalue
 
-    threshold_draws = default_draws(models["none"], models.get("threshold", models["none"]))
+    specs = dict(zip(names, problem.specs))
+    threshold_draws = default_draws(specs["none"], specs.get("threshold", specs["none"]))
     decision = decide({kind: fits[kind].bic for kind in kinds}, run, level, threshold_draws)
     notes = list(dict.fromkeys(note for test in results.values() for note in test.notes))
     checks = run_checks(fits, decision.candidates, adjustment)
