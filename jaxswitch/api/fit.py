@@ -31,16 +31,16 @@ from jaxswitch.estimation.summary import fit_summary
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.impulses import ImpulseResponses, impulse_responses
 from jaxswitch.forecasting.lags import multipliers_of
-from jaxswitch.forecasting.plan import Plan
+from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.forecasting.results import Forecast
 from jaxswitch.forecasting.stability import Stability, stability
 from jaxswitch.inference import intervals
 from jaxswitch.inference.causality import causality_test
 from jaxswitch.inference.misspecification import check_fit
-from jaxswitch.inference.quantities import Written
+from jaxswitch.inference.quantities import Expressions
 from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult, Tests
-from jaxswitch.inference.tester import Drawing, Simulating, Simulation
+from jaxswitch.inference.tester import BootstrapKeywords, SharedKeywords, Simulation
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import Picture, Summarised, Text
 
@@ -62,12 +62,12 @@ class Fit(FittedModel, Summarised):
 
     def conf_int(
         self,
-        of: Written | None = None,
+        of: Expressions | None = None,
         *,
         level: float = 0.95,
         method: Literal["delta", "profile", "bootstrap"] = "delta",
         cov: str = "hessian",
-        **options: Unpack[Drawing],
+        **options: Unpack[BootstrapKeywords],
     ) -> pd.DataFrame:
         """Intervals for every parameter, or `of` expressions such as "x[1] - x[0]", or of a JAX function."""
         return intervals.conf_int(self.estimated, of, level, method, cov, _on_own_rows(options))
@@ -79,7 +79,9 @@ class Fit(FittedModel, Summarised):
         """
         return intervals.threshold_set(self.estimated, level, which, true_or_false("robust", robust))
 
-    def wald_test(self, restriction: Written, *, cov: str = "sandwich", **options: Unpack[Simulating]) -> TestResult:
+    def wald_test(
+        self, restriction: Expressions, *, cov: str = "sandwich", **options: Unpack[SharedKeywords]
+    ) -> TestResult:
         """Test a restriction such as "duration[0] = duration[1]", or that a JAX function of the parameters is zero."""
         return restriction_test(*self._tested, restriction, cov, _on_own_rows(options))
 
@@ -90,7 +92,7 @@ class Fit(FittedModel, Summarised):
         effect: str | None = None,
         regime: int | None = None,
         cov: str = "hc1",
-        **options: Unpack[Simulating],
+        **options: Unpack[SharedKeywords],
     ) -> TestResult:
         """Test that every lag of `cause` has a zero coefficient, in one `regime` or in all."""
         return causality_test(*self._tested, cause, effect, regime, cov, _on_own_rows(options))
@@ -99,7 +101,7 @@ class Fit(FittedModel, Summarised):
     def _tested(self) -> tuple[Problem, int, Estimate]:
         return self.estimated.problem, self.position, self.estimated.estimate
 
-    def specification_tests(self, *, lags: int = 4, **options: Unpack[Simulating]) -> Tests:
+    def specification_tests(self, *, lags: int = 4, **options: Unpack[SharedKeywords]) -> Tests:
         """Hamilton's (1996) score tests, and checks of the quantile residuals up to `lags`."""
         return check_fit(self.estimated.problem, self.position, self.estimated.loglike, lags, _on_own_rows(options))
 
@@ -160,7 +162,7 @@ class Fit(FittedModel, Summarised):
         `uncertainty` adds that of the parameters. `levels` forecasts y where the response is diff(y).
         """
         return forecast(
-            self, Plan(horizon, method, paths, seed, x_lags, levels), data, shocks, uncertainty, refit=_refit
+            self, ForecastOptions(horizon, method, paths, seed, x_lags, levels), data, shocks, uncertainty, refit=_refit
         )
 
     def multipliers(
@@ -215,8 +217,8 @@ class Fit(FittedModel, Summarised):
 def _compile_summary(problem: Problem) -> None:
     spec = problem.specs[0]
     with contextlib.suppress(Exception):  # the summary will meet any fault again
-        derivatives.prepare(spec.batched(1), spec.own(problem.block), problem.variance_ratio)  # ty: ignore
-        decode.prepare(spec.template, spec.own(problem.sample))  # ty: ignore
+        derivatives.prepare(spec.batched(1), spec.select_columns(problem.block), problem.variance_ratio)  # ty: ignore
+        decode.prepare(spec.template, spec.select_columns(problem.sample))  # ty: ignore
 
 
 def fit_one(model: StatedModel, design: Design, seed: int, *search: Any, summarised: bool = False) -> Fit:

@@ -18,7 +18,7 @@ from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.forecasting.origin import at_rows
-from jaxswitch.forecasting.plan import MAX_STEPS, Plan
+from jaxswitch.forecasting.plan import MAX_STEPS, ForecastOptions
 from jaxswitch.inference.tester import Simulation
 from jaxswitch.models.descriptions import NAMES, describe
 from jaxswitch.models.stated import StatedModel, usable_rows
@@ -154,7 +154,7 @@ def backtest(
     table.check((), in_order=True)
     table = usable_rows(list(regressions.values()), table)
     design = shared_design(list(regressions.values()), table)
-    plan = Plan(max(steps, default=0), method, paths, seed, x_lags, levels).checked(len(design.responses))
+    plan = ForecastOptions(max(steps, default=0), method, paths, seed, x_lags, levels).checked(len(design.responses))
     for model in regressions.values():
         model.require("draw(key, location)", "A backtest")
         model.require("cdf(y, location)", "A backtest")

@@ -17,10 +17,10 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation.batches import fit_batch
 from jaxswitch.estimation.problem import Problem, checked_arrays, padded, shared_design
 from jaxswitch.forecasting.origin import Forecaster
-from jaxswitch.forecasting.plan import Plan
+from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.models.direct import direct_model
 from jaxswitch.models.stated import StatedModel
-from jaxswitch.report.progress import counted, progress_bar
+from jaxswitch.report.progress import progress_bar, with_progress
 from jaxswitch.report.text import listed
 
 _DRAWS_PER_BLOCK = 2**22  # origins times steps times paths
@@ -56,7 +56,7 @@ def _statistics(distribution: Any, outcomes: np.ndarray, level: float, scales: A
     }
 
 
-def _needs_scenarios(forecaster: Forecaster, plan: Plan, options: BacktestOptions) -> bool:
+def _needs_scenarios(forecaster: Forecaster, plan: ForecastOptions, options: BacktestOptions) -> bool:
     """Whether exogenous variables must be forecast at each origin. Raises an error if the method cannot do that."""
     series = forecaster.series(options.table, options.origins[:1], options.known)
     missing = forecaster.missing_steps(series)
@@ -73,7 +73,11 @@ def _needs_scenarios(forecaster: Forecaster, plan: Plan, options: BacktestOption
 
 
 def _forecasts(
-    stated: StatedModel | Bayesian, problem: Problem, plan: Plan, options: BacktestOptions, outcomes: np.ndarray
+    stated: StatedModel | Bayesian,
+    problem: Problem,
+    plan: ForecastOptions,
+    options: BacktestOptions,
+    outcomes: np.ndarray,
 ) -> tuple[Statistics, Any]:
     """Return the statistics of every step up to the plan's horizon, and the refits.
 
@@ -103,7 +107,10 @@ def _forecasts(
         if needs_scenarios:
             rows = slice(windows.starts[indices[0]], origins[indices[0]] + 1)
             series = forecaster.with_scenarios(series, table, rows, plan.x_lags)
-        block, models = forecaster.spec.own(padded(arrays, problem.skip, windows.longest)), models_at(indices, arrays)
+        block, models = (
+            forecaster.spec.select_columns(padded(arrays, problem.skip, windows.longest)),
+            models_at(indices, arrays),
+        )
         distribution = forecaster.distribution(plan, models, block, arrays.rows, origins[indices], series)
         scales = problem.recursion.scales if plan.levels else 1.0
         statistics = _statistics(distribution, outcomes[indices], options.level, scales)
@@ -115,7 +122,7 @@ def _forecasts(
         block_size = int(np.clip(_DRAWS_PER_BLOCK // (plan.steps * plan.paths), 1, 32))
     with progress_bar(len(origins), "forecast", options.progress) as bar:
         results = in_parallel(block_statistics, blocks(len(origins), block_size))
-        parts = list(counted(results, bar, lambda part: len(part["mean"])))
+        parts = list(with_progress(results, bar, lambda part: len(part["mean"])))
     statistics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if fits is None:
         return statistics, pd.DataFrame([diagnostics[i] for i in range(len(origins))])
@@ -126,7 +133,7 @@ def _forecasts(
 def forecasts_of(
     stated: StatedModel | Bayesian,
     problem: Problem,
-    plan: Plan,
+    plan: ForecastOptions,
     options: BacktestOptions,
     steps: list[int],
     outcomes: np.ndarray,

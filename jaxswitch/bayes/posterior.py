@@ -17,7 +17,7 @@ from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.problem import Problem, checked_seed
 from jaxswitch.forecasting.forecast import forecast
-from jaxswitch.forecasting.plan import Plan
+from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.forecasting.results import Forecast
 from jaxswitch.report.progress import progress_bar
 from jaxswitch.report.text import Summarised, Text, frame_table, lines, paragraph, sections
@@ -203,7 +203,7 @@ class Posterior(Summarised, Generic[Stated]):
         Returns:
             A `Forecast`, as for a fit by maximum likelihood.
         """
-        plan = Plan(horizon, one_of("method", method, ("iterated", "two-step")), paths, seed, x_lags, levels)
+        plan = ForecastOptions(horizon, one_of("method", method, ("iterated", "two-step")), paths, seed, x_lags, levels)
         return forecast(self, plan, data, averaged=self.core)
 
     def summary(self) -> Text:

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxswitch.data.formula import INTERCEPT, Formula
 from jaxswitch.data.table import DataTable
-from jaxswitch.data.terms import Category, Expression, Variable, evaluate, reach, renamed
-from jaxswitch.data.variation import LARGEST, Checks, faults, other_than_counts
+from jaxswitch.data.terms import Category, Expression, Variable, evaluate, renamed, variables_read
+from jaxswitch.data.variation import LARGEST, Checks, faults, is_not_count
 from jaxswitch.errors import InputError
 
 ONE_SAMPLE = np.zeros(1, int)
@@ -81,10 +81,10 @@ class Design:
         self.regressors = self._columns(formula.regressors, has_constant=INTERCEPT in formula.regressors)
         self.covariates = self._columns(covariates, has_constant=True)
         for response in self.responses:
-            current = {read for read in reach(response.expression) if read[1] == 0}
+            current = {read for read in variables_read(response.expression) if read[1] == 0}
             for role, columns in (("a regressor", self.regressors), ("z", self.covariates)):
                 for column in columns:
-                    if current and current <= reach(column.expression):
+                    if current and current <= variables_read(column.expression):
                         raise InputError(
                             f"{column.name} holds the current response, so it cannot be {role}: "
                             f"use lag({column.name}, 1)."
@@ -94,8 +94,8 @@ class Design:
     def response_variables(self) -> set[str]:
         """The table's columns that make up the responses, less any whose current value is in x or z."""
         explanatory = (*self.regressors, *self.covariates)
-        exogenous = {name for column in explanatory for name, lag in reach(column.expression) if lag == 0}
-        return {name for response in self.responses for name, _ in reach(response.expression)} - exogenous
+        exogenous = {name for column in explanatory for name, lag in variables_read(column.expression) if lag == 0}
+        return {name for response in self.responses for name, _ in variables_read(response.expression)} - exogenous
 
     def on(self, table: DataTable) -> "Design":
         """Return the same design on a table with more rows, which must have no new level of a category."""
@@ -120,7 +120,7 @@ class Design:
 
     def values(self, expressions: Sequence[Expression], samples: np.ndarray = ONE_SAMPLE) -> np.ndarray:
         """Evaluate the expressions on every row of the table, shaped (time, expression, sample)."""
-        names = {name for expression in expressions for name, _ in reach(expression)}
+        names = {name for expression in expressions for name, _ in variables_read(expression)}
         columns = {name: self.table.column(name, samples) for name in names}
         values = np.empty((self.table.length, len(expressions), len(samples)))
         for position, expression in enumerate(expressions):
@@ -129,7 +129,7 @@ class Design:
 
     def _value_error(self, column: Column, row: int, sample: int) -> InputError:
         """Return the error that explains why a column has no usable value in this row."""
-        for name, lag in sorted(reach(column.expression), key=lambda read: read[1]):
+        for name, lag in sorted(variables_read(column.expression), key=lambda read: read[1]):
             value = self.table.column(name, np.array([sample]))[row - lag, 0]
             place = self.table.place(row - lag, sample)
             if np.isnan(value):
@@ -162,7 +162,7 @@ class Design:
     def lags(self) -> set[int]:
         """Every lag at which a row reads the data, with 0 for current values."""
         columns = (*self.responses, *self.regressors, *self.covariates)
-        return {lag for column in columns for _, lag in reach(column.expression)}
+        return {lag for column in columns for _, lag in variables_read(column.expression)}
 
     def lags_under(self, error_ar: int) -> set[int]:
         """Return `lags` together with those that autoregressive errors of order `error_ar` add."""
@@ -232,7 +232,7 @@ class Design:
 
         If `checks` asks for counts, also refuse a response that is not a count.
         """
-        if checks.counts and (not_counts := other_than_counts(arrays.y)).any():
+        if checks.counts and (not_counts := is_not_count(arrays.y)).any():
             row, sample = np.argwhere(not_counts)[0]
             name, place = self.responses[0].name, self.table.place(arrays.first[sample] + row, samples[sample])
             raise InputError(f"The Poisson family needs counts, but {name} is {arrays.y[row, sample]:g} at {place}.")

@@ -129,7 +129,7 @@ def _matching_columns(frame: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
     return later[shared]
 
 
-def with_later(frame: pd.DataFrame, kept: int, data: Any, unread: Collection[str] = ()) -> FrameTable:
+def append_rows(frame: pd.DataFrame, kept: int, data: Any, unread: Collection[str] = ()) -> FrameTable:
     """Return a table of the first `kept` rows of `frame`, followed by the new rows in `data`.
 
     Rows without dates follow in order. New values replace any that `frame` has after its kept rows. If `data` also has

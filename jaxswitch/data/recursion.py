@@ -15,7 +15,7 @@ from jaxswitch.data.terms import (
     as_filter,
     as_filters,
     evaluate_with,
-    reach,
+    variables_read,
 )
 from jaxswitch.errors import InputError
 
@@ -63,7 +63,7 @@ class Computation:
     @property
     def operands(self) -> set[int]:
         """The positions of the operands that it reads."""
-        return {_position_in(name) for name, _ in reach(self.expression) if name.startswith("operand")}
+        return {_position_in(name) for name, _ in variables_read(self.expression) if name.startswith("operand")}
 
 
 def _position_in(name: str) -> int:
@@ -107,11 +107,11 @@ class _Rewriter:
         self.operands: list[Expression] = []
 
     def is_simulated(self, expression: Expression) -> bool:
-        return not self.simulated.isdisjoint(name for name, _ in reach(expression))
+        return not self.simulated.isdisjoint(name for name, _ in variables_read(expression))
 
     def rewritten(self, expression: Expression) -> Expression | None:
         """Rewrite an expression from `_lagged`, or return None if the past of the series does not determine it."""
-        if not (reads := reach(expression)):
+        if not (reads := variables_read(expression)):
             return expression
         if not self.is_simulated(expression):
             if expression not in self.operands:
@@ -199,7 +199,7 @@ def recursion_of(design: Design, arrays: Arrays) -> Recursion:
         parts = as_filters(expression)
         if all(isinstance(part, Variable) and part.name in names for part in parts):
             return {names.index(part.name): weights[1:] for part, weights in parts.items()}, None  # ty: ignore
-        lags_read = [[lag for variable, lag in reach(expression) if variable == name] for name in names]
+        lags_read = [[lag for variable, lag in variables_read(expression) if variable == name] for name in names]
         return {i: np.bincount(lags)[1:] for i, lags in enumerate(lags_read) if lags}, Computation(expression)
 
     x, z = (

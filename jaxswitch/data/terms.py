@@ -66,7 +66,7 @@ class Term:
     @property
     def reads(self) -> set[tuple[str, int]]:
         """Each variable that the term reads, paired with its lag."""
-        return {(self.expression.name, 0)} if isinstance(self.expression, Category) else reach(self.expression)
+        return {(self.expression.name, 0)} if isinstance(self.expression, Category) else variables_read(self.expression)
 
 
 def _sum(parts: list[Expression]) -> Expression:
@@ -181,22 +181,22 @@ def evaluate_with(xp: Any, expression: Expression | Category, values: Mapping[st
             return values[name]
         case Lag(of, periods):
             inner = evaluate_with(xp, of, values)
-            return xp.roll(inner, periods, 0) if reach(of) else inner
+            return xp.roll(inner, periods, 0) if variables_read(of) else inner
         case Operation(function, arguments):
             function = getattr(xp, function.__name__) if isinstance(function, np.ufunc) else function
             return 1.0 * function(*(evaluate_with(xp, argument, values) for argument in arguments))
     return expression
 
 
-def reach(expression: Expression) -> set[tuple[str, int]]:
+def variables_read(expression: Expression) -> set[tuple[str, int]]:
     """Return each variable that an expression reads, paired with its lag."""
     match expression:
         case Variable(name):
             return {(name, 0)}
         case Lag(of, periods):
-            return {(name, lag + periods) for name, lag in reach(of)}
+            return {(name, lag + periods) for name, lag in variables_read(of)}
         case Operation(_, arguments):
-            return set().union(*map(reach, arguments))
+            return set().union(*map(variables_read, arguments))
     return set()
 
 

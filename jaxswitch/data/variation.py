@@ -55,6 +55,6 @@ def faults(arrays: Sequence[Any], checks: Checks) -> Iterator[Fault]:
         yield Fault((columns[i][:, None] == y).all(0).any(0), i, columns[i], None)
 
 
-def other_than_counts(y: Any) -> Any:
+def is_not_count(y: Any) -> Any:
     """Flag the values that are negative or not whole numbers."""
     return (y < 0) | (y != y.round())

@@ -20,7 +20,7 @@ def _rename_if_new(source: Path, target: Path) -> None:
         os.replace(source, target)
 
 
-def write_whole(path: Path, write: Callable[[IO[bytes]], Any], replace: bool = True) -> None:
+def write_atomically(path: Path, write: Callable[[IO[bytes]], Any], replace: bool = True) -> None:
     """Call `write` on a temporary file, and then move that file to `path`.
 
     Without `replace`, raises FileExistsError if `path` exists, even if another process wrote it a moment before.
@@ -54,7 +54,7 @@ def writable(path: str | os.PathLike, *suffixes: str) -> Path:
 def write_bytes(path: Path, content: bytes) -> None:
     """Write a file atomically, and report a failure as an InputError."""
     try:
-        write_whole(path, lambda file: file.write(content))
+        write_atomically(path, lambda file: file.write(content))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 

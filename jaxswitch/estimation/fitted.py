@@ -20,7 +20,7 @@ from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Design
-from jaxswitch.data.later import with_later
+from jaxswitch.data.later import append_rows
 from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import absent_parameters
@@ -94,12 +94,12 @@ class FittedModel:
     @property
     def sample(self) -> Sample:
         """The arrays that `core` was fitted to."""
-        return jax.tree.map(lambda a: a[: self.problem.length], self.spec.own(self.problem.sample))
+        return jax.tree.map(lambda a: a[: self.problem.length], self.spec.select_columns(self.problem.sample))
 
     @property
     def feedback(self) -> Feedback:
         """How `core.simulate` rebuilds the lags of the response in `sample`."""
-        return self.spec.own(self.problem.feedback.lanes(0))
+        return self.spec.select_columns(self.problem.feedback.index_batch(0))
 
     @property
     def natural(self) -> Natural:
@@ -122,7 +122,7 @@ class FittedModel:
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        block = self.spec.own(self.estimated.problem.block)
+        block = self.spec.select_columns(self.estimated.problem.block)
         return derivatives(index_batch(self.core, None), block, self.problem.variance_ratio)
 
     def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
@@ -187,12 +187,12 @@ class FittedModel:
         A Series, or a frame with a column for each of several responses.
         """
         self.model.require("cdf(y, location)", "A quantile residual")
-        values = self.problem.by_response(quantile_residuals(self.core, self.spec.own(self.problem.sample)))
+        values = self.problem.by_response(quantile_residuals(self.core, self.spec.select_columns(self.problem.sample)))
         return values if values.shape[1] > 1 else values.iloc[:, 0].rename("quantile residual")
 
     @cached_property
     def decoded(self) -> Decoded:
-        everything = decode(self.core, self.spec.own(self.problem.sample))
+        everything = decode(self.core, self.spec.select_columns(self.problem.sample))
         return jax.tree.map(lambda a: a[self.problem.used], everything)
 
     def _by_regime(self, values: Any) -> pd.DataFrame:
@@ -277,7 +277,7 @@ class FittedModel:
         """This fit, over its own rows and later ones, with its parameters and standard errors as they are."""
         responses = self.problem.design.values([response.expression for response in self.problem.design.responses])
         kept = int(np.flatnonzero(~np.isnan(responses).all((1, 2)))[-1]) + 1
-        table = with_later(self.problem.frame, kept, later_rows)
+        table = append_rows(self.problem.frame, kept, later_rows)
         problem = self.problem.on(table)
         problem.design.refuse_incomplete(max(problem.last_row + 1, kept))
         if problem.length == self.problem.length:

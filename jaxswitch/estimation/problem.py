@@ -13,7 +13,7 @@ import pandas as pd
 from jaxswitch.core.estimation.settings import EM_STEPS, Effort, Estimate, Options, Status
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.covariance import Covariance
-from jaxswitch.core.inference.extremes import Extremes, deciding_rows
+from jaxswitch.core.inference.extremes import Extremes, influential_rows
 from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.batching import padded_length
@@ -24,13 +24,13 @@ from jaxswitch.data.formula import INTERCEPT, Formula
 from jaxswitch.data.periods import period_labels, rows_in_words
 from jaxswitch.data.recursion import Recursion, recursion_of
 from jaxswitch.data.table import DataTable, FrameTable
-from jaxswitch.data.terms import Category, reach
+from jaxswitch.data.terms import Category, variables_read
 from jaxswitch.data.variation import Checks
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.assembly import specification_of
 from jaxswitch.models.mechanisms import shared_trim
 from jaxswitch.models.stated import StatedModel, mechanisms_of, usable_rows
-from jaxswitch.report.text import some_of
+from jaxswitch.report.text import abbreviated_list
 
 MOST_VALUES = 2**25  # rows times states, and rows times squared columns
 
@@ -214,7 +214,7 @@ class Problem:
         exposed = any(family.is_normal or (family.iid_shocks and has_lags) for family in families)
         if self.design.table.is_batch or not exposed:
             return Extremes(np.zeros(0, int), 0.0)
-        return deciding_rows(*self.regression)
+        return influential_rows(*self.regression)
 
     @property
     def deciding_note(self) -> list[str]:
@@ -222,7 +222,7 @@ class Problem:
             return []
         labels = period_labels(self.row_labels, rows)
         call = [int(label) if self.index.dtype.kind in "iu" else label for label in labels]
-        several, rows_named = len(rows) > 1, some_of(rows_in_words(self.row_labels, rows), 8)
+        several, rows_named = len(rows) > 1, abbreviated_list(rows_in_words(self.row_labels, rows), 8)
         return [
             f"The {'values' if several else 'value'} at {rows_named} {'are' if several else 'is'} extreme, with "
             f"{self.deciding.share:.0%} of a linear model's squared errors, and may decide this result. To set "
@@ -279,9 +279,11 @@ class Problem:
         """The varying columns that a simulation holds fixed."""
         columns = [*self.design.regressors, *self.design.covariates]
         whole = [
-            column.name for column, own in zip(columns, self.feedback.rebuilt) if not own and reach(column.expression)
+            column.name
+            for column, own in zip(columns, self.feedback.rebuilt)
+            if not own and variables_read(column.expression)
         ]
-        inside = sorted(name for operand in self.recursion.operands for name, _ in reach(operand))
+        inside = sorted(name for operand in self.recursion.operands for name, _ in variables_read(operand))
         return [name for name in dict.fromkeys(whole + inside) if name != "time"]
 
 

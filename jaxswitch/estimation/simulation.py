@@ -10,7 +10,7 @@ from jaxswitch.core.inference.draws import explosive, parametric_path
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Arrays
 from jaxswitch.data.table import FrameTable
-from jaxswitch.data.terms import Variable, evaluate, reach
+from jaxswitch.data.terms import Variable, evaluate, variables_read
 from jaxswitch.errors import FitWarning, InputError, whole_number
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.problem import checked_seed, padded
@@ -54,9 +54,9 @@ def simulate_fit(fit: FittedModel, periods: int | None, seed: int, data: Any) ->
     regressors = [design.regressors[i] for i in fit.spec.regressors]
     columns = [*regressors, *(design.covariates[i] for i in fit.spec.covariates)]
     rebuilt = fit.feedback.rebuilt
-    names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in reach(column.expression)}
+    names = {name for column, own in zip(columns, rebuilt) if not own for name, _ in variables_read(column.expression)}
     operands = problem.recursion.operands if fit.feedback.computed else ()
-    names |= {name for operand in operands for name, _ in reach(operand)}
+    names |= {name for operand in operands for name, _ in variables_read(operand)}
     dropped = _dropped_rows(fit, names)
     dropped_in_sample = int(((dropped >= first) & (dropped < first + problem.length)).sum())
     default = problem.length - skip - dropped_in_sample if given is None else given.length

@@ -15,7 +15,7 @@ import pandas as pd
 import jaxswitch
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.table import source_of
-from jaxswitch.data.terms import reach
+from jaxswitch.data.terms import variables_read
 from jaxswitch.data.writing import writable, write_bytes
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.fitted import FittedModel
@@ -73,7 +73,9 @@ def _data(problem: Problem) -> dict[str, Any]:
     design, frame, columns = problem.design, problem.frame, {}
     own = dict(zip(design.table.names, frame.columns.tolist()))  # without the dummies, which come last
     read = {
-        name for c in (*design.responses, *design.regressors, *design.covariates) for name, _ in reach(c.expression)
+        name
+        for c in (*design.responses, *design.regressors, *design.covariates)
+        for name, _ in variables_read(c.expression)
     }
     if isinstance(by_row := getattr(design.table.weighting, "by_row", None), str):
         read.add(by_row)

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.core.forecasting.impulses import FAR
+from jaxswitch.core.forecasting.impulses import DIVERGENCE_FACTOR
 from jaxswitch.core.forecasting.predictive import Predictive
 from jaxswitch.core.inference.draws import pool_of
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import index_batch
-from jaxswitch.data.later import labels_of, with_later
+from jaxswitch.data.later import append_rows, labels_of
 from jaxswitch.data.periods import label
 from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import FitWarning, InputError, one_of, true_or_false
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.forecasting.origin import SCENARIOS, Forecaster
-from jaxswitch.forecasting.plan import Plan
+from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.forecasting.refits import bootstrap_refits
 from jaxswitch.forecasting.results import Forecast
-from jaxswitch.inference.tester import fixed_series_note
+from jaxswitch.inference.tester import exogeneity_note
 from jaxswitch.models.direct import direct_model
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import listed
@@ -29,7 +29,7 @@ from jaxswitch.report.text import listed
 Refit = Callable[[StatedModel, FrameTable, int], FittedModel]  # (model, data, seed) -> fit
 
 
-def _refuse_missing(missing: dict[str, list[int]], index: pd.Index, origin: int, plan: Plan) -> None:
+def _refuse_missing(missing: dict[str, list[int]], index: pd.Index, origin: int, plan: ForecastOptions) -> None:
     """Raise an error that names the columns and dates, if the forecast needs values that the data do not have."""
     if not missing:
         return
@@ -42,7 +42,7 @@ def _refuse_missing(missing: dict[str, list[int]], index: pd.Index, origin: int,
 
 
 def _predictive(
-    fit: FittedModel, table: FrameTable, plan: Plan, resampled: bool, models: Switching | None
+    fit: FittedModel, table: FrameTable, plan: ForecastOptions, resampled: bool, models: Switching | None
 ) -> tuple[Predictive, list[str]]:
     """Return the predictive distribution from the last row of the fit's sample, and notes for the user.
 
@@ -60,13 +60,13 @@ def _predictive(
         )
     _refuse_missing(forecaster.missing_steps(series), table.frame.index, origin, plan)
 
-    block, fitted = forecaster.spec.own(problem.block), index_batch(fit.core, None)
+    block, fitted = forecaster.spec.select_columns(problem.block), index_batch(fit.core, None)
     residuals = pool_of(fitted, block) if resampled else None
     models = fitted if models is None else models
     distribution = forecaster.distribution(
         plan, models, block, np.array([problem.length]), np.array([origin]), series, residuals
     )
-    if not np.isfinite(distribution.outset.past).all():
+    if not np.isfinite(distribution.origin.past).all():
         raise InputError("This forecast needs a recent value of the response that is missing.")
     return distribution, notes
 
@@ -76,12 +76,12 @@ def _with_future(fit: FittedModel, data: Any) -> FrameTable:
     design, reads = fit.problem.design, fit.model.reads
     lagged = {design.table.resolve(name) for name, lag in reads if lag or fit.model.error_ar}
     past_not_needed = set(design.table.names) - lagged - design.response_variables
-    table = with_later(fit.problem.frame, fit.problem.last_row + 1, data, past_not_needed)
+    table = append_rows(fit.problem.frame, fit.problem.last_row + 1, data, past_not_needed)
     table.check([table.resolve(name) for name, _ in reads], in_order=False)
     return table
 
 
-def _direct_fits(fit: FittedModel, table: FrameTable, plan: Plan, refit: Refit) -> list[FittedModel]:
+def _direct_fits(fit: FittedModel, table: FrameTable, plan: ForecastOptions, refit: Refit) -> list[FittedModel]:
     """Fit the direct model of each step. Steps with the same model share one fit."""
     stop = fit.problem.last_row + 1
     has_all_steps = table.frame.iloc[stop : stop + plan.steps].notna().sum() == plan.steps
@@ -101,12 +101,12 @@ def _direct_fits(fit: FittedModel, table: FrameTable, plan: Plan, refit: Refit) 
 def _divergence(forecast: Forecast) -> str | None:
     """Say from which step the forecast diverges, or return None if it does not.
 
-    The limit is `FAR` times the range of the data, and widens with the square root of the step, as a random walk's
+    The limit is `DIVERGENCE_FACTOR` times the range of the data, and widens with the square root of the step, as a random walk's
     spread does. The simulated paths are checked, or only the mean if it is exact at every step.
     """
     history, steps = forecast.history.to_numpy(), len(forecast.index)
     low, high = np.nanmin(history, axis=0)[:, None], np.nanmax(history, axis=0)[:, None]
-    limit = FAR * (high - low) * np.arange(1, steps + 1)[:, None, None] ** 0.5
+    limit = DIVERGENCE_FACTOR * (high - low) * np.arange(1, steps + 1)[:, None, None] ** 0.5
     values = forecast.drawn if forecast.exact_steps() < steps else forecast.means[..., None]
     with np.errstate(invalid="ignore"):
         # The extremes settle the usual case without copies of the paths, which can take 400 MB each.
@@ -121,7 +121,7 @@ def _divergence(forecast: Forecast) -> str | None:
 
 def forecast(
     fit: Any,
-    plan: Plan,
+    plan: ForecastOptions,
     data: Any,
     shocks: str = "model",
     uncertainty: bool = False,
@@ -166,7 +166,7 @@ def forecast(
         distributions.append(distribution)
         notes += scenario_notes + refit_notes
     if uncertainty:
-        notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits.", *fixed_series_note(problem)]
+        notes += [f"The parameters vary as in {SCENARIOS} bootstrap refits.", *exogeneity_note(problem)]
 
     method = plan.method if averaged is None else "model-averaged"
     result = Forecast(distributions, index, history, scales, method, fits, notes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.core.forecasting.impulses import FAR, Shocks, responses
+from jaxswitch.core.forecasting.impulses import DIVERGENCE_FACTOR, Shocks, responses
 from jaxswitch.core.runtime.batching import blocks, in_parallel
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.errors import FitWarning, InputError, fraction, true_or_false, whole_number
@@ -18,8 +18,8 @@ from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.forecasting.plan import MAX_DRAWS
 from jaxswitch.forecasting.refits import bootstrap_refits
 from jaxswitch.forecasting.stability import regime_roots, stability
-from jaxswitch.inference.tester import fixed_series_note
-from jaxswitch.report.progress import counted, progress_bar
+from jaxswitch.inference.tester import exogeneity_note
+from jaxswitch.report.progress import progress_bar, with_progress
 from jaxswitch.report.text import Summarised, Text, frame_table, paragraph, position_of, sections
 
 if TYPE_CHECKING:
@@ -144,13 +144,13 @@ def impulse_responses(
     )
 
     notes = []
-    limit = FAR * np.ptp(np.asarray(fit.sample.unweighted().y), axis=0) * np.abs(shock_sizes).max()
+    limit = DIVERGENCE_FACTOR * np.ptp(np.asarray(fit.sample.unweighted().y), axis=0) * np.abs(shock_sizes).max()
     if levels:
         limit = limit * steps  # the effect on a level is the sum of the effects on its differences
     if _diverge(fit, effects, limit, seed):
         notes.append("The responses diverge: the fit's stability() says why.")
         warnings.warn(notes[-1], FitWarning, stacklevel=3)
-    notes += fixed_series_note(problem, "paths and draws" if reps else "paths")
+    notes += exogeneity_note(problem, "paths and draws" if reps else "paths")
     if not reps:
         return ImpulseResponses(table, shocked, level, notes)
 
@@ -161,7 +161,7 @@ def impulse_responses(
         return np.asarray(responses(block, record, shocks, seeds, _PATHS_PER_REFIT, steps))[wanted]
 
     with progress_bar(reps, "draw", True) as bar:
-        draws = np.concatenate(list(counted(in_parallel(block_effects, blocks(reps, 8)), bar, len)))
+        draws = np.concatenate(list(with_progress(in_parallel(block_effects, blocks(reps, 8)), bar, len)))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         lower, upper = np.nanquantile(draws / scales, [0.5 - level / 2, 0.5 + level / 2], axis=0)
     notes += [f"The table's {100 * level:g}% bands are from {reps} bootstrap refits.", *refit_notes]

@@ -9,7 +9,7 @@ import scipy.special
 from jaxswitch.core.forecasting.multipliers import multipliers
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.data.formula import parse_terms
-from jaxswitch.data.terms import Category, as_filters, reach, renamed
+from jaxswitch.data.terms import Category, as_filters, renamed, variables_read
 from jaxswitch.errors import InputError, fraction, whole_number
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.problem import checked_covariance
@@ -69,14 +69,14 @@ def _exogenous_lags(fit: FittedModel, variable: str) -> np.ndarray:
     if len(terms) != 1 or isinstance(terms[0].expression, Category):
         raise InputError(f'Multipliers are of one numeric variable, such as "x" or "diff(x)"; got {variable!r}.')
     series = renamed(terms[0].expression, design.table.resolve)
-    names = {name for name, _ in reach(series)}
+    names = {name for name, _ in variables_read(series)}
     if names & design.response_variables:
         raise InputError(f"{variable} is a response: use impulse_responses for the effect of its shocks.")
     rows = []
     for column in (design.regressors[i] for i in fit.spec.regressors):
         parts = as_filters(column.expression, [series])
         rows.append(parts.pop(series, np.zeros(0)))
-        if any(name in names for part in parts for name, _ in reach(part)):
+        if any(name in names for part in parts for name, _ in variables_read(part)):
             raise InputError(f"{column.name} is not a sum of lags of {variable}, so the multipliers are not constants.")
     longest = max(map(len, rows), default=0)
     if not longest:

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxswitch.core.forecasting.impulses import Record
+from jaxswitch.core.forecasting.impulses import InSampleInputs
 from jaxswitch.core.forecasting.origin import ForecastOrigin, origin_of
-from jaxswitch.core.forecasting.predictive import Drawing, Predictive
+from jaxswitch.core.forecasting.predictive import PathOptions, Predictive
 from jaxswitch.core.inference.draws import Pool
 from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
@@ -15,10 +15,10 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import ONE_SAMPLE, Column
 from jaxswitch.data.table import DataTable, source_of
-from jaxswitch.data.terms import evaluate, reach
+from jaxswitch.data.terms import evaluate, variables_read
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.problem import Problem
-from jaxswitch.forecasting.plan import Plan
+from jaxswitch.forecasting.plan import ForecastOptions
 
 SCENARIOS = 256  # how many bootstrap refits, or futures of the exogenous variables, a forecast is mixed over
 
@@ -71,7 +71,7 @@ class Forecaster:
         self.feedback = self._needed_feedback(levels)
         self.operands = self._used_operands()
         from_data = [column.expression for column, rebuilt in zip(self.columns, self.feedback.rebuilt) if not rebuilt]
-        self.reads = sorted(set().union(*map(reach, [*from_data, *self.operands])))
+        self.reads = sorted(set().union(*map(variables_read, [*from_data, *self.operands])))
         self.past_rows = max([1, *(lag for _, lag in self.reads)])
 
     def _needed_feedback(self, levels: bool) -> Feedback:
@@ -82,12 +82,12 @@ class Forecaster:
         spec = self.spec
         empty = Feedback.none(spec.template, len(spec.regressors), len(spec.covariates))
         response_lags = [
-            [lag for name, lag in reach(column.expression) if name in self.response_variables]
+            [lag for name, lag in variables_read(column.expression) if name in self.response_variables]
             for column in self.columns
         ]
         needed = levels or any(lag < self.steps for lags in response_lags for lag in lags)
         try:
-            feedback = spec.own(self.problem.feedback)
+            feedback = spec.select_columns(self.problem.feedback)
         except InputError as error:
             if needed:
                 raise InputError(f'{error} A forecast by method="direct" has no such need.') from None
@@ -186,7 +186,7 @@ class Forecaster:
 
     def distribution(
         self,
-        plan: Plan,
+        plan: ForecastOptions,
         models: Switching,
         block: Sample,
         rows: np.ndarray,
@@ -214,13 +214,18 @@ class Forecaster:
         origin = self._forecast_origin(models, block, rows, origins, series)
         # Random numbers depend only on the seed, origin and scenario, and so not on how origins are batched.
         keys = np.array(np.broadcast_arrays(plan.seed, origins, elements if pooled else 0), np.uint32)
-        return Predictive(origin, self.feedback, plan.steps, Drawing(plan.paths, keys, residuals), plan.levels, pooled)
+        return Predictive(
+            origin, self.feedback, plan.steps, PathOptions(plan.paths, keys, residuals), plan.levels, pooled
+        )
 
-    def record(self) -> Record:
+    def record(self) -> InSampleInputs:
         """Return the sample and its lags in the form needed to simulate paths that start inside the sample."""
-        problem, feedback = self.problem, self.spec.own(self.problem.feedback.lanes(0))
+        problem, feedback = self.problem, self.spec.select_columns(self.problem.feedback.index_batch(0))
         in_sample = np.nan_to_num(at_rows(self._levels, problem.arrays.first[0] + np.arange(len(problem.block.y))))
         series = np.concatenate([feedback.past[::-1], in_sample])
-        return Record(
-            self.spec.own(problem.sample), series, feedback._replace(past=np.zeros(0)), np.asarray(problem.length)
+        return InSampleInputs(
+            self.spec.select_columns(problem.sample),
+            series,
+            feedback._replace(past=np.zeros(0)),
+            np.asarray(problem.length),
         )

@@ -10,7 +10,7 @@ MAX_STEPS, MAX_DIRECT_STEPS = 10_000, 200
 MAX_DRAWS = 50_000_000  # steps times paths times responses
 
 
-class Plan(NamedTuple):
+class ForecastOptions(NamedTuple):
     """The options that forecasts and backtests share."""
 
     steps: int  # the horizon
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
     x_lags: int  # the order of the autoregressions that forecast exogenous variables in the two-step method
     levels: bool  # whether to forecast y where the response is a difference of y
 
-    def checked(self, responses: int) -> "Plan":
+    def checked(self, responses: int) -> "ForecastOptions":
         """Return the plan validated for a model with this many responses, or raise an `InputError`."""
         method = one_of("method", self.method, METHODS)
         steps = whole_number("The horizon", self.steps, 1, MAX_DIRECT_STEPS if method == "direct" else MAX_STEPS)
@@ -28,4 +28,6 @@ class Plan(NamedTuple):
         if self.levels and method == "direct":
             raise InputError("A direct forecast has no paths to add up to levels: model the level itself.")
         x_lags = whole_number("x_lags", self.x_lags, 1, 100)
-        return Plan(steps, method, paths, checked_seed(self.seed), x_lags, true_or_false("levels", self.levels))
+        return ForecastOptions(
+            steps, method, paths, checked_seed(self.seed), x_lags, true_or_false("levels", self.levels)
+        )

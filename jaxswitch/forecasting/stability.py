@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxswitch.core.forecasting.impulses import FAR, Escapes, escapes
+from jaxswitch.core.forecasting.impulses import DIVERGENCE_FACTOR, Divergences, divergences
 from jaxswitch.errors import whole_number
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.problem import checked_seed
 from jaxswitch.forecasting.lags import companions, largest_roots, response_lags
 from jaxswitch.forecasting.origin import Forecaster
-from jaxswitch.inference.tester import fixed_series_note
+from jaxswitch.inference.tester import exogeneity_note
 from jaxswitch.report.text import Summarised, Text, frame_table, listed, paragraph, sections
 
 _MAX_OPERATOR_ROWS = 1500  # the largest second-moment operator whose eigenvalues are computed
@@ -74,7 +74,7 @@ def regime_roots(fit: FittedModel) -> tuple[np.ndarray, float]:
     return roots, float(growth)
 
 
-def _explain_paths(simulated: Escapes, roots: np.ndarray, periods: int) -> list[str]:
+def _explain_paths(simulated: Divergences, roots: np.ndarray, periods: int) -> list[str]:
     """Say how many simulated paths diverged, how soon, in which direction and through which regime."""
     diverged = np.asarray(simulated.period) > 0
     if not diverged.any():
@@ -82,7 +82,7 @@ def _explain_paths(simulated: Escapes, roots: np.ndarray, periods: int) -> list[
     times, upward = simulated.period[diverged], np.mean(simulated.side[diverged] > 0)
     direction = "upwards" if upward > 0.9 else "downwards" if upward < 0.1 else "in both directions"
     sentences = [
-        f"{diverged.sum()} of {len(diverged)} paths passed {FAR:g} times the range of the data within {periods:,} "
+        f"{diverged.sum()} of {len(diverged)} paths passed {DIVERGENCE_FACTOR:g} times the range of the data within {periods:,} "
         f"periods, {direction}: the first after {times.min()}, half by {np.median(times):.0f}."
     ]
     visits = simulated.visits[:, diverged].sum(1)
@@ -128,14 +128,14 @@ def stability(fit: FittedModel, periods: int, paths: int, seed: int) -> Stabilit
     observed = np.asarray(fit.sample.unweighted().y)[fit.sample.mask > 0]
     data_range = np.array([observed.min(0), observed.max(0)])
     record, seeds = Forecaster(fit.problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
-    simulated = escapes(fit.core, record, data_range, seeds, paths, np.asarray(periods))
+    simulated = divergences(fit.core, record, data_range, seeds, paths, np.asarray(periods))
     diverged = np.asarray(simulated.period) > 0
 
     stable = not (diverged.any() or growth >= 1 or (roots >= 1).all())
     sentences = [
         *_explain_paths(simulated, roots, periods),
         *_explain_roots(roots, growth, stable, fit.estimated.nobs),
-        *fixed_series_note(fit.problem, "paths"),
+        *exogeneity_note(fit.problem, "paths"),
     ]
     by_regime = pd.Series(roots, pd.RangeIndex(fit.model.k, name="regime"), name="largest root")
     return Stability(stable, by_regime, growth, float(diverged.mean()), " ".join(sentences))

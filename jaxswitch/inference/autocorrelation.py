@@ -10,7 +10,7 @@ from jaxswitch.core.inference.sieve import Sieve, moves_slowly, residuals_of, si
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
-from jaxswitch.data.terms import reach
+from jaxswitch.data.terms import variables_read
 from jaxswitch.estimation.problem import Problem, options_of
 
 # A study's samples stay on the device. For other samples, compiling would take far longer than NumPy does.
@@ -26,7 +26,9 @@ def sieve_for(problem: Problem, draws: str | None, null: Specification, alternat
     design, template, block = problem.design, alternative.template, problem.block
     if draws or problem.skip or not template.resamples or template.regimes.is_latent or template.k == 1:
         return None
-    variables = {i: {name for name, _ in reach(design.covariates[i].expression)} for i in alternative.covariates}
+    variables = {
+        i: {name for name, _ in variables_read(design.covariates[i].expression)} for i in alternative.covariates
+    }
     exogenous = [i for i, names in variables.items() if names.isdisjoint(design.response_variables)]
     if not exogenous:
         return None
@@ -45,7 +47,7 @@ def sieve_for(problem: Problem, draws: str | None, null: Specification, alternat
     def of_block(indices: np.ndarray, _: np.ndarray) -> list[Sieve]:
         indices = indices if block.mask.shape[1] > 1 else indices[:1]  # a block repeats a single sample
         models = tuple(index_batch(fitter.observed[fitter.place(spec)].model, indices) for spec in specs)
-        samples = tuple(spec.own(index_batch(block, indices)) for spec in specs)
+        samples = tuple(spec.select_columns(index_batch(block, indices)) for spec in specs)
         return [sieve(*residuals(models, samples), *index_batch((z, block.mask), indices), breaks, coefficients)]
 
     return fitter.each_block(of_block)[0]

@@ -12,14 +12,14 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.auxiliary import white_wald
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.data.terms import reach
+from jaxswitch.data.terms import variables_read
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.parameters import is_fixed
 from jaxswitch.estimation.problem import Problem, checked_covariance
 from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult
-from jaxswitch.inference.tester import Simulating, Simulation
+from jaxswitch.inference.tester import SharedKeywords, Simulation
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import listed, position_of
 
@@ -37,7 +37,7 @@ def _shortcut(spec: Specification, tested: tuple[int, ...], cov: str) -> Callabl
         or kind not in ("sandwich", "hc1")
     ):
         return None
-    return lambda sample: white_wald(spec.own(sample), tested, kind == "hc1")
+    return lambda sample: white_wald(spec.select_columns(sample), tested, kind == "hc1")
 
 
 def causality_test(
@@ -55,7 +55,7 @@ def causality_test(
     causes = [design.table.resolve(name) for name in ([cause] if isinstance(cause, str) else cause)]
 
     def lags_in(column: Any) -> list[int]:
-        return [lag for name, lag in reach(column.expression) if name in causes]
+        return [lag for name, lag in variables_read(column.expression) if name in causes]
 
     equations = [i for i, response in enumerate(design.responses) if not lags_in(response)]
     if effect is not None:
@@ -108,7 +108,7 @@ def granger_test(
     effect: str | None = None,
     regime: int | None = None,
     cov: str = "hc1",
-    **options: Unpack[Simulating],
+    **options: Unpack[SharedKeywords],
 ) -> TestResult:
     """Test for Granger causality: that every lag of `cause` has a zero coefficient.
 

@@ -22,7 +22,7 @@ from jaxswitch.inference.nested import NestedPair, default_draws, nested_tester
 from jaxswitch.inference.results import TestResult
 from jaxswitch.inference.tester import (
     DRAWS_IN_WORDS,
-    Simulating,
+    SharedKeywords,
     Simulation,
     Tester,
     data_notes,
@@ -82,7 +82,7 @@ def hansen_test(
     form: Literal["lm", "wald"] = "lm",
     robust: bool = True,
     fixed_covariance: bool = False,
-    **options: Unpack[Simulating],
+    **options: Unpack[SharedKeywords],
 ) -> TestResult:
     """Hansen's test of linearity against a threshold model, over every threshold and candidate z.
 

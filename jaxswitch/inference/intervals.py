@@ -20,7 +20,7 @@ from jaxswitch.estimation import parameters
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.problem import checked_covariance, options_of
 from jaxswitch.inference.autocorrelation import sieve_for
-from jaxswitch.inference.quantities import Quantities, Written, quantities_of
+from jaxswitch.inference.quantities import Expressions, Quantities, quantities_of
 from jaxswitch.inference.refitting import refitted
 from jaxswitch.inference.restrictions import refuse_thresholds
 from jaxswitch.inference.tester import Simulation
@@ -98,7 +98,7 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
     level, which = fraction("level", level), whole_number("which", which, 0, fit.model.k - 2)
     settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
     likelihoods = threshold_sets.profile(
-        index_batch(fit.core, None), fit.spec.own(problem.block), settings, np.asarray(which)
+        index_batch(fit.core, None), fit.spec.select_columns(problem.block), settings, np.asarray(which)
     )
     ratios = 2 * (fit.loglike - likelihoods.loglik)
     if fit.model.variance == "common" and fit.core.family.is_normal and not fit.core.mean.responses:
@@ -114,7 +114,7 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
         observed = fit.sample.mask > 0
         x, z = (np.asarray(columns)[observed] for columns in fit.sample[1:3])
         gaps = x @ np.diff(fit.natural.coefficients[which : which + 2], axis=0)[0]
-        shocks = quantile_residuals(fit.core, fit.spec.own(problem.sample))[: problem.length][observed]
+        shocks = quantile_residuals(fit.core, fit.spec.select_columns(problem.sample))[: problem.length][observed]
         gaps, shocks = (np.reshape(array, (len(x), -1)) for array in (gaps, shocks))
         scale = threshold_sets.robust_scale(z[:, regimes.chosen_covariate], estimate, gaps, shocks)
         sieve = sieve_for(problem, None, fit.spec, fit.spec)
@@ -126,7 +126,7 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
 
 
 def _profile_limits(fit: FittedModel, quantities: Quantities, usable: np.ndarray, level: float) -> np.ndarray:
-    model, sample = index_batch(fit.core, None), fit.spec.own(fit.problem.block)
+    model, sample = index_batch(fit.core, None), fit.spec.select_columns(fit.problem.block)
     ratio = fit.problem.variance_ratio
 
     def evaluate(point: np.ndarray) -> intervals.ProfilePoint:
@@ -155,7 +155,7 @@ def _bootstrap_limits(
 
 
 def conf_int(
-    fit: FittedModel, written: Written | None, level: float, method: str, cov: str, simulation: Simulation
+    fit: FittedModel, written: Expressions | None, level: float, method: str, cov: str, simulation: Simulation
 ) -> pd.DataFrame:
     """A frame of `estimate`, `se`, `lower` and `upper` for the `written` quantities, or if None for every parameter.
 

@@ -12,7 +12,7 @@ from jaxswitch.errors import InputError, fraction, one_of, whole_number
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.nested import NestedPair, nested_problem, run_nested
 from jaxswitch.inference.results import TestResult
-from jaxswitch.inference.tester import Hypothesis, Simulating, Simulation, Tester
+from jaxswitch.inference.tester import Hypothesis, SharedKeywords, Simulation, Tester
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.mechanisms import Markov, Smooth, Threshold
 from jaxswitch.models.stated import StatedModel
@@ -67,7 +67,7 @@ def _residual_test(
     def compute(batch: FittedBatch) -> list[StatisticValue]:
         template = switching.batched(batch.sample.mask.shape[1])
         linear_fit = batch.fits[0].model if batch.fits else None
-        return [StatisticValue(*statistic(template, linear_fit, switching.own(batch.sample)))]
+        return [StatisticValue(*statistic(template, linear_fit, switching.select_columns(batch.sample)))]
 
     tester = Tester(problem, simulation, [0]).allow_autocorrelation(linear, switching)
     # Each statistic runs its own regression, so only autoregressive errors need a fit.
@@ -79,7 +79,7 @@ def _residual_test(
     return result
 
 
-def f_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> TestResult:
+def f_test(model: StatedModel, data: Any, **options: Unpack[SharedKeywords]) -> TestResult:
     """The F test of linearity against known thresholds, by dummy variables.
 
     Args:
@@ -100,7 +100,7 @@ def f_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> Test
     return _residual_test(problem, simulation, "F test at a known threshold", "wild", auxiliary.dummy_f)
 
 
-def tsay_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> TestResult:
+def tsay_test(model: StatedModel, data: Any, **options: Unpack[SharedKeywords]) -> TestResult:
     """Tsay's test of linearity: sort the rows by z, and regress the recursive residuals on x.
 
     Args:
@@ -120,7 +120,7 @@ def tsay_test(model: StatedModel, data: Any, **options: Unpack[Simulating]) -> T
     return _residual_test(problem, simulation, "Tsay's test", "wild", auxiliary.arranged_f)
 
 
-def lst_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
+def lst_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[SharedKeywords]) -> TestResult:
     """Luukkonen, Saikkonen and Teräsvirta's test of linearity: add the switching regressors times powers of z.
 
     Args:
@@ -155,7 +155,7 @@ def chp_test(
     *,
     over: Literal["sup", "exp"] = "sup",
     rho: float = 0.7,
-    **options: Unpack[Simulating],
+    **options: Unpack[SharedKeywords],
 ) -> TestResult:
     """Carrasco, Hu and Ploberger's test of linearity against Markov switching, which fits only the linear model.
 
@@ -185,7 +185,7 @@ def chp_test(
     return _residual_test(problem, simulation, f"Carrasco-Hu-Ploberger test ({over}TS)", draws, statistic)
 
 
-def chan_test(model: StatedModel, data: Any, *, null_k: int = 1, **options: Unpack[Simulating]) -> TestResult:
+def chan_test(model: StatedModel, data: Any, *, null_k: int = 1, **options: Unpack[SharedKeywords]) -> TestResult:
     """Chan's likelihood-ratio test of fewer regimes against a threshold model.
 
     Args:

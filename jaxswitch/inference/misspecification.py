@@ -13,7 +13,7 @@ from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, Statistic
 from jaxswitch.errors import whole_number
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.results import Tests
-from jaxswitch.inference.tester import Hypothesis, Simulating, Simulation, Tester
+from jaxswitch.inference.tester import Hypothesis, SharedKeywords, Simulation, Tester
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.stated import StatedModel
 
@@ -38,7 +38,7 @@ def check_fit(problem: Problem, position: int, loglike: float | None, lags: int,
         """Each check of the quantile residuals, summed over the responses."""
         mask = np.asarray(batch.sample.mask)[:, None]
         values = np.reshape(
-            quantile_residuals(batch.fits[0].model, spec.own(batch.sample)), (len(mask), -1, mask.shape[2])
+            quantile_residuals(batch.fits[0].model, spec.select_columns(batch.sample)), (len(mask), -1, mask.shape[2])
         )
         return [StatisticValue(check(values, mask).sum(0)) for check in checks]
 
@@ -50,7 +50,7 @@ def check_fit(problem: Problem, position: int, loglike: float | None, lags: int,
         }
 
     def dynamics(batch: FittedBatch) -> list[StatisticValue]:
-        at_fit = derivatives(batch.fits[0].model, spec.own(batch.sample), ratio)
+        at_fit = derivatives(batch.fits[0].model, spec.select_columns(batch.sample), ratio)
         forms = misspecification.score_moments(spec.template, at_fit, level_switches)
         values = [StatisticValue(*form) for form in forms.values()]
         if residual_checks:
@@ -72,7 +72,7 @@ def check_fit(problem: Problem, position: int, loglike: float | None, lags: int,
     return tests
 
 
-def specification_tests(model: StatedModel, data: Any, *, lags: int = 4, **options: Unpack[Simulating]) -> Tests:
+def specification_tests(model: StatedModel, data: Any, *, lags: int = 4, **options: Unpack[SharedKeywords]) -> Tests:
     """Test a model's specification, by score tests and by checks of its quantile residuals.
 
     The score tests look for serial correlation, for ARCH, and for more dependence in the regimes than the model

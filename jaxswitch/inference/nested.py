@@ -13,10 +13,10 @@ from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, Statistic
 from jaxswitch.core.inference.labels import matched
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.problem import Problem, checked_covariance
-from jaxswitch.inference.quantities import Written
+from jaxswitch.inference.quantities import Expressions
 from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult
-from jaxswitch.inference.tester import Hypothesis, Simulating, Simulation, Tester
+from jaxswitch.inference.tester import Hypothesis, SharedKeywords, Simulation, Tester
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import covariance_in_words
@@ -61,7 +61,7 @@ class NestedPair:
     def _restricted(self, batch: FittedBatch) -> tuple:
         """The arguments with which the array layer embeds the null's fit in the alternative."""
         template, places = self.larger.batched(batch.sample.mask.shape[1]), placement(self.smaller, self.larger)
-        return template, batch.fits[0].model, self.larger.own(batch.sample), places
+        return template, batch.fits[0].model, self.larger.select_columns(batch.sample), places
 
     def _refuse_irregular(self, name: str) -> None:
         if self.at_limit or (self.regular and self.smaller.template.k in (1, self.larger.template.k)):
@@ -81,7 +81,7 @@ class NestedPair:
         kind = checked_covariance(cov)
 
         def compute(batch: FittedBatch) -> list[StatisticValue]:
-            (null, fit), sample = batch.fits, self.larger.own(batch.sample)
+            (null, fit), sample = batch.fits, self.larger.select_columns(batch.sample)
             # A restriction is about the regimes as the null numbers them.
             if null.model.regimes.is_latent and null.model.fixes_labels:
                 fit = matched(fit, null, sample)
@@ -102,7 +102,7 @@ class NestedPair:
             if self.at_limit:
                 return [StatisticValue(np.asarray(nested.misclassification(*self._restricted(batch))))]
             model, _, span = nested.restricted(*self._restricted(batch))
-            at_null = derivatives(model, self.larger.own(batch.sample), self.ratio)
+            at_null = derivatives(model, self.larger.select_columns(batch.sample), self.ratio)
             return [StatisticValue(*nested.lagrange(at_null, span, kind))]
 
         name = "LM-type test for misclassification" if self.at_limit else f"LM test ({covariance_in_words(kind)})"
@@ -180,12 +180,12 @@ def run_nested(
 
 
 def wald_test(
-    null: StatedModel | Written,
+    null: StatedModel | Expressions,
     alternative: StatedModel,
     data: Any,
     *,
     cov: str = "sandwich",
-    **options: Unpack[Simulating],
+    **options: Unpack[SharedKeywords],
 ) -> TestResult:
     """The Wald test of a submodel, or of restrictions on the parameters, from the fit of `alternative`.
 
@@ -211,7 +211,7 @@ def wald_test(
 
 
 def lm_test(
-    null: StatedModel, alternative: StatedModel, data: Any, *, cov: str = "sandwich", **options: Unpack[Simulating]
+    null: StatedModel, alternative: StatedModel, data: Any, *, cov: str = "sandwich", **options: Unpack[SharedKeywords]
 ) -> TestResult:
     """The Lagrange multiplier (score) test of `null` against a model that contains it. Only the null is fitted.
 

@@ -17,7 +17,7 @@ from jaxswitch.core.runtime.compilation import package_settings
 from jaxswitch.data.terms import evaluate_with, parse_factor
 from jaxswitch.errors import InputError
 
-Written = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
+Expressions = str | Sequence[str] | Callable[[Mapping[str, Any]], Any]
 
 _DURATION = re.compile(r"duration\[\d+\]|[1-9][\d.]*")
 
@@ -87,7 +87,7 @@ def _from_texts(texts: tuple[str, ...], entries: tuple[Parameter, ...], tested: 
     return Quantities(texts, entries, tested)
 
 
-def quantities_of(written: Written, entries: Sequence[Parameter], tested: bool = False) -> "Quantities":
+def quantities_of(written: Expressions, entries: Sequence[Parameter], tested: bool = False) -> "Quantities":
     """The `written` functions of the parameters in `entries`. Those given as text are cached, and compile once."""
     if callable(written):
         return Quantities(written, entries, tested)

@@ -21,7 +21,7 @@ from jaxswitch.errors import true_or_false
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.nested import NestedPair, assumed_nesting_note, batch_effort, default_draws, nested_problem
 from jaxswitch.inference.results import TestResult
-from jaxswitch.inference.tester import Simulating, Simulation, Tester
+from jaxswitch.inference.tester import SharedKeywords, Simulation, Tester
 from jaxswitch.models.stated import StatedModel
 
 _FEWEST_DRAWS = 99  # for a p-value that is the whole answer, and not one step towards a verdict
@@ -110,7 +110,12 @@ def _with_draws_raised(statistic: Statistic, shortfall: float) -> Statistic:
 
 
 def lr_test(
-    null: StatedModel, alternative: StatedModel, data: Any, *, early_stop: bool = True, **options: Unpack[Simulating]
+    null: StatedModel,
+    alternative: StatedModel,
+    data: Any,
+    *,
+    early_stop: bool = True,
+    **options: Unpack[SharedKeywords],
 ) -> TestResult:
     """The likelihood-ratio test of `null` against a model that contains it, which may have more regimes.
 

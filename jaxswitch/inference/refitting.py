@@ -22,7 +22,7 @@ def refitted(
 
     def compute(batch: FittedBatch) -> list[StatisticValue]:
         assert batch.origin is not None
-        refit = matched(batch.fits[0], batch.origin, fit.spec.own(batch.sample))
+        refit = matched(batch.fits[0], batch.origin, fit.spec.select_columns(batch.sample))
         return [StatisticValue(row) for row in quantities(refit)]
 
     tester = Tester(fit.problem, simulation, [fit.position]).reach_best_optima(fit.loglike)

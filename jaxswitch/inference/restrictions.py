@@ -20,7 +20,7 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.problem import Problem, checked_covariance
 from jaxswitch.inference.autocorrelation import sieve_for
-from jaxswitch.inference.quantities import Quantities, Written, quantities_of
+from jaxswitch.inference.quantities import Expressions, Quantities, quantities_of
 from jaxswitch.inference.results import TestResult
 from jaxswitch.inference.tester import Hypothesis, Simulation, Tester, result_of
 from jaxswitch.models.descriptions import describe
@@ -38,7 +38,7 @@ def restriction_test(
     problem: Problem,
     position: int,
     fitted: Estimate | None,
-    written: Written,
+    written: Expressions,
     cov: str,
     simulation: Simulation,
     default_draws: str = "resampled",
@@ -64,7 +64,7 @@ def restriction_test(
         return finite(values) / sizes, slopes / sizes[..., None]
 
     def compute(batch: FittedBatch) -> list[StatisticValue]:
-        sample, (fit,) = spec.own(batch.sample), batch.fits
+        sample, (fit,) = spec.select_columns(batch.sample), batch.fits
         if batch.origin is None:
             at_fit, natural = distinct((derivatives(fit.model, sample, ratio), fit.natural))
             values, gradients = quantities.at(natural)
@@ -87,7 +87,7 @@ def restriction_test(
 
     def impose(fit: Estimate, shared: Sample) -> Estimate:
         """The model nearest to `fit` that meets the restrictions."""
-        sample = spec.own(shared)
+        sample = spec.select_columns(shared)
         at_fit = derivatives(fit.model, sample, ratio)
         fit, sample, at_fit = distinct((fit, sample, at_fit))
         estimated = uncertainty(at_fit, Covariance("hessian"))

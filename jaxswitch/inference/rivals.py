@@ -16,7 +16,7 @@ from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.nested import default_draws
 from jaxswitch.inference.ratios import RatioTester
 from jaxswitch.inference.results import Choice, TestResult, Tests
-from jaxswitch.inference.tester import Hypothesis, Simulating, Simulation, Tester
+from jaxswitch.inference.tester import Hypothesis, SharedKeywords, Simulation, Tester
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.mechanisms import enclosing
 from jaxswitch.models.stated import StatedModel, mechanisms_of
@@ -46,7 +46,7 @@ def cox_test(
     data: Any,
     *,
     level: float | Sequence[float] = 0.05,
-    **options: Unpack[Simulating],
+    **options: Unpack[SharedKeywords],
 ) -> Choice:
     """Cox's test of two non-nested models, with each as the null in turn, on the rows that both can use.
 
@@ -78,7 +78,7 @@ def cox_test(
 
         def compute(batch: FittedBatch) -> list[StatisticValue]:
             model, rival = (fit.model for fit in batch.fits)
-            sample, rival_sample = (spec.own(batch.sample) for spec in specs)
+            sample, rival_sample = (spec.select_columns(batch.sample) for spec in specs)
             terms = centred_ratios(model, rival, sample, rival_sample)
             return [StatisticValue(cox(terms, sample.mask, derivatives(model, sample, ratio)))]
 
@@ -126,7 +126,7 @@ def embedding_test(
     *,
     level: float | Sequence[float] = 0.05,
     early_stop: bool = True,
-    **options: Unpack[Simulating],
+    **options: Unpack[SharedKeywords],
 ) -> Choice:
     """Test each of two non-nested models, by likelihood ratio, against the smallest model that contains both.
 

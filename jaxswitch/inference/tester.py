@@ -45,7 +45,7 @@ _WHY_NO_ASYMPTOTICS = {
 Draws = Literal["resampled", "gaussian", "parametric", "wild", "permuted", "skewed"]
 
 
-class Drawing(TypedDict, total=False):
+class BootstrapKeywords(TypedDict, total=False):
     """The keywords of any bootstrap. `Simulation` has their defaults."""
 
     reps: int
@@ -56,7 +56,7 @@ class Drawing(TypedDict, total=False):
     progress: bool
 
 
-class Simulating(Drawing, total=False):
+class SharedKeywords(BootstrapKeywords, total=False):
     """The keywords that every test takes. `lr_test` describes them."""
 
     method: Any
@@ -126,7 +126,7 @@ class Hypothesis(NamedTuple):
     df: int | None = None  # the degrees of freedom if every restriction carries information
 
 
-def fixed_series_note(problem: Problem, subject: str = "draws") -> list[str]:
+def exogeneity_note(problem: Problem, subject: str = "draws") -> list[str]:
     """A note that names the exogenous variables that a simulation keeps fixed, if there are any."""
     if not problem.exogenous:
         return []
@@ -316,7 +316,7 @@ class Tester:
             notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
         if self.simulation.reps:
             drawn = self.simulate(null, statistics, observed, draws, rule, reps)
-            notes += fixed_series_note(problem)
+            notes += exogeneity_note(problem)
         values = [value for of_statistic in observed for value in of_statistic]
         if self.sieve is not None:
             values = [value._replace(autocorrelated=self.sieve.autocorrelated) for value in values]

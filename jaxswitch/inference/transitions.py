@@ -13,7 +13,7 @@ from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.inference.linearity import taylor_test, threshold_problem
 from jaxswitch.inference.results import TestResult
-from jaxswitch.inference.tester import Simulating, Simulation, Tester
+from jaxswitch.inference.tester import SharedKeywords, Simulation, Tester
 from jaxswitch.models.mechanisms import Smooth, Threshold
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import Summarised, Text, lines, paragraph, sections, table
@@ -67,7 +67,7 @@ def _evidence(statistic: np.ndarray, df: np.ndarray, df2: np.ndarray) -> np.ndar
 
 
 def transition_test(
-    model: StatedModel, data: Any, *, level: float = 0.05, **options: Unpack[Simulating]
+    model: StatedModel, data: Any, *, level: float = 0.05, **options: Unpack[SharedKeywords]
 ) -> TransitionChoice:
     """Teräsvirta's specification sequence: test linearity, select the z that rejects it most, and choose the shape.
 
@@ -96,7 +96,7 @@ def transition_test(
 
     def by_order(indices: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The F tests of a block, as (order, statistic or df or df2, candidate z, sample)."""
-        arguments = spec.batched(size), *index_batch((linear, spec.own(problem.block)), indices)
+        arguments = spec.batched(size), *index_batch((linear, spec.select_columns(problem.block)), indices)
         return np.array([auxiliary.taylor_f(*arguments, order) for order in (1, 2, 3)], float)[..., wanted]
 
     tests = joined(list(in_parallel(by_order, blocks(problem.design.table.samples, size))))
@@ -123,7 +123,7 @@ def transition_test(
     return TransitionChoice(str(verdict[0]), str(z[0]), linearity, steps.droplevel(0))
 
 
-def constancy_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[Simulating]) -> TestResult:
+def constancy_test(model: StatedModel, data: Any, *, order: int = 3, **options: Unpack[SharedKeywords]) -> TestResult:
     """Lin and Teräsvirta's test of a linear model against coefficients that change smoothly over time.
 
     Args:

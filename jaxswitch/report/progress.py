@@ -16,7 +16,7 @@ def progress_bar(total: int, unit: str, wanted: bool) -> tqdm:
     return tqdm(total=total, unit=unit, disable=None if shown else True, leave=False)  # None: only on a terminal
 
 
-def counted(parts: Iterable[T], bar: tqdm, size: Callable[[T], int]) -> Iterator[T]:
+def with_progress(parts: Iterable[T], bar: tqdm, size: Callable[[T], int]) -> Iterator[T]:
     """Yield the parts, and advance the bar by the `size` of each."""
     for part in parts:
         bar.update(size(part))

@@ -83,7 +83,7 @@ def listed(words: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def some_of(words: Sequence[str], most: int) -> str:
+def abbreviated_list(words: Sequence[str], most: int) -> str:
     """List the words in at most `most` items, of which the last counts any that are left out: "a, b and 3 more"."""
     return listed(words if len(words) <= most else [*words[: most - 1], f"{len(words) - most + 1} more"])
 

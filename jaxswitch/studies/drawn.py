@@ -17,8 +17,8 @@ from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.design import ONE_SAMPLE, Arrays, Design
 from jaxswitch.data.table import DataTable
-from jaxswitch.data.terms import Expression, evaluate_with, reach
-from jaxswitch.data.variation import LARGEST, Checks, faults, other_than_counts
+from jaxswitch.data.terms import Expression, evaluate_with, variables_read
+from jaxswitch.data.variation import LARGEST, Checks, faults, is_not_count
 
 Expressions = tuple[Expression, ...]
 
@@ -28,7 +28,7 @@ class InvalidSamples(Exception):
 
 
 def _longest_lag(expression: Expression) -> int:
-    return max((lag for _, lag in reach(expression)), default=0)
+    return max((lag for _, lag in variables_read(expression)), default=0)
 
 
 def _values(data: Mapping[str, Array], expressions: Expressions) -> Array:
@@ -58,7 +58,7 @@ def _invalid_samples(data: Mapping[str, Any], columns: tuple[Any, ...], rows: in
     y, samples = columns[0], columns[0].shape[-1]
     observed = jnp.broadcast_to(jnp.arange(len(y))[:, None] < rows, (len(y), samples))
     flags = [~(jnp.abs(values) < LARGEST) for values in (*columns, *(values.T for values in data.values()))]
-    flags += [fault.samples for fault in faults((*columns, observed), checks)] + [other_than_counts(y) & checks.counts]
+    flags += [fault.samples for fault in faults((*columns, observed), checks)] + [is_not_count(y) & checks.counts]
     return jnp.concatenate([flag.reshape(-1, samples) for flag in flags]).any(0)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import jaxswitch as js
 from jaxswitch.api.model import Model
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.inference.tester import Simulating
+from jaxswitch.inference.tester import SharedKeywords
 from jaxswitch.registry import MECHANISMS_IN_TEXT, mechanism_class
 from jaxswitch.studies.designs import DGP
 from jaxswitch.studies.statistics import TESTS
@@ -55,7 +55,9 @@ def _statistic(name: str, given: Any, model: Callable[[Any], Model]) -> Any:
     arguments = inspect.signature(test).parameters
     options = [key for key, argument in arguments.items() if argument.kind is argument.KEYWORD_ONLY]
     options += [
-        key for key in Simulating.__annotations__ if "options" in arguments and key not in ("seed", "progress", "dates")
+        key
+        for key in SharedKeywords.__annotations__
+        if "options" in arguments and key not in ("seed", "progress", "dates")
     ]
     roles = ["null", "model"] if list(arguments).index("data") == 2 else ["model"]
     if test is js.wald_test and "restriction" in table:

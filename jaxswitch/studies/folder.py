@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxswitch.data.writing import PARTIAL, write_whole
+from jaxswitch.data.writing import PARTIAL, write_atomically
 from jaxswitch.errors import InputError
 from jaxswitch.studies.chunks import SCHEMA, Chunk
 
@@ -82,7 +82,7 @@ class Folder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                write_whole(self.path / name, write, replace)
+                write_atomically(self.path / name, write, replace)
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path} ({error.strerror or error}). "

@@ -6,7 +6,7 @@ import pytest
 
 import jaxswitch as js
 from jaxswitch.data.dates import in_time_order
-from jaxswitch.data.later import with_later
+from jaxswitch.data.later import append_rows
 from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import InputError
 
@@ -282,7 +282,7 @@ def test_later_rows_are_matched_by_period_and_instant(sample, later):
     whole = pd.DataFrame({"y": np.arange(len(sample), dtype=float)}, sample)
     for repeated in (0, 2):
         new = whole.iloc[-3 - repeated :]
-        assert_dated(with_later(whole.iloc[:-3], len(whole) - 3, new.set_axis(later(new.index))).frame, sample)
+        assert_dated(append_rows(whole.iloc[:-3], len(whole) - 3, new.set_axis(later(new.index))).frame, sample)
 
 
 def test_the_option_settles_day_and_month():

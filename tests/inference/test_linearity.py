@@ -136,12 +136,12 @@ def test_davies_takes_a_ragged_batch_that_spans_size_classes(variance):
 def test_davies_lr_form_estimates_the_sieve_once(monkeypatch):
     calls = []
 
-    def counted(*arguments):
+    def with_progress(*arguments):
         calls.append(arguments)
         return sieve_for(*arguments)
 
     for module in ("hansen", "tester"):
-        monkeypatch.setattr(f"jaxswitch.inference.{module}.sieve_for", counted)
+        monkeypatch.setattr(f"jaxswitch.inference.{module}.sieve_for", with_progress)
     test = js.davies_test(js.Model("y ~ x", js.Threshold(z="time"), variance="switching"), DATA)
     assert len(calls) == 1
     assert "given the errors' autoregression" in test.method

@@ -63,8 +63,8 @@ def _with_fat_tails(model: Switching, sample: Sample) -> Array:
 
     def fitted(df: Array) -> tuple[Array, Array]:
         fatter = model.replace(family=with_fat_tails(model.family, df, model.batch))
-        found = fatter.posterior(sample, fatter.log_densities(sample))[1]
-        return jnp.nan_to_num(found.loglik, nan=-jnp.inf), found.states
+        found = fatter.forward_backward(sample, fatter.log_densities(sample))[1]
+        return jnp.nan_to_num(found.loglik, nan=-jnp.inf), found.smoothed
 
     values, states = jax.lax.map(fitted, _DEGREES)
     return jnp.take_along_axis(states, values.argmax(0)[None, None, None], axis=0)[0]

@@ -87,9 +87,11 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     windows, (wide, to_shared) = model.mean.windows(sample), jax.vjp(_with_nothing_shared, model)
     # With many states, storing their means beats working them out again for each derivative.
     stored = model.locations(sample) if memory else None
-    transitions, posterior = model.posterior(sample, model.log_densities(sample, stored))
-    smoothed, varies = posterior.states, len(transitions) > 1
-    joint = posterior.moves if model.remembers else None  # else it is `smoothed`, of which XLA would keep a copy
+    transitions, posterior = model.forward_backward(sample, model.log_densities(sample, stored))
+    smoothed, varies = posterior.smoothed, len(transitions) > 1
+    joint = (
+        posterior.joint_smoothed if model.remembers else None
+    )  # else it is `smoothed`, of which XLA would keep a copy
     if joint is not None and regimes.initial_log_weights() is not None:
         joint = joint * (jnp.arange(len(joint)) > 0)[:, None, None, None]
 
@@ -119,7 +121,7 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     tally = tally if varies else tally._replace(uncertain_moves=jnp.ones((regimes.rows, *model.batch)))
     gradient = to_shared(gradient)[0].vector
     if regimes.rows > 1:
-        gradient = gradient + _initial_gradient(model, sample.z[0], posterior.moves[0])
+        gradient = gradient + _initial_gradient(model, sample.z[0], posterior.joint_smoothed[0])
 
     def complete_information() -> Array:
         locations, mask = model.locations(sample), sample.mask[:, None]

@@ -115,7 +115,7 @@ def fit_from(
 ) -> Estimate:
     """Fit one node to a block of samples, given the fits of its `sources`."""
     template = spec.batched(len(wanted))
-    return _search(template, spec.own(sample), wanted, seed, length, options, *_submodels(spec, inside))
+    return _search(template, spec.select_columns(sample), wanted, seed, length, options, *_submodels(spec, inside))
 
 
 def compile_fit(
@@ -128,7 +128,7 @@ def compile_fit(
         (own, Submodel(own.batched(lanes), real, flag, whole, np.zeros((own.template.k, lanes)), ())) for own in inside
     ]
     template = spec.batched(lanes)
-    given = spec.own(sample), flag, np.zeros(lanes, np.uint32), settings_for(template, length, options)
+    given = spec.select_columns(sample), flag, np.zeros(lanes, np.uint32), settings_for(template, length, options)
     fit_block.prepare(template, *given, *_submodels(spec, blanks))  # ty: ignore[missing-attribute]
 
 

@@ -20,12 +20,12 @@ from jaxswitch.core.runtime.pytrees import folded, jacobian
 
 
 def _tally(model: Switching, sample: Sample) -> Tally:
-    transitions, posterior = model.posterior(sample, model.log_densities(sample))
+    transitions, posterior = model.forward_backward(sample, model.log_densities(sample))
     mask = sample.mask[:, None]
-    counts = time_sum(lambda smoothed: folded(smoothed, model.k), posterior.states * mask)
+    counts = time_sum(lambda smoothed: folded(smoothed, model.k), posterior.smoothed * mask)
     if len(transitions) == 1:
         return Tally(counts, jnp.ones((model.regimes.rows, *model.batch)))
-    periods = add(posterior.moves, 2) * mask, transitions
+    periods = add(posterior.joint_smoothed, 2) * mask, transitions
     return Tally(counts, time_sum(lambda period: uncertain_moves(model, *period), periods))
 
 

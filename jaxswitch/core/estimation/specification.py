@@ -38,7 +38,7 @@ class Specification(NamedTuple):
     def reads(self) -> Reads:
         return Reads(self.regressors, self.covariates)
 
-    def own(self, columns: Sample | Feedback) -> Any:
+    def select_columns(self, columns: Sample | Feedback) -> Any:
         """A sample or feedback with only this model's columns."""
         if isinstance(columns, Feedback):
             return columns.read_by(self.reads)

@@ -22,11 +22,11 @@ from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import entry, largest
 from jaxswitch.core.runtime.pytrees import index_batch, map_batch
 
-FAR = 100.0  # times the observed range: a path that gets there has diverged
+DIVERGENCE_FACTOR = 100.0  # times the observed range: a path that gets there has diverged
 _STRETCH = 100  # periods whose random numbers are drawn at once
 
 
-class Record(NamedTuple):
+class InSampleInputs(NamedTuple):
     """One sample."""
 
     sample: Sample
@@ -56,7 +56,7 @@ def _evenly_drawn(weights: Array, count: int) -> Array:
     return jnp.minimum(jnp.searchsorted(totals, (jnp.arange(count) + 0.5) / count * totals[-1]), len(weights) - 1)
 
 
-def _starts(model: Switching, record: Record, chances: Array, count: int) -> tuple[Array, Memory]:
+def _starts(model: Switching, record: InSampleInputs, chances: Array, count: int) -> tuple[Array, Memory]:
     """Rows drawn by their (time, state) chances, and the memories that they start with."""
     lags, windows = len(record.feedback.y), model.mean.windows(record.sample.unweighted())
     recursive = model.recursive_states(record.sample)
@@ -100,14 +100,14 @@ def _shocked(
     return jnp.maximum(y, 0) if distribution.discrete else y
 
 
-def _rows(record: Record, positions: Array) -> Sample:
+def _rows(record: InSampleInputs, positions: Array) -> Sample:
     """With the paths last."""
     rows = record.feedback.with_operands(record.sample.unweighted())
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], rows)
 
 
 @compiled
-def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, count: int, steps: int) -> Array:
+def responses(models: Switching, record: InSampleInputs, shocks: Shocks, seed: Array, count: int, steps: int) -> Array:
     """(lane, starting regime, size, step, response): the mean path with the shock, less that without.
 
     Both get the same random numbers. Outside series go on as they did in the sample, and stay at its last row.
@@ -145,35 +145,37 @@ def responses(models: Switching, record: Record, shocks: Shocks, seed: Array, co
     return lax.map(of_lane, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
 
 
-class Escapes(NamedTuple):
+class Divergences(NamedTuple):
     period: Array  # (path,): when each diverged, or 0 if it never did
     side: Array  # (path,): 1 upwards, -1 downwards
     visits: Array  # (regime, path): the periods spent beyond the observed range, until then
 
 
 @compiled
-def escapes(model: Switching, record: Record, ends: Array, seed: Array, count: int, periods: Array) -> Escapes:
+def divergences(
+    model: Switching, record: InSampleInputs, ends: Array, seed: Array, count: int, periods: Array
+) -> Divergences:
     """`ends` is the lowest and highest y seen. Outside series repeat the sample's."""
     stepper, skip = Stepper(index_batch(model, None), record.feedback), record.sample.mask.argmax()
     rows, memories = _starts(model, record, _chances(model, record.sample).sum(0), count)
 
     centre, width, regimes = ends.mean(0)[..., None], (ends[1] - ends[0])[..., None], np.arange(model.k)[:, None]
 
-    def step(carry: tuple[Memory, Escapes], period: tuple[Array, ...]) -> tuple[tuple, None]:
+    def step(carry: tuple[Memory, Divergences], period: tuple[Array, ...]) -> tuple[tuple, None]:
         (memory, found), (number, *chance) = carry, period
         drawn = stepper.draw(memory, _rows(record, skip + (rows - skip + number) % (record.rows - skip)), *chance)
         distances = ((drawn.y - centre) / width).reshape(-1, count)
         distance, running = largest(jnp.abs(distances)), (found.period == 0) & (number < periods)
-        gone, visit = running & ~(distance < FAR), running & (distance > 1) & (regimes == drawn.regime)
+        gone, visit = running & ~(distance < DIVERGENCE_FACTOR), running & (distance > 1) & (regimes == drawn.regime)
         side = jnp.where(gone, jnp.where(largest(distances) < distance, -1, 1), found.side)
-        found = Escapes(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
+        found = Divergences(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
         return (stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), found), None
 
-    def stretch(number: Array, carry: tuple[Memory, Escapes]) -> tuple[Memory, Escapes]:
+    def stretch(number: Array, carry: tuple[Memory, Divergences]) -> tuple[Memory, Divergences]:
         chances = _chances_of_steps(model, jax.random.fold_in(jax.random.key(seed), number), _STRETCH, count)
         each = (number * _STRETCH + jnp.arange(_STRETCH), *chances)
         return fused(model, functools.partial(lax.scan, step), carry, each)[0]
 
     none: Any = jnp.zeros(count, int)
-    first = memories, Escapes(none, none, jnp.zeros((model.k, count)))
+    first = memories, Divergences(none, none, jnp.zeros((model.k, count)))
     return lax.fori_loop(0, -(-periods // _STRETCH), stretch, first)[1]

@@ -36,17 +36,17 @@ def _mixed(weights: Array, means: Array, covariances: Array) -> tuple[Array, Arr
     return mean, jnp.tensordot(weights, covariances, 1) + (weights * (means - mean).T) @ (means - mean)
 
 
-def _outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
-    model, chain = outset.model, outset.model.state_table
+def _moments(origin: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
+    model, chain = origin.model, origin.model.state_table
     stepper, shape = Stepper(model, feedback), model.mean.responses
     count, width = chain.count, max(shape, default=1)
     # Only autoregressive errors read the window.
-    start, unpacked = ravel_pytree((outset.past, outset.window if model.mean.memory else None))
+    start, unpacked = ravel_pytree((origin.past, origin.window if model.mean.memory else None))
     sources, entered = np.divmod(np.maximum(chain.arrivals, 0), model.k)
 
     def memory_at(point: Any) -> Memory:
         past, window = unpacked(point)
-        return outset.memory(0)._replace(past=past, window=window or outset.window)
+        return origin.memory(0)._replace(past=past, window=window or origin.window)
 
     def step(carry: tuple[Array, Array, Array], row: Sample) -> tuple[tuple, ForecastMoments]:
         shares, means, covariances = carry
@@ -86,13 +86,15 @@ def _outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
         if distribution.is_normal:
             normal = Gaussian(0.5 * jnp.log(variances.reshape(count, *shape)))
             mixture = Mixture(shares, normal, own.reshape(count, *shape), jnp.zeros(shape))
-        outlook = ForecastMoments(folded(shares, model.k), mean, shares @ (variances + (own - mean) ** 2), mixture)
-        return (shares, means[:, :-width], covariances[:, :-width, :-width]), outlook
+        forecast_moments = ForecastMoments(
+            folded(shares, model.k), mean, shares @ (variances + (own - mean) ** 2), mixture
+        )
+        return (shares, means[:, :-width], covariances[:, :-width, :-width]), forecast_moments
 
-    first = (outset.states, jnp.tile(start, (count, 1)), jnp.zeros((count, len(start), len(start))))
-    return lax.scan(step, first, outset.rows)[1]
+    first = (origin.states, jnp.tile(start, (count, 1)), jnp.zeros((count, len(start), len(start))))
+    return lax.scan(step, first, origin.rows)[1]
 
 
 @compiled
-def outlook(outset: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
-    return jax.vmap(_outlook, (-1, None, None))(outset, feedback, levels)
+def forecast_moments(origin: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
+    return jax.vmap(_moments, (-1, None, None))(origin, feedback, levels)

@@ -27,8 +27,8 @@ class SimulatedPaths(NamedTuple):
 
 
 @compiled
-def futures(
-    outset: ForecastOrigin,
+def simulated_paths(
+    origin: ForecastOrigin,
     feedback: Feedback,
     levels: Array,
     keys: Array,
@@ -41,8 +41,8 @@ def futures(
     Shocks come from one sample's `residuals`, if given. `outcomes` is (lane, step, [response]).
     """
 
-    def of_lane(outset: ForecastOrigin, numbers: Array, outcomes: Array | None) -> SimulatedPaths:
-        model, stepper, key = outset.model, Stepper(index_batch(outset.model, None), feedback), key_of(numbers)
+    def of_lane(origin: ForecastOrigin, numbers: Array, outcomes: Array | None) -> SimulatedPaths:
+        model, stepper, key = origin.model, Stepper(index_batch(origin.model, None), feedback), key_of(numbers)
 
         def noise_of(key: Array) -> Array:
             if residuals is None:
@@ -63,14 +63,14 @@ def futures(
 
         states = jnp.zeros(count, int)
         if model.remembers:
-            totals, few = jnp.cumsum(outset.states)[:-1], model.chain.count <= 16
+            totals, few = jnp.cumsum(origin.states)[:-1], model.chain.count <= 16
             states = jnp.searchsorted(
                 totals, jax.random.uniform(key, (count,)), "right", method="compare_all" if few else "scan"
             )
-        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(jnp.arange(len(outset.x)))
-        periods = outset.rows, keys[:, 0], jax.vmap(noise_of)(keys[:, 1]), outcomes  # in one piece, the cores share it
-        return lax.scan(step, jax.vmap(outset.memory, out_axes=-1)(states), periods)[1]
+        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(jnp.arange(len(origin.x)))
+        periods = origin.rows, keys[:, 0], jax.vmap(noise_of)(keys[:, 1]), outcomes  # in one piece, the cores share it
+        return lax.scan(step, jax.vmap(origin.memory, out_axes=-1)(states), periods)[1]
 
     return lax.map(
-        lambda own: of_lane(*own), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (outset, keys)), outcomes)
+        lambda own: of_lane(*own), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (origin, keys)), outcomes)
     )

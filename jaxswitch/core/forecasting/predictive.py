@@ -9,16 +9,16 @@ import numpy as np
 import scipy.special
 
 from jaxswitch.core.forecasting import scores
-from jaxswitch.core.forecasting.moments import ForecastMoments, outlook
+from jaxswitch.core.forecasting.moments import ForecastMoments, forecast_moments
 from jaxswitch.core.forecasting.origin import ForecastOrigin, known_steps, padded_steps, without_past
-from jaxswitch.core.forecasting.paths import SimulatedPaths, futures
+from jaxswitch.core.forecasting.paths import SimulatedPaths, simulated_paths
 from jaxswitch.core.inference.draws import Pool
 from jaxswitch.core.models.feedback import Feedback
 
 _MOST_COVARIANCES = 2**24  # lanes times states times the squared size of the memory
 
 
-class Drawing(NamedTuple):
+class PathOptions(NamedTuple):
     paths: int
     keys: np.ndarray  # (counter, lane)
     residuals: Pool | None = None
@@ -36,13 +36,13 @@ class Predictive:
     """Results are (case, step, response). Each lane is a case, or, if `pooled`, all are scenarios of one."""
 
     def __init__(
-        self, outset: ForecastOrigin, feedback: Feedback, steps: int, drawing: Drawing, levels: bool, pooled: bool
+        self, origin: ForecastOrigin, feedback: Feedback, steps: int, drawing: PathOptions, levels: bool, pooled: bool
     ) -> None:
-        self.outset, self.steps, self.drawing, self.pooled = outset, steps, drawing, pooled
-        self._given = (outset, without_past(feedback), np.asarray(float(levels)))
-        model, family = outset.model, outset.model.family
-        size = math.prod(outset.past.shape[:-1]) + model.mean.memory * (outset.x.shape[1] + 1)
-        fits = outset.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
+        self.origin, self.steps, self.drawing, self.pooled = origin, steps, drawing, pooled
+        self._given = (origin, without_past(feedback), np.asarray(float(levels)))
+        model, family = origin.model, origin.model.family
+        size = math.prod(origin.past.shape[:-1]) + model.mean.memory * (origin.x.shape[1] + 1)
+        fits = origin.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
         regimes = min(steps, known_steps(feedback.z)) if fits else 0
         regimes = min(regimes, 1) if model.regimes.is_recursive() else regimes
         means_known = 1 if model.mean.memory or model.is_stateful else known_steps(feedback.x)
@@ -56,17 +56,19 @@ class Predictive:
         self.exact = Exact(int(regimes), int(moments), 0 if pooled else int(distribution))
 
     @cached_property
-    def _outlook(self) -> ForecastMoments:
+    def _moments(self) -> ForecastMoments:
         steps = padded_steps(max(self.exact))
-        return outlook(self.outset._replace(x=self.outset.x[:steps], z=self.outset.z[:steps]), *self._given[1:])
+        return forecast_moments(
+            self.origin._replace(x=self.origin.x[:steps], z=self.origin.z[:steps]), *self._given[1:]
+        )
 
     def _simulate(self, outcomes: np.ndarray | None = None) -> SimulatedPaths:
         paths, keys, residuals = self.drawing
         count = -(-paths // keys.shape[1]) if self.pooled else paths
-        return futures(*self._given, keys, count, residuals, outcomes)
+        return simulated_paths(*self._given, keys, count, residuals, outcomes)
 
     @cached_property
-    def _futures(self) -> SimulatedPaths:
+    def _simulated(self) -> SimulatedPaths:
         return self._simulate()
 
     def _by_case(self, values: np.ndarray) -> np.ndarray:
@@ -84,11 +86,11 @@ class Predictive:
 
     @property
     def paths(self) -> np.ndarray:
-        return self._paths(np.asarray(self._futures.values))
+        return self._paths(np.asarray(self._simulated.values))
 
     @property
     def regime_paths(self) -> np.ndarray:
-        return self._paths(np.asarray(self._futures.regimes))
+        return self._paths(np.asarray(self._simulated.regimes))
 
     @cached_property
     def _sorted_paths(self) -> np.ndarray:
@@ -96,22 +98,22 @@ class Predictive:
 
     @property
     def regimes(self) -> np.ndarray:
-        sources = (lambda: self._outlook.regimes), (lambda: self._futures.probabilities)
+        sources = (lambda: self._moments.regimes), (lambda: self._simulated.probabilities)
         return self._by_case(self._spliced(self.exact.regimes, *sources))  # ty: ignore[invalid-argument-type]
 
     @cached_property
     def mean(self) -> np.ndarray:
         return self._spliced(
-            self.exact.moments, lambda: self._by_case(np.asarray(self._outlook.mean)), lambda: self.paths.mean(-1)
+            self.exact.moments, lambda: self._by_case(np.asarray(self._moments.mean)), lambda: self.paths.mean(-1)
         )
 
     @property
     def variance(self) -> np.ndarray:
         def exact() -> np.ndarray:
-            means = np.asarray(self._outlook.mean)
-            return self._by_case(self._outlook.variance + (means - self._by_case(means)) ** 2)
+            means = np.asarray(self._moments.mean)
+            return self._by_case(self._moments.variance + (means - self._by_case(means)) ** 2)
 
-        too_fat = np.logical_not(self.outset.model.family.has_finite_variance()).reshape(-1, 1, 1)
+        too_fat = np.logical_not(self.origin.model.family.has_finite_variance()).reshape(-1, 1, 1)
         too_fat = too_fat.any() if self.pooled else too_fat
         return np.where(too_fat, np.inf, self._spliced(self.exact.moments, exact, lambda: self.paths.var(-1, ddof=1)))
 
@@ -120,7 +122,7 @@ class Predictive:
 
     def quantile(self, level: float) -> np.ndarray:
         def exact() -> np.ndarray:
-            found = self._outlook
+            found = self._moments
             if self._is_normal:
                 return found.mean + np.sqrt(found.variance) * scipy.special.ndtri(level)
             return self._by_response(np.asarray(scores.quantiles(found.mixture, np.asarray(float(level)))))
@@ -133,19 +135,19 @@ class Predictive:
         """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
         if self._is_normal and self.exact.distribution == self.steps:
             return scores.of_normal(self.mean, np.sqrt(self.variance), outcomes)
-        lanes, shape = self.outset.x.shape[-1], self.outset.model.mean.responses
-        given = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.outset.x) - self.steps), (0, 0)])
+        lanes, shape = self.origin.x.shape[-1], self.origin.model.mean.responses
+        given = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.origin.x) - self.steps), (0, 0)])
         given = np.broadcast_to(given, (lanes, *given.shape[1:])).reshape(lanes, -1, *shape)
         exact = (
-            scores.ratings(self._outlook.mixture, given[:, : self._outlook.mean.shape[1]])
+            scores.ratings(self._moments.mixture, given[:, : self._moments.mean.shape[1]])
             if self.exact.distribution
             else None
         )
         if self.exact.distribution < self.steps:
-            self._futures = self._simulate(given)
+            self._simulated = self._simulate(given)
 
         def spliced(field: str) -> np.ndarray:
-            sources = (lambda: getattr(exact, field)), (lambda: getattr(self._futures.rating, field))
+            sources = (lambda: getattr(exact, field)), (lambda: getattr(self._simulated.rating, field))
             return self._by_response(self._spliced(self.exact.distribution, *sources))
 
         density = spliced("log_density")

@@ -202,8 +202,10 @@ class Bootstrap:
             indices, pool = np.array(samples[:1] if single else samples), None
             model, template = index_batch((fitted.model, self.samples), indices)
             if model.resamples:
-                pool = resident_pool(index_batch(unrestricted, indices), source.own(template), draws == "permuted")
-            arguments = model, template, feedback.lanes(indices), pool, source.reads, np.asarray(kind)
+                pool = resident_pool(
+                    index_batch(unrestricted, indices), source.select_columns(template), draws == "permuted"
+                )
+            arguments = model, template, feedback.index_batch(indices), pool, source.reads, np.asarray(kind)
             origin, mask, scale = index_batch((fitted, self.samples.mask, self.samples.scale), np.array(samples))
             return origin, mask, scale, arguments, index_batch(slopes, indices)
 

@@ -23,7 +23,7 @@ class Covariance(NamedTuple):
     lags: int | None = None  # of the Newey-West window; by default 4 (T / 100)^(2/9)
 
 
-class Form(NamedTuple):
+class QuadraticForm(NamedTuple):
     """The value of a quadratic form, and the number of its directions that carry information."""
 
     statistic: np.ndarray
@@ -57,11 +57,13 @@ def informed_inverse(matrix: np.ndarray) -> np.ndarray:
     return _truncated_inverse(matrix, _NO_INFORMATION)[0]
 
 
-def quadratic_form(vector: np.ndarray, matrix: np.ndarray, floor: float = _NO_INFORMATION) -> Form:
+def quadratic_form(vector: np.ndarray, matrix: np.ndarray, floor: float = _NO_INFORMATION) -> QuadraticForm:
     """vector' matrix^-1 vector by sample. A negative eigenvalue enters in absolute value, but adds no rank."""
     values, vectors = np.linalg.eigh(matrix)
     squares = np.einsum("spq,sp->sq", vectors, vector) ** 2
-    return Form((squares / np.where(np.abs(values) > floor, np.abs(values), np.inf)).sum(1), (values > floor).sum(1))
+    return QuadraticForm(
+        (squares / np.where(np.abs(values) > floor, np.abs(values), np.inf)).sum(1), (values > floor).sum(1)
+    )
 
 
 def score_variance(derivatives: Derivatives, cov: Covariance) -> np.ndarray:
@@ -98,7 +100,7 @@ class Uncertainty(NamedTuple):
         jacobian = np.where(self.informed(jacobian)[..., None], jacobian, np.nan)
         return jacobian @ self.covariance @ jacobian.mT
 
-    def wald(self, values: np.ndarray, jacobian: np.ndarray) -> Form:
+    def wald(self, values: np.ndarray, jacobian: np.ndarray) -> QuadraticForm:
         """The Wald statistic for `values` being zero. Flat directions add nothing, as they would in the limit."""
         left, singular_values, right = np.linalg.svd(jacobian, full_matrices=False)
         distinct = singular_values > 1e-9 * singular_values[:, :1]

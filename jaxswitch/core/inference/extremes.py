@@ -64,7 +64,7 @@ def _conditioned(y: np.ndarray, x: np.ndarray, used: np.ndarray) -> tuple[np.nda
     return y, x / np.maximum(np.abs(x[used]).max(0, initial=0), 1e-300)
 
 
-def deciding_rows(y: np.ndarray, x: np.ndarray, used: np.ndarray, lags: Collection[int]) -> Extremes:
+def influential_rows(y: np.ndarray, x: np.ndarray, used: np.ndarray, lags: Collection[int]) -> Extremes:
     """The extreme rows, if they account for a third of the sum of squared residuals, and otherwise none.
 
     One ordinary regression rules this out for most samples, and spares them the robust fit.

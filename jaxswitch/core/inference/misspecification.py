@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxswitch.core.estimation.derivatives import Derivatives
-from jaxswitch.core.inference.covariance import Form, by_sample, quadratic_form, unexplained
+from jaxswitch.core.inference.covariance import QuadraticForm, by_sample, quadratic_form, unexplained
 from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
@@ -50,7 +50,7 @@ def moment_names(template: Switching) -> list[str]:
     return names
 
 
-def score_moments(template: Switching, derivatives: Derivatives, level_switches: bool) -> dict[str, Form]:
+def score_moments(template: Switching, derivatives: Derivatives, level_switches: bool) -> dict[str, QuadraticForm]:
     """Hamilton's (1996) Newey-Tauchen-White statistics, by name. Under the model no score predicts the next."""
     groups = _score_groups(template, derivatives, level_switches)
     pairs = {

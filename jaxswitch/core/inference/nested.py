@@ -10,7 +10,7 @@ from jaxswitch.core.estimation.nesting import embed
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.inference.covariance import (
     Covariance,
-    Form,
+    QuadraticForm,
     by_sample,
     informed_inverse,
     quadratic_form,
@@ -53,13 +53,13 @@ def _projections(span: Array) -> tuple[np.ndarray, np.ndarray]:
     return free, np.eye(free.shape[1]) - free
 
 
-def wald(at_alternative: Derivatives, null_point: Array, span: Array, cov: Covariance) -> Form:
+def wald(at_alternative: Derivatives, null_point: Array, span: Array, cov: Covariance) -> QuadraticForm:
     fixed = _projections(span)[1]
     distance = np.einsum("spq,sq->sp", fixed, by_sample(at_alternative.point - null_point))
     return uncertainty(at_alternative, cov).wald(distance, fixed)
 
 
-def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> Form:
+def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> QuadraticForm:
     """Only the null's own block of the Hessian is inverted: the rest is indefinite where the null is false."""
     free, fixed = _projections(span)
     variance = score_variance(at_null, cov)
@@ -83,7 +83,7 @@ def misclassification(larger: Switching, threshold: Switching, sample: Sample, p
     log_densities = sharp.log_densities(sample)
 
     def loglik(model: Switching) -> Array:
-        return model.posterior(sample, log_densities)[1].loglik
+        return model.forward_backward(sample, log_densities)[1].loglik
 
     def blurred(setting: tuple[Array, Array]) -> Array:
         model = embed(larger, threshold, sample, places, setting[0])

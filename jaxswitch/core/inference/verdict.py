@@ -12,12 +12,12 @@ _CONTAINS = {
     "markov(z)": ("independent", "markov", "threshold", "independent(z)"),
 }
 
-NestedPair = tuple[str, str, str]  # the null, the alternative and the kind of draws
+PairKey = tuple[str, str, str]  # the null, the alternative and the kind of draws
 
 # Šidák's shares of the level, for the tests that may reject the linear model, the cheapest first.
 SHARES = {"threshold": 0.2, "markov": 0.4, "independent": 0.4}
 _FAVOURITE_SHARE = 0.1  # for a larger model, which is tried only if it has the lowest BIC
-AS_WELL = 2.0  # a gap in BIC that Kass and Raftery call not worth more than a bare mention
+NEGLIGIBLE_BIC_GAP = 2.0  # a gap in BIC that Kass and Raftery call not worth more than a bare mention
 
 
 class Decision(NamedTuple):
@@ -25,11 +25,11 @@ class Decision(NamedTuple):
 
     verdict: str  # a kind of switching, "none" or "undecided"
     candidates: tuple[str, ...]  # of the smallest models not rejected, those with about the lowest BIC
-    pvalues: dict[NestedPair, float]  # of the tests that were run, adjusted so that each is judged at the level
+    pvalues: dict[PairKey, float]  # of the tests that were run, adjusted so that each is judged at the level
 
 
 def decide(
-    bics: Mapping[str, float], run: Callable[[NestedPair, float], float], level: float, threshold_draws: str = "wild"
+    bics: Mapping[str, float], run: Callable[[PairKey, float], float], level: float, threshold_draws: str = "wild"
 ) -> Decision:
     """Choose the kind of switching, at the given `level`.
 
@@ -39,10 +39,10 @@ def decide(
     largest, by_bic, pvalues, level = list(bics)[-1], sorted(bics, key=bics.__getitem__), {}, level + 1e-12
     first_draws = {"threshold": threshold_draws, "independent": "skewed"}
 
-    def against_linear(kind: str) -> NestedPair:
+    def against_linear(kind: str) -> PairKey:
         return "none", kind, first_draws.get(kind, "permuted")
 
-    def rejects(pair: NestedPair, test_level: float = level) -> bool:
+    def rejects(pair: PairKey, test_level: float = level) -> bool:
         if pair not in pvalues:
             pvalues[pair] = run(pair, test_level)
         return pvalues[pair] <= test_level
@@ -63,7 +63,7 @@ def decide(
     switches = any(rejects(against_linear(kind), 1 - (1 - level) ** share) for kind, share in shares.items())
     survivors: list[str] = []
     for kind in [kind for kind in by_bic if switches and kind != "none"]:
-        if survivors and bics[kind] > bics[survivors[0]] + AS_WELL:
+        if survivors and bics[kind] > bics[survivors[0]] + NEGLIGIBLE_BIC_GAP:
             break
         if not any(map(survives, _CONTAINS[kind])) and survives(kind):
             survivors.append(kind)

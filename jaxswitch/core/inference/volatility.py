@@ -68,7 +68,7 @@ _FREE = np.array([[name in free for _, free in _CANDIDATES] for name in Variance
 _STARTS = np.array([[free.get(name, 0.0) for _, free in _CANDIDATES] for name in VarianceParameters._fields])
 
 
-class Description(NamedTuple):
+class VarianceModel(NamedTuple):
     """One fitted description of the variance."""
 
     kind: str
@@ -201,7 +201,7 @@ def _best_split(sizes: np.ndarray, values: np.ndarray, used: np.ndarray) -> tupl
     return gains.max(), (values > ranked[gains.argmax()]) & np.isfinite(gains.max())
 
 
-def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[Description]:
+def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[VarianceModel]:
     """Fit each description to the `used` rows, and return them by BIC, best first. z is (time, covariate)."""
     sizes, kinds = np.sqrt(errors.typical), np.array([kind for kind, _ in _CANDIDATES])
     by_z = [_best_split(sizes, column, used) for column in z.T] or [(0.0, np.zeros(len(z), bool))]
@@ -213,7 +213,7 @@ def describe_variance(errors: Errors, used: np.ndarray, z: np.ndarray) -> list[D
     starts[0] += np.log(np.minimum(spread, _LARGEST_NEWS * np.quantile(spread, 0.75) + 1e-12).mean())
     logliks, fitted, variances, second = _fit_candidates(rows, np.asarray(float(errors.responses)), starts)
     descriptions = [
-        Description(
+        VarianceModel(
             kind,
             "df" in free,
             len(free) - 1 + (3 if kind in splits else 0),

@@ -53,7 +53,7 @@ class Feedback(NamedTuple):
         """Whether every rebuilt regressor is a weighted sum of lags."""
         return self.computed is None or not any(self.computed.x)
 
-    def lanes(self, index: Any) -> "Feedback":
+    def index_batch(self, index: Any) -> "Feedback":
         """Pick samples, where the past and the operands have a batch axis."""
         past, operands = index_batch((self.past, self.operands), index)
         return self._replace(past=past, operands=operands)

@@ -346,7 +346,7 @@ class Switching(eqx.Module):
 
     # Filtering
 
-    def posterior(self, sample: Sample, log_densities: Array) -> tuple[Array, hamilton.ForwardBackward]:
+    def forward_backward(self, sample: Sample, log_densities: Array) -> tuple[Array, hamilton.ForwardBackward]:
         """The transition probabilities, and the forward and backward passes on scaled probabilities, which are fast."""
         if self.regimes.initial_log_weights() is None:
             transitions = self.map_regimes(lambda regimes, z: regimes.transition_probabilities(z), sample)
@@ -357,7 +357,7 @@ class Switching(eqx.Module):
             by_period = jnp.broadcast_to(transitions, (len(terms), *transitions.shape[1:]))
             return transitions, hamilton.ForwardBackward(jnp.ones_like(terms), terms, by_period[:, 0], by_period)
         initial = self.in_first_period.regimes.initial_distribution(sample.z[0])
-        return transitions, hamilton.posterior(self.chain, initial, transitions, log_densities)
+        return transitions, hamilton.forward_backward(self.chain, initial, transitions, log_densities)
 
     def _forward(self, sample: Sample, log_densities: Array) -> tuple[Array, Array]:
         """Hamilton's filter in logarithms, which cannot underflow."""

@@ -25,8 +25,10 @@ class ForwardBackward(NamedTuple):
 
     evidence: Array  # (time, ...): the predictive density f(y_t | past), divided by exp(shift)
     shift: Array  # (time, ...): each period's largest log density, taken out to avoid underflow
-    states: Array  # (time, history, ...): the smoothed probabilities P(history_t | all data)
-    moves: Array  # (time, row, regime, ...): the joint smoothed probabilities P(row left, regime entered | all data)
+    smoothed: Array  # (time, history, ...): the smoothed probabilities P(history_t | all data)
+    joint_smoothed: (
+        Array  # (time, row, regime, ...): the joint smoothed probabilities P(row left, regime entered | all data)
+    )
 
     @property
     def terms(self) -> Array:
@@ -108,7 +110,7 @@ def forward(
     return arithmetic.scan(step, first, (densities, transitions if len(transitions) > 1 else None))[1]
 
 
-def posterior(states: Histories, initial: Array, transitions: Array, log_densities: Array) -> ForwardBackward:
+def forward_backward(states: Histories, initial: Array, transitions: Array, log_densities: Array) -> ForwardBackward:
     """Run the Hamilton filter and the backward pass on scaled probabilities.
 
     `log_densities` is (time, history, ...). If the probabilities underflow, the likelihood terms are not finite.

@@ -12,7 +12,7 @@ import numpy as np
 from jaxswitch.core.estimation.settings import Estimate, Status
 from jaxswitch.core.inference.bootstrap import Bootstrap
 from jaxswitch.core.inference.extremes import beyond_normal, extreme_rows, few
-from jaxswitch.core.inference.volatility import Description, Errors, describe_variance, errors_of, tail_factors
+from jaxswitch.core.inference.volatility import Errors, VarianceModel, describe_variance, errors_of, tail_factors
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import ONE_SAMPLE
 from jaxswitch.data.table import DataTable
@@ -35,7 +35,7 @@ class Diagnosis(NamedTuple):
     errors: Errors
     extreme: np.ndarray  # row numbers
     used: np.ndarray  # (time,): true for rows that are not extreme and have no extreme row as a lag
-    descriptions: list[Description]  # fitted models of the variance, the best first
+    descriptions: list[VarianceModel]  # fitted models of the variance, the best first
 
     @property
     def bic(self) -> float:
@@ -109,13 +109,13 @@ class Pilot:
 
     def _diagnosis(self, name: str, nparams: int, errors: Errors, extreme: np.ndarray) -> Diagnosis:
         spec = self.unadjusted.specs[list(self.models).index("threshold" if "threshold" in self.models else "none")]
-        used, z = self._used_without(extreme), spec.own(self.unadjusted.sample).z
+        used, z = self._used_without(extreme), spec.select_columns(self.unadjusted.sample).z
         return Diagnosis(name, nparams, errors, extreme, used, describe_variance(errors, used, z))
 
     def diagnose(self, name: str, problem: Problem, estimate: Estimate, extreme: np.ndarray) -> Diagnosis:
         """Diagnose the errors of the model `name` at its `estimate`, with only the user's weights applied to them."""
         spec, user_scale = problem.specs[list(self.models).index(name)], self.unadjusted.sample.scale
-        sample = spec.own(problem.sample)
+        sample = spec.select_columns(problem.sample)
         errors = errors_of(estimate.model, sample, sample.scale / (1 if user_scale is None else user_scale))
         return self._diagnosis(name, spec.template.nparams, errors, extreme)
 

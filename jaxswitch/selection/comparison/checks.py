@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxswitch.api.fit import Fit
 from jaxswitch.core.inference.autoregression import near_unit_root
-from jaxswitch.core.inference.verdict import AS_WELL
+from jaxswitch.core.inference.verdict import NEGLIGIBLE_BIC_GAP
 from jaxswitch.data.periods import rows_in_words
 from jaxswitch.report.text import listed
 from jaxswitch.selection.comparison.adjusting import Adjusted
@@ -29,8 +29,8 @@ def _rival(name: str, subject: str, lead: float, if_far: str = "") -> Check:
 
     `subject` names the rival in the sentence, and the clause `if_far` is added if the rival fits far better.
     """
-    if abs(lead) <= AS_WELL:
-        return Check(name, True, f"{subject} fits about as well (BIC within {AS_WELL:g}).")
+    if abs(lead) <= NEGLIGIBLE_BIC_GAP:
+        return Check(name, True, f"{subject} fits about as well (BIC within {NEGLIGIBLE_BIC_GAP:g}).")
     gap = f"BIC {'lower' if lead > 0 else 'higher'} by {abs(lead):,.0f}"
     if lead > _FAR_BETTER:
         return Check(name, lead > 0, f"{subject} fits far better ({gap}){if_far}.")

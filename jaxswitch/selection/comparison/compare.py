@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from jaxswitch.api.fit import Fit
 from jaxswitch.core.inference.sequential import EarlyStop
-from jaxswitch.core.inference.verdict import NestedPair, decide
+from jaxswitch.core.inference.verdict import PairKey, decide
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.weights import Dates, Weights
 from jaxswitch.errors import InputError, fraction, true_or_false
 from jaxswitch.inference.nested import default_draws
 from jaxswitch.inference.ratios import RatioTester
 from jaxswitch.inference.results import TestResult
-from jaxswitch.inference.tester import Simulation, fixed_series_note
+from jaxswitch.inference.tester import Simulation, exogeneity_note
 from jaxswitch.selection.comparison.adjusting import adjusted
 from jaxswitch.selection.comparison.checks import run_checks
 from jaxswitch.selection.comparison.lattice import lattice, with_rivals
@@ -90,16 +90,16 @@ def compare(
     for name, count in unadjusted.responses.nunique().items():
         if count < 3:
             raise InputError(f"{name} takes only two values, and compare is for a continuous response.")
-    fixed_series_note(unadjusted)  # refuses terms that cannot be drawn, before any fitting
+    exogeneity_note(unadjusted)  # refuses terms that cannot be drawn, before any fitting
     table = unadjusted.design.table
     adjustment = adjusted(with_rivals(models, trim, table), table, adjust)
 
     problem, names = adjustment.problem, list(adjustment.models)
-    results: dict[NestedPair, TestResult] = {}
+    results: dict[PairKey, TestResult] = {}
     tester = RatioTester(problem, simulation, "light")
     fits = {name: Fit(problem, i, index_batch(tester.observed(i), 0), seed=seed) for i, name in enumerate(names)}
 
-    def run(pair: NestedPair, test_level: float) -> float:
+    def run(pair: PairKey, test_level: float) -> float:
         null, alternative, draws = pair
         test_reps = max(reps, math.ceil(1 / test_level) - 1)  # with fewer, no p-value could reach that level
         stop = EarlyStop(test_level, level)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.api.fit import Fit
-from jaxswitch.core.inference.verdict import NestedPair
+from jaxswitch.core.inference.verdict import PairKey
 from jaxswitch.inference.results import TestResult
 from jaxswitch.selection.comparison.adjusting import Adjusted
 from jaxswitch.selection.comparison.checks import Check
@@ -18,9 +18,9 @@ class Findings:
 
     verdict: str
     candidates: tuple[str, ...]
-    pvalues: dict[NestedPair, float]
+    pvalues: dict[PairKey, float]
     fits: dict[str, Fit]
-    results: dict[NestedPair, TestResult]
+    results: dict[PairKey, TestResult]
     checks: list[Check]
     adjusted: Adjusted
     level: float

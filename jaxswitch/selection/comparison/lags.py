@@ -12,7 +12,7 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.design import ONE_SAMPLE, Column, Design
 from jaxswitch.data.formula import Formula, parse_terms
 from jaxswitch.data.periods import gaps_in_days
-from jaxswitch.data.terms import Term, reach
+from jaxswitch.data.terms import Term, variables_read
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.selection.comparison.lattice import Models
 
@@ -76,7 +76,7 @@ def _higher_error_order(problem: Problem, errors: np.ndarray, scale: np.ndarray,
 def _further_terms(problem: Problem, y: np.ndarray, x: np.ndarray, scale: np.ndarray) -> MoreLags:
     """Choose among more lags of the responses, their seasonal lags, and up to two lags of exogenous regressors."""
     design, model = problem.design, problem.models[0]
-    reads = [(column, reach(column.expression)) for column in design.regressors]
+    reads = [(column, variables_read(column.expression)) for column in design.regressors]
     longest = max([0, *(lag for _, inputs in reads for name, lag in inputs if name in design.response_variables)])
     most = min(longest, 12) + int(np.clip(problem.nobs // 25, 1, _MOST_LAGS))
     terms = {term.name: term for term in model.terms.regressors}

@@ -3,10 +3,10 @@
 import numpy as np
 
 from jaxswitch.api.fit import Fit
-from jaxswitch.core.inference.verdict import AS_WELL, NestedPair
-from jaxswitch.core.inference.volatility import Description
+from jaxswitch.core.inference.verdict import NEGLIGIBLE_BIC_GAP, PairKey
+from jaxswitch.core.inference.volatility import VarianceModel
 from jaxswitch.data.periods import rows_in_words
-from jaxswitch.report.text import listed, some_of
+from jaxswitch.report.text import abbreviated_list, listed
 from jaxswitch.selection.comparison.findings import Findings
 
 VARIANCES = {
@@ -59,7 +59,9 @@ def adjustments(result: Findings) -> list[str]:
     if len(adjusted.set_aside):
         later = adjusted.problem.skip or adjusted.problem.design.lags - {0}
         followers = ", with the rows that have them as lags" if later else ""
-        sentences.append(f"Set aside as extreme{followers}: {some_of(_dates(result, adjusted.set_aside), 12)}.")
+        sentences.append(
+            f"Set aside as extreme{followers}: {abbreviated_list(_dates(result, adjusted.set_aside), 12)}."
+        )
     if adjusted.weighted:
         weights = np.where(adjusted.best.used, adjusted.best.scale**-2, np.nan)
         text = f"Rows were weighted for {listed(_weighting_reasons(result))}"
@@ -81,12 +83,12 @@ def _allowing_for(result: Findings) -> str:
     return f"Allowing for {listed(features)}, " if features else ""
 
 
-def _test_figures(result: Findings, pair: NestedPair) -> str:
+def _test_figures(result: Findings, pair: PairKey) -> str:
     test, pvalue = result.results[pair], result.pvalues[pair]
     return f"LR = {test.statistic:.1f}, p = {pvalue:.{2 if pvalue >= 0.1 else 3}f}"
 
 
-def _tested_pairs(result: Findings, null: str, alternative: str | None = None) -> list[NestedPair]:
+def _tested_pairs(result: Findings, null: str, alternative: str | None = None) -> list[PairKey]:
     """The tests of `null` against `alternative`, or against any model, with the smallest p-value first."""
     pairs = [pair for pair in result.pvalues if pair[0] == null and alternative in (None, pair[1])]
     return sorted(pairs, key=result.pvalues.__getitem__)
@@ -127,7 +129,7 @@ def _other_mechanisms(result: Findings) -> list[str]:
     worse = [
         f"{gap:,.{1 if gap < 10 else 0}f} for {_MECHANISMS[kind]}"
         for kind in ("threshold", "markov")
-        if kind in result.fits and kind not in rejected and (gap := result.fits[kind].bic - best) > AS_WELL
+        if kind in result.fits and kind not in rejected and (gap := result.fits[kind].bic - best) > NEGLIGIBLE_BIC_GAP
     ]
     if lower := [_MECHANISMS[kind] for kind in rejected if result.fits[kind].bic < best < np.inf]:
         sentences.append(f"The BIC would still prefer {listed(lower, 'or')}.")
@@ -185,7 +187,7 @@ def _spells(result: Findings, rows: np.ndarray) -> list[str]:
     return [" to ".join(dict.fromkeys(_dates(result, [first, stop - 1]))) for first, stop in longest]
 
 
-def _variance_in_words(result: Findings, best: Description) -> str:
+def _variance_in_words(result: Findings, best: VarianceModel) -> str:
     """Describe the `best` model of the variance, in a sentence without its full stop."""
     parameters, adjusted = best.parameters, result.adjusted
     if best.kind == "constant":
@@ -205,7 +207,7 @@ def _variance_in_words(result: Findings, best: Description) -> str:
         return f"The standard deviation of the errors {change} after {_last_before_break(result)}"
     fit = result.fits["threshold"]
     name = fit.problem.design.covariates[fit.spec.covariates[best.column]].name
-    threshold = fit.spec.own(fit.problem.sample).z[adjusted.best.used & ~best.upper, best.column].max()
+    threshold = fit.spec.select_columns(fit.problem.sample).z[adjusted.best.used & ~best.upper, best.column].max()
     return f"The standard deviation of the errors {change} where {name} exceeds {threshold:.4g}"
 
 
@@ -216,10 +218,10 @@ def _variance_sentences(result: Findings) -> list[str]:
     text = _variance_in_words(result, best)
     if best.fat_tails:
         text += f"; the errors have fat tails (Student t, {best.parameters.df:.1f} degrees of freedom)"
-    close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= AS_WELL]]
+    close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= NEGLIGIBLE_BIC_GAP]]
     sentences = [text + (f" (described about as well by {listed(close, 'or')})." if close else ".")]
     if len(adjusted.best.extreme) and not len(adjusted.set_aside):
-        dates = some_of(_dates(result, adjusted.best.extreme), 6)
+        dates = abbreviated_list(_dates(result, adjusted.best.extreme), 6)
         sentences.append(
             f"That leaves out extreme values at {dates}, which are in every fit and test and may decide them."
         )
