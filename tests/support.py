@@ -18,6 +18,15 @@ from jaxswitch.studies.truth import truth_of
 TESTS = Path(__file__).parent
 STORED = TESTS / "stored"
 SHARED_DATA = TESTS.parents[1] / "shared" / "data"
+KINDS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)")
+CONTAINS = {
+    "none": (),
+    "independent": ("none",),
+    "markov": ("none", "independent"),
+    "threshold": ("none",),
+    "independent(z)": ("none", "independent", "threshold"),
+    "markov(z)": KINDS[:-1],
+}
 
 
 def reference(name):

@@ -6,10 +6,9 @@ import pytest
 import scipy.stats
 
 import jaxswitch as js
-from jaxswitch.core.estimation.specification import CONTAINS
 from jaxswitch.core.inference.replicate import replicate
 from jaxswitch.core.inference.sequential import EarlyStop
-from tests.support import dataset, reference, switching_data
+from tests.support import CONTAINS, dataset, reference, switching_data
 
 MODELS = {
     "none": js.Model("y ~ x"),

@@ -8,17 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxswitch as js
 from jaxswitch.core.inference.verdict import decide
-from tests.support import switching_data
-
-KINDS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)")
-CONTAINS = {
-    "none": (),
-    "independent": ("none",),
-    "markov": ("none", "independent"),
-    "threshold": ("none",),
-    "independent(z)": ("none", "independent", "threshold"),
-    "markov(z)": KINDS[:-1],
-}
+from tests.support import CONTAINS, KINDS, switching_data
 
 
 def compare(data, formula="y ~ x", z="z", **options):

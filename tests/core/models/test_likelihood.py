@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from jaxswitch import core
 from jaxswitch.core.estimation.decoding import quantile_residuals
 from jaxswitch.core.estimation.derivatives import derivatives
-from jaxswitch.core.estimation.e_step import expect
+from jaxswitch.core.estimation.e_step import e_step
 from jaxswitch.core.estimation.standardise import standardise
 from tests.support import sampled
 
@@ -41,7 +41,7 @@ SHAPES = {
     "three responses": core.blank_model(
         core.markov(initial="estimated"), [True, False], switching_variance=True, responses=3
     ),
-    "pinned t, with gaps": core.blank_model(
+    "fixed probabilities, t, with gaps": core.blank_model(
         core.markov(3, initial=(0.3, 0.7, 0.0), fixed_probabilities=((1, 0, 0.0), (2, 2, 0.6))),
         [True, True],
         family="t",
@@ -55,7 +55,9 @@ some_shapes = pytest.mark.parametrize("name", sampled(SHAPES, 2))
 def random_case(name, length=6):
     template, rng = SHAPES[name], np.random.default_rng(len(name))
     given = ("thresholds", "variable", "centre")
-    model = template.by_field(lambda field, a: jnp.asarray(a if field in given else a + 0.6 * rng.normal(size=a.shape)))
+    model = template.map_arrays(
+        lambda _, field, a: jnp.asarray(a if field in given else a + 0.6 * rng.normal(size=a.shape))
+    )
     rule = template.regimes
     covariates = rule.slopes.shape[2] if isinstance(rule, core.LatentRegimes) else len(rule.variable)
     x = np.column_stack([np.ones(length), rng.normal(size=length)])
@@ -65,7 +67,7 @@ def random_case(name, length=6):
 
 
 def latent_index(rule, z):
-    return np.asarray(rule.index) @ (np.append(1, z) if rule.centre is None else z - np.asarray(rule.centre))
+    return np.asarray(rule.coefficients) @ (np.append(1, z) if rule.centre is None else z - np.asarray(rule.centre))
 
 
 def transition(rule, z):
@@ -83,13 +85,13 @@ def transition(rule, z):
         rows = np.exp(np.pad(latent_index(rule, z), ((0, 0), (1, 0))))[:, None]
         if isinstance(rule, core.DurationRegimes):
             rows = rows * np.exp(np.diag(rule.ageing)[:, None] * np.arange(1, rule.ages + 1)[:, None])
-        given = rule.given[:, None]
+        given = rule.fixed_matrix[:, None]
         rows = np.where(np.isnan(given), rows, 0)
         rows = rows / rows.sum(2, keepdims=True) * (1 - np.nansum(given, 2, keepdims=True)) + np.nan_to_num(given)
     return np.broadcast_to(rows, (k, rule.ages, k))
 
 
-def long_run_law(moves):
+def long_run_distribution(moves):
     """Of (regime, age)."""
     k, ages, _ = moves.shape
     matrix = np.zeros((k, ages, k, ages))
@@ -127,12 +129,12 @@ def enumerate_paths(model, sample):
     ar = np.broadcast_to(model.mean.ar, (k, model.mean.memory))
     means = y - errors + sum(ar[paths, lag] * np.roll(errors, lag + 1, 1) for lag in range(model.mean.memory))
     distributions = [density(model, y[t], means[:, t], weights[:, t]) for t in range(length)]
-    first = getattr(rule, "first_law", None)
-    if getattr(rule, "first_index", None) is not None:
+    first = getattr(rule, "given_initial", None)
+    if getattr(rule, "initial_logits", None) is not None:
         first = scipy.special.softmax(np.append(0, rule.initial_logits))
 
     joint = np.zeros((len(paths), length + 1))
-    for (left, age), chance in np.ndenumerate(long_run_law(matrices[0])):
+    for (left, age), chance in np.ndenumerate(long_run_distribution(matrices[0])):
         moves, densities = np.ones((2, len(paths), length + 1))
         for t, (regime, (values, shocks)) in enumerate(zip(paths.T, distributions)):
             moves[:, t] = matrices[t, left, age, regime] if t or first is None else np.take(first, regime)
@@ -169,7 +171,7 @@ def block(tree):
 def test_estimators_gradient_equals_autodiff(name):
     model, sample = random_case(name, 30)
     value, gradient = jax.jit(jax.value_and_grad(core.Switching.loglik))(model, sample)
-    found = jax.jit(lambda m, s: expect(m, s)[0][:2])(*block((model, sample)))
+    found = jax.jit(lambda m, s: e_step(m, s)[0][:2])(*block((model, sample)))
     assert_allclose(found[0][0], value, 1e-12)
     assert_allclose(found[1][:, 0], gradient.vector, atol=1e-9)
 
@@ -236,9 +238,9 @@ def test_an_optax_loop_reaches_the_estimators_optimum():
         updates, memory = optimiser.update(jax.grad(lambda m: -m.loglik(sample))(state[0]), state[1])
         return (optax.apply_updates(state[0], updates), memory), None
 
-    climbed = jax.lax.scan(step, (truth, optimiser.init(truth)), length=600)[0][0]
+    optimised = jax.lax.scan(step, (truth, optimiser.init(truth)), length=600)[0][0]
     estimate = jax.jit(lambda: core.fit(template, sample))()
-    assert climbed.loglik(sample) == pytest.approx(float(estimate.loglik), abs=1e-5)
+    assert optimised.loglik(sample) == pytest.approx(float(estimate.loglik), abs=1e-5)
     assert estimate.model.loglik(sample) == pytest.approx(float(estimate.loglik), abs=1e-9)
 
 
