@@ -1,6 +1,8 @@
 """Data, reference values and ways to parametrise that the tests share."""
 
+import functools
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -83,3 +85,13 @@ def with_params(model, params, data):
     estimate = Estimate(core, 0.0, True, Status.INTERIOR, 1, 1, 0.0, counts, True, np.zeros(rows, bool), values)
     estimate = estimate._replace(active_bounds=np.zeros(sum(leaf.size for leaf in jax.tree.leaves(core))))
     return js.Fit(problem, 0, estimate)
+
+
+@functools.cache
+def manuals_families():
+    """The classes on the manual's page about adding a model."""
+    page = (TESTS.parent / "docs" / "adding-a-model.md").read_text("utf-8")
+    code, names = re.findall(r"```python\n(.*?)```", page, re.S)[0], {"__name__": "manual"}
+    assert len(code.splitlines()) < 120
+    exec(code, names)
+    return names["Garch"], names["StudentGjr"]

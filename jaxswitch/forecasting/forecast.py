@@ -101,7 +101,7 @@ def _direct_fits(fit: FittedModel, table: FrameTable, plan: ForecastOptions, ref
 def _divergence(forecast: Forecast) -> str | None:
     """Say from which step the forecast diverges, or return None if it does not.
 
-    The limit is `DIVERGENCE_FACTOR` times the range of the data, and widens with the square root of the step, as a random walk's
+    The limit is a multiple of the data's range, and widens with the square root of the step, as a random walk's
     spread does. The simulated paths are checked, or only the mean if it is exact at every step.
     """
     history, steps = forecast.history.to_numpy(), len(forecast.index)

@@ -82,8 +82,8 @@ def _explain_paths(simulated: Divergences, roots: np.ndarray, periods: int) -> l
     times, upward = simulated.period[diverged], np.mean(simulated.side[diverged] > 0)
     direction = "upwards" if upward > 0.9 else "downwards" if upward < 0.1 else "in both directions"
     sentences = [
-        f"{diverged.sum()} of {len(diverged)} paths passed {DIVERGENCE_FACTOR:g} times the range of the data within {periods:,} "
-        f"periods, {direction}: the first after {times.min()}, half by {np.median(times):.0f}."
+        f"{diverged.sum()} of {len(diverged)} paths passed {DIVERGENCE_FACTOR:g} times the range of the data "
+        f"within {periods:,} periods, {direction}: the first after {times.min()}, half by {np.median(times):.0f}."
     ]
     visits = simulated.visits[:, diverged].sum(1)
     if np.isnan(roots).any():

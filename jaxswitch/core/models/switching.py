@@ -253,7 +253,7 @@ class Switching(eqx.Module):
         if not self.is_stateful:
             return None
         state = RecursiveState(jax.tree.map(jnp.asarray, self._initial_states), self._log_initial(z))
-        shapes = jax.eval_shape(self.next_state, state, window, z)
+        shapes = jax.eval_shape(Switching.next_state, self, state, window, z)
         return jax.tree.map(lambda array, wide: jnp.broadcast_to(array, wide.shape).astype(wide.dtype), state, shapes)
 
     def next_state(
