@@ -1,4 +1,4 @@
-"""What a fitted model says about each period of its sample."""
+"""Period-by-period results of a fitted model: regime probabilities, the most likely path and residuals."""
 
 from typing import NamedTuple
 
@@ -15,25 +15,26 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import add
 
-_DEGREES = np.array([3.0, 4.0, 6.0, 10.0, 20.0, 1000.0])
+_DEGREES_OF_FREEDOM = np.array([3.0, 4.0, 6.0, 10.0, 20.0, 1000.0])
 
 
 class Decoded(NamedTuple):
-    """Every array has time first."""
+    """The output of the filter, the smoother and the Viterbi algorithm. Time is the first axis of every array."""
 
-    terms: Array
+    terms: Array  # each period's contribution to the log-likelihood
     probabilities: Probabilities
     transitions: Array  # (time, regime left, regime entered)
-    path: Array
+    path: Array  # the most likely sequence of regimes
 
 
 @compiled
 def decode(model: Switching, sample: Sample) -> Decoded:
+    """Filter and smooth one sample, and find its most likely path of regimes."""
     terms, by_state = model.filter(sample)
-    by_age = model.regimes.ages > 1
+    depends_on_age = model.regimes.ages > 1
     transitions = (
         model.map_regimes(lambda regimes, z: regimes.transition_matrix(z), sample)
-        if by_age
+        if depends_on_age
         else softmax(model.log_weights(sample), 2)
     )
     transitions = jnp.broadcast_to(transitions, (len(terms), model.k, model.k))
@@ -42,55 +43,66 @@ def decode(model: Switching, sample: Sample) -> Decoded:
 
 @compiled
 def transitions_at(model: Switching, z: Array) -> Array:
-    """(point, 1 or regime left, regime entered), for rows of covariates."""
+    """The (point, 1 or regime left, regime entered) transition matrices at (point, covariate) values of z."""
     return jax.vmap(model.regimes.transition_matrix)(z)
 
 
 @compiled
 def staying(model: Switching, z: Array) -> Array:
-    """(regime, age): the probability of one more period in a regime, at these covariates."""
-    moves = model.regimes.transition_probabilities(z).reshape(model.k, -1, model.k)
-    return jnp.diagonal(moves, axis1=0, axis2=2).T
+    """The (regime, age) probabilities of staying in a regime for one more period, at the covariates z."""
+    transitions = model.regimes.transition_probabilities(z).reshape(model.k, -1, model.k)
+    return jnp.diagonal(transitions, axis1=0, axis2=2).T
 
 
 class Residuals(NamedTuple):
-    shocks: Array  # (time, history, [response], ...): the standardised error, were that the history
+    """Each period's residual under every history of regimes, and the probability of that history."""
+
+    shocks: Array  # (time, history, [response], ...): the standardised error given each history
     weights: Array  # (time, history, ...): each history's smoothed probability, zero in masked rows
 
 
-def _with_fat_tails(model: Switching, sample: Sample) -> Array:
-    """The smoothed probabilities under the Student-t law that fits best, with about the model's spread."""
+def _fat_tailed_smoothed(model: Switching, sample: Sample) -> Array:
+    """The smoothed probabilities when the normal errors are replaced by Student-t errors of about the same spread.
 
-    def fitted(df: Array) -> tuple[Array, Array]:
-        fatter = model.replace(family=with_fat_tails(model.family, df, model.batch))
-        found = fatter.forward_backward(sample, fatter.log_densities(sample))[1]
-        return jnp.nan_to_num(found.loglik, nan=-jnp.inf), found.smoothed
+    The degrees of freedom are those with the highest likelihood on a small grid.
+    """
 
-    values, states = jax.lax.map(fitted, _DEGREES)
-    return jnp.take_along_axis(states, values.argmax(0)[None, None, None], axis=0)[0]
+    def smoothed_at(df: Array) -> tuple[Array, Array]:
+        student = model.replace(family=with_fat_tails(model.family, df, model.batch))
+        posterior = student.forward_backward(sample, student.log_densities(sample))[1]
+        return jnp.nan_to_num(posterior.loglik, nan=-jnp.inf), posterior.smoothed
+
+    logliks, smoothed_by_df = jax.lax.map(smoothed_at, _DEGREES_OF_FREEDOM)
+    return jnp.take_along_axis(smoothed_by_df, logliks.argmax(0)[None, None, None], axis=0)[0]
 
 
 @compiled
 def residuals(model: Switching, sample: Sample, keep_tails: bool = False) -> Residuals:
-    """For a model that `resamples`.
+    """The standardised residuals of a model that `resamples`, with their smoothed probabilities.
 
-    A normal law takes an outlier for a visit to another regime, which thins the residuals' tails.
-    `keep_tails` lets it stay an outlier if the errors look fat-tailed.
+    A normal distribution explains an outlier as a visit to another regime, which thins the residuals' tails. With
+    `keep_tails` the probabilities come from the best Student-t distribution instead, so that an outlier stays one if
+    the errors look fat-tailed.
     """
-    shocks = model.by_period(lambda distribution, *given: distribution.shocks(*given), sample)
-    fatter = keep_tails and model.regimes.is_latent and model.family.is_normal
-    weights = _with_fat_tails(model, sample) if fatter else model.filter(sample)[1].smoothed
+    shocks = model.by_period(lambda distribution, *arguments: distribution.shocks(*arguments), sample)
+    use_student = keep_tails and model.regimes.is_latent and model.family.is_normal
+    weights = _fat_tailed_smoothed(model, sample) if use_student else model.filter(sample)[1].smoothed
     return Residuals(shocks, jnp.maximum(weights, 0) * sample.mask[:, None])
 
 
 @compiled
 def quantile_residuals(model: Switching, sample: Sample) -> Array:
-    """(time, [response], ...): each y's place in its one-step predictive law, as a standard normal."""
+    """The (time, [response], ...) quantile residuals, which are zero in masked rows.
+
+    Each is the probability integral transform of y under its one-step predictive distribution, mapped to a standard
+    normal.
+    """
     predicted, mask = model.filter(sample)[1].predicted, sample.mask
-    predicted, mask = (predicted[:, :, None], mask[:, None]) if model.mean.responses else (predicted, mask)
+    if model.mean.responses:
+        predicted, mask = predicted[:, :, None], mask[:, None]
     below, above = (
         add(predicted * tail, 1)
-        for tail in model.by_period(lambda distribution, *given: distribution.tails(*given), sample)
+        for tail in model.by_period(lambda distribution, *arguments: distribution.tails(*arguments), sample)
     )
-    # The nearer tail keeps its digits.
+    # Invert the smaller tail probability, because the one near 1 has lost precision.
     return jnp.where(mask > 0, jnp.sign(above - below) * ndtri(jnp.maximum(jnp.minimum(below, above), 1e-300)), 0)

@@ -1,4 +1,4 @@
-"""Fitting several models so that each starts from those inside it."""
+"""Fitting nested models in order of size, so that each starts from the fits of its submodels."""
 
 import itertools
 from collections.abc import Sequence
@@ -17,13 +17,13 @@ from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import in_parallel
 
-Inside = Sequence[tuple[Specification, Estimate]]  # fitted models that a larger one contains
+SubmodelFits = Sequence[tuple[Specification, Estimate]]  # the fits of models that a larger model nests
 
 
 def _needs_linear_fit(template: Switching) -> bool:
-    """Whether the model without switching must be optimised first, to start from or to fall back on.
+    """Whether the model without switching must be optimised first, to serve as a start or as a fallback.
 
-    For one normal response it is least squares, which standardising has already done.
+    For a single normal response that fit is least squares, which standardisation has already computed.
     """
     if template.k == 1 or template.has_fixed(template.mean, template.family):
         return False
@@ -33,7 +33,7 @@ def _needs_linear_fit(template: Switching) -> bool:
 
 
 def seeds(smaller: Specification, larger: Specification) -> bool:
-    """Whether the fit of `smaller` is a point of `larger` to start from: as it is, or with a regime split in two."""
+    """Whether the fit of `smaller` gives a start for `larger`, either as it is or with one regime split in two."""
     inner, outer = smaller.template, larger.template
     if not inner.family.is_like(outer.family) or (outer.has_fixed(outer.regimes) and outer.regimes.blends):
         return False
@@ -55,7 +55,7 @@ def required_submodels(spec: Specification) -> list[Specification]:
 
 
 def with_required_submodels(specs: Sequence[Specification]) -> list[Specification]:
-    """`nodes`, smallest first, with each one's missing foundations put in before it."""
+    """The `specs`, which come smallest first, with each missing submodel inserted before the first that needs it."""
     complete = list(specs)
     for extra in itertools.chain(*map(required_submodels, specs)):
         first_user = next(i for i, spec in enumerate(complete) if seeds(extra, spec))
@@ -65,11 +65,11 @@ def with_required_submodels(specs: Sequence[Specification]) -> list[Specificatio
 
 
 def _better(a: Estimate, b: Estimate) -> Estimate:
-    """Merge two searches of the same samples."""
+    """Merge two searches of the same samples: keep the better optimum, by status and then by log-likelihood."""
     same = (a.status == b.status) & ((a.loglik - b.loglik) ** 2 < SAME_OPTIMUM**2)
-    first = (a.status > b.status) | ((a.status == b.status) & (a.loglik >= b.loglik))
+    a_wins = (a.status > b.status) | ((a.status == b.status) & (a.loglik >= b.loglik))
     where = a.loglik.__array_namespace__().where
-    best = jax.tree.map(lambda x, y: where(first, x, y), a, b)
+    best = jax.tree.map(lambda x, y: where(a_wins, x, y), a, b)
     highest = where(a.highest > b.highest, a.highest, b.highest)
     return best._replace(
         starts=a.starts + b.starts, agreed=where(same, a.agreed + b.agreed, best.agreed), highest=highest
@@ -77,59 +77,77 @@ def _better(a: Estimate, b: Estimate) -> Estimate:
 
 
 def _search(
-    template: Switching, sample: Sample, wanted: Array, seed: Array, length: int, options: Options, *inside: Any
+    template: Switching, sample: Sample, wanted: Array, seed: Array, length: int, options: Options, *nested: Any
 ) -> Estimate:
-    """A single fit searches in two independent halves, one to a core. A batch has samples to share out."""
+    """Fit a block of samples, in one search or in two independent halves.
 
-    def half(seed: Array, starts: int | None) -> Estimate:
+    A single fit runs its halves on two cores. A batch shares its samples among the cores instead, and is halved only
+    if the user set the number of starts, so that it is searched as a single fit would be.
+    """
+
+    def search_with(seed: Array, starts: int | None) -> Estimate:
         return fit_block(
-            template, sample, wanted, seed, settings_for(template, length, options._replace(starts=starts)), *inside
+            template, sample, wanted, seed, settings_for(template, length, options._replace(starts=starts)), *nested
         )
 
     single = options.single
     if not (single or options.starts) or template.regimes.is_observed or options.starts == 1:
-        return half(seed, options.starts)
+        return search_with(seed, options.starts)
     shares = (None, None) if options.starts is None else (options.starts - options.starts // 2, options.starts // 2)
     jobs = zip((seed, ~seed), shares)
-    at_once = single and not isinstance(seed, jax.core.Tracer)
-    return _better(*(in_parallel(half, jobs) if at_once else itertools.starmap(half, jobs)))
+    concurrent = single and not isinstance(seed, jax.core.Tracer)
+    return _better(*(in_parallel(search_with, jobs) if concurrent else itertools.starmap(search_with, jobs)))
 
 
 def sources(specs: Sequence[Specification], position: int) -> list[int]:
-    """The earlier nodes that one starts from: the largest that it contains, and any linear one."""
-    inside = [i for i in range(position) if seeds(specs[i], specs[position])]
-    linear = [i for i in inside if specs[i].template.k == 1][:1]
-    return linear + [
-        i for i in inside if specs[i].template.k > 1 and not any(j > i and seeds(specs[i], specs[j]) for j in inside)
-    ]
+    """The positions of the earlier specifications that `specs[position]` starts from.
+
+    These are its first submodel without switching, if it has one, and its largest switching submodels.
+    """
+    nested = [i for i in range(position) if seeds(specs[i], specs[position])]
+    linear = [i for i in nested if specs[i].template.k == 1][:1]
+    switching = [i for i in nested if specs[i].template.k > 1]
+    largest = [i for i in switching if not any(j > i and seeds(specs[i], specs[j]) for j in nested)]
+    return linear + largest
 
 
-def _submodels(spec: Specification, inside: Inside) -> tuple[tuple[Submodel, ...], Submodel | None]:
-    """The switching ones, and the linear one."""
-    found = [Submodel.of(estimate, placement(smaller, spec)) for smaller, estimate in inside]
-    return tuple(sub for sub in found if sub.model.k > 1), next((sub for sub in found if sub.model.k == 1), None)
+def _as_submodels(spec: Specification, nested: SubmodelFits) -> tuple[tuple[Submodel, ...], Submodel | None]:
+    """The nested fits as `fit_block` takes them: those that switch, and the linear one or None."""
+    submodels = [Submodel.of(estimate, placement(smaller, spec)) for smaller, estimate in nested]
+    return tuple(sub for sub in submodels if sub.model.k > 1), next(
+        (sub for sub in submodels if sub.model.k == 1), None
+    )
 
 
 def fit_from(
-    spec: Specification, inside: Inside, sample: Sample, wanted: Array, seed: Array, length: int, options: Options
+    spec: Specification, nested: SubmodelFits, sample: Sample, wanted: Array, seed: Array, length: int, options: Options
 ) -> Estimate:
-    """Fit one node to a block of samples, given the fits of its `sources`."""
+    """Fit one specification to a block of samples, given the `nested` fits of its `sources`."""
     template = spec.batched(len(wanted))
-    return _search(template, spec.select_columns(sample), wanted, seed, length, options, *_submodels(spec, inside))
+    return _search(template, spec.select_columns(sample), wanted, seed, length, options, *_as_submodels(spec, nested))
 
 
 def compile_fit(
-    spec: Specification, inside: Sequence[Specification], sample: Sample, length: int, options: Options
+    spec: Specification, nested: Sequence[Specification], sample: Sample, length: int, options: Options
 ) -> None:
-    """Make the program that `fit_from` will run, without waiting for the fits of its sources."""
-    lanes = sample.mask.shape[1]
-    real, flag, whole = (np.zeros(lanes, kind) for kind in (float, bool, int))
-    blanks: Any = [
-        (own, Submodel(own.batched(lanes), real, flag, whole, np.zeros((own.template.k, lanes)), ())) for own in inside
+    """Compile the program that `fit_from` will run, without waiting for the fits of the `nested` specifications."""
+    samples = sample.mask.shape[1]
+    floats, flags, integers = (np.zeros(samples, dtype) for dtype in (float, bool, int))
+    placeholders: Any = [
+        (
+            smaller,
+            Submodel(smaller.batched(samples), floats, flags, integers, np.zeros((smaller.template.k, samples)), ()),
+        )
+        for smaller in nested
     ]
-    template = spec.batched(lanes)
-    given = spec.select_columns(sample), flag, np.zeros(lanes, np.uint32), settings_for(template, length, options)
-    fit_block.prepare(template, *given, *_submodels(spec, blanks))  # ty: ignore[missing-attribute]
+    template = spec.batched(samples)
+    arguments = (
+        spec.select_columns(sample),
+        flags,
+        np.zeros(samples, np.uint32),
+        settings_for(template, length, options),
+    )
+    fit_block.prepare(template, *arguments, *_as_submodels(spec, placeholders))  # ty: ignore[missing-attribute]
 
 
 def fit_specifications(
@@ -140,16 +158,17 @@ def fit_specifications(
     length: int,
     options: Options | list[Options],
 ) -> list[Estimate]:
-    """Fit each node to a block of samples, with the options of all or its own."""
+    """Fit each specification in turn to a block of samples. `options` is shared, or a list with one for each."""
     estimates: list[Estimate] = []
     for position, spec in enumerate(specs):
-        inside = [(specs[i], estimates[i]) for i in sources(specs, position)]
-        own = options[position] if isinstance(options, list) else options
-        estimates.append(fit_from(spec, inside, sample, wanted, seed, length, own))
+        nested = [(specs[i], estimates[i]) for i in sources(specs, position)]
+        spec_options = options[position] if isinstance(options, list) else options
+        estimates.append(fit_from(spec, nested, sample, wanted, seed, length, spec_options))
     return estimates
 
 
 def fit_specification(
     spec: Specification, sample: Sample, wanted: Array, seed: Array, length: int, options: Options
 ) -> Estimate:
+    """Fit one specification to a block of samples, after the submodels that it always starts from."""
     return fit_specifications([*required_submodels(spec), spec], sample, wanted, seed, length, options)[-1]

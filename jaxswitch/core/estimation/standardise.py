@@ -1,7 +1,8 @@
-"""Standard units: orthonormal regressors, y as its scaled least-squares residual, z as its rule prefers.
+"""The change to standard units, in which every model is estimated.
 
-The change of units keeps common coefficients common and held ones apart, so it changes no model, only
-its conditioning. A y that is not a location plus a shock, such as a count, stays as it is.
+The regressors become orthonormal, y becomes its scaled least-squares residual, and z takes the units that the regime
+process chooses. Common coefficients stay common and fixed ones stay separate from the rest, so the model is the same
+and only its conditioning improves. A y that is not a location plus a shock, such as a count, is left as it is.
 """
 
 import dataclasses
@@ -19,13 +20,16 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, as_one_kernel, largest, leading, select, time_sum
 from jaxswitch.core.runtime.pytrees import permuted
 
-_ROUNDING = 1e-13  # of a column's squares; no less can be told from zero
-_MAGNIFIED = 1e3  # the factor on rounding errors beyond which columns are not yet orthonormal
-_MOST_TURNS = 8
+_RELATIVE_FLOOR = 1e-13  # a smaller share of a column's sum of squares cannot be told from zero
+_MOST_MAGNIFICATION = 1e3  # a pass that magnifies rounding errors by more leaves columns not yet orthonormal
+_MOST_PASSES = 8
 
 
 class Units(NamedTuple):
-    """A linear change of units: new coefficients = (mix @ old - shift) / y_scale, new z = (old z - origin) / spread."""
+    """An affine change of units.
+
+    The new coefficients are (mix @ old - shift) / y_scale, and the new z is (old z - origin) / spread.
+    """
 
     mix: Array
     shift: Array
@@ -34,7 +38,7 @@ class Units(NamedTuple):
     spread: Array
 
     def convert(self, model: Switching) -> Switching:
-        """The model that gives the same probabilities to the data in the new units."""
+        """The same model, with its parameters expressed in the new units."""
         mix, family = self.mix[:, :, None] if model.mean.responses else self.mix, model.family
         coefficients = (add(mix * model.mean.coefficients[:, None], 2) - self.shift) / self.y_scale
         return model.replace(
@@ -45,98 +49,120 @@ class Units(NamedTuple):
 
 
 class Standardised(NamedTuple):
+    """A block of samples in standard units, and the changes of units to and from them."""
+
     sample: Sample
-    working: Sample  # for least squares: y is the scaled residual of its link
-    level: Array  # the coefficients that leave that residual
+    working: Sample  # for least squares: y is the working response, the scaled residual of link(y)
+    level: Array  # the least-squares coefficients behind that residual, in standard units
     nobs: Array
-    inward: Units
-    outward: Units
-    products: Array  # of the rough sample's `regression_columns`
-    log_jacobian: Array | float  # of the rows' weights
+    inward: Units  # from the user's units to standard ones
+    outward: Units  # and back
+    products: Array  # the cross-products of the working sample's `regression_columns`
+    log_jacobian: Array | float  # what the rows' weights add to the log-likelihood
 
     @property
     def loglik_shift(self) -> Array:
-        """Add this to a log-likelihood in standard units to get the user's."""
+        """The constant that converts a log-likelihood in standard units to one in the user's units, when added."""
         shift = -self.nobs * jnp.log(self.inward.y_scale).reshape(-1, len(self.nobs)).sum(0)
         return shift + self.log_jacobian
 
     def baseline(self, template: Switching) -> Switching:
-        """`like` in standard units, as the least-squares fit but for its held parameters."""
-        given = self.inward.convert(template)
-        mean = dataclasses.replace(given.mean.with_coefficients(self.level[None]), ar=0 * given.mean.ar)
-        return given.replace(mean=mean, family=template.family.at_unit_scale()).with_fixed(given)
+        """The least-squares fit without switching, as a point of `template` in standard units.
+
+        The template's fixed parameters keep their values.
+        """
+        converted = self.inward.convert(template)
+        mean = dataclasses.replace(converted.mean.with_coefficients(self.level[None]), ar=0 * converted.mean.ar)
+        return converted.replace(mean=mean, family=template.family.at_unit_scale()).with_fixed(converted)
 
 
-def _triangles(products: Array, order: np.ndarray, apart: np.ndarray) -> tuple[Array, Array]:
-    """Gram-Schmidt on cross-products: F and B, where new = old F and old = new B."""
-    place, floors = leading(np.argsort(order), 1), _ROUNDING * jnp.diagonal(products).T
+def _gram_schmidt(products: Array, order: np.ndarray, separate: np.ndarray) -> tuple[Array, Array]:
+    """Gram-Schmidt orthonormalisation of the columns in this `order`, computed from their cross-products.
+
+    Return the (column, column, sample) matrices F and B for which new = old @ F and old = new @ B.
+    """
+    position, floors = leading(np.argsort(order), 1), _RELATIVE_FLOOR * jnp.diagonal(products).T
 
     def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        left, forward, backward = state
+        remaining, forward, backward = state
         j = jnp.asarray(order)[i]
-        norm, lost = jnp.sqrt(jnp.maximum(left[j, j], floors[j])), left[j, j] < floors[j]
-        later = jnp.where((place > i) & ~jnp.asarray(apart)[j] & ~lost, left[j] / norm, 0)
+        norm, collinear = jnp.sqrt(jnp.maximum(remaining[j, j], floors[j])), remaining[j, j] < floors[j]
+        later = jnp.where((position > i) & ~jnp.asarray(separate)[j] & ~collinear, remaining[j] / norm, 0)
         unit = (forward[:, j] / norm)[:, None]
-        forward = jnp.where(place == i, unit, forward - unit * later)
+        forward = jnp.where(position == i, unit, forward - unit * later)
         return (
-            left - outer(later, later),
+            remaining - outer(later, later),
             forward,
-            lax.dynamic_update_index_in_dim(backward, jnp.where(place == i, norm, later), j, 0),
+            lax.dynamic_update_index_in_dim(backward, jnp.where(position == i, norm, later), j, 0),
         )
 
     eye = identity(len(order), 1) * jnp.ones(products.shape[-1])
     return as_one_kernel(lambda *first: lax.fori_loop(0, len(order), step, first), products, eye, eye)[1:]
 
 
-class _Turned(NamedTuple):
+class _Orthonormalised(NamedTuple):
+    """The columns after some passes of Gram-Schmidt, and the matrices that lead to them and back."""
+
     x: Array
     y: Array
     forward: Array
     backward: Array
-    products: Array  # of the new columns, over the number of rows
-    unsure: Array
-    turns: Array | int
+    products: Array  # the cross-products of the new columns, divided by the number of rows
+    needs_pass: Array
+    passes: Array | int
 
 
-def _orthonormal(x: Array, y: Array, mask: Array, order: np.ndarray, apart: np.ndarray, hurried: bool) -> _Turned:
-    """For (time, column, sample) x and y. Columns that stay `apart` are not taken out of later ones.
+def _orthonormalise(
+    x: Array, y: Array, mask: Array, order: np.ndarray, separate: np.ndarray, unroll_first_pass: bool
+) -> _Orthonormalised:
+    """Orthonormalise (time, column, sample) x and y. Columns marked `separate` are not projected out of later ones.
 
-    Cross-products lose digits where columns nearly repeat each other, so such samples go round again.
+    Cross-products lose precision when columns are nearly collinear, so such samples get further passes. With
+    `unroll_first_pass` the loop runs only if some sample needs a second pass.
     """
     nobs, size = mask.sum(0), x.shape[1]
     eye = identity(len(order), 1) * jnp.ones_like(nobs)
 
-    def moved(old: _Turned, ahead: Array) -> tuple[Array, Array]:
-        from_x = add(old.x[:, :, None] * ahead[:size, size:], 1)
-        return add(old.x[:, :, None] * ahead[:size, :size], 1), old.y * jnp.diagonal(ahead).T[size:] + from_x
+    def transformed(old: _Orthonormalised, pass_forward: Array) -> tuple[Array, Array]:
+        from_x = add(old.x[:, :, None] * pass_forward[:size, size:], 1)
+        return add(old.x[:, :, None] * pass_forward[:size, :size], 1), old.y * jnp.diagonal(pass_forward).T[
+            size:
+        ] + from_x
+
+    def row_products(row: tuple[Array, Array, Array]) -> Array:
+        columns = jnp.concatenate(row[:2])
+        return outer(columns, columns * row[2])
 
     @jax.jit  # so that it is traced once
-    def once(old: _Turned) -> _Turned:
-        products = time_sum(lambda row: outer(own := jnp.concatenate(row[:2]), own * row[2]), (*old[:2], mask)) / nobs
-        ahead, back = select(old.unsure, _triangles(products, order, apart), (eye, eye))
-        magnified = add(ahead**2 * jnp.diagonal(products).T[:, None])
-        return _Turned(
-            *moved(old, ahead),
-            product(old.forward, ahead),
-            product(back, old.backward),
-            product(ahead.swapaxes(0, 1), product(products, ahead)),
-            old.unsure & (largest(magnified) > _MAGNIFIED),
-            old.turns + 1,
+    def one_pass(old: _Orthonormalised) -> _Orthonormalised:
+        products = time_sum(row_products, (old.x, old.y, mask)) / nobs
+        pass_forward, pass_backward = select(old.needs_pass, _gram_schmidt(products, order, separate), (eye, eye))
+        magnification = add(pass_forward**2 * jnp.diagonal(products).T[:, None])
+        return _Orthonormalised(
+            *transformed(old, pass_forward),
+            product(old.forward, pass_forward),
+            product(pass_backward, old.backward),
+            product(pass_forward.swapaxes(0, 1), product(products, pass_forward)),
+            old.needs_pass & (largest(magnification) > _MOST_MAGNIFICATION),
+            old.passes + 1,
         )
 
-    def thorough() -> _Turned:
-        return lax.while_loop(lambda state: state.unsure.any() & (state.turns < _MOST_TURNS), once, given)
+    def iterate() -> _Orthonormalised:
+        return lax.while_loop(lambda state: state.needs_pass.any() & (state.passes < _MOST_PASSES), one_pass, initial)
 
-    given = _Turned(x, y, eye, eye, eye, jnp.ones(len(nobs), bool), jnp.zeros((), int))
-    if not hurried:
-        return thorough()
-    # The loop copies its columns, and makes them even if nobody reads them. Avoiding it means compiling a turn twice.
-    first = once(given)
-    return lax.cond(first.unsure.any(), thorough, lambda: _Turned(*moved(given, first.forward), *first[2:]))
+    initial = _Orthonormalised(x, y, eye, eye, eye, jnp.ones(len(nobs), bool), jnp.zeros((), int))
+    if not unroll_first_pass:
+        return iterate()
+    # The loop copies its columns, and computes them even if the caller reads only the cross-products.
+    # A first pass outside it avoids that, at the cost of compiling the pass twice.
+    first = one_pass(initial)
+    return lax.cond(
+        first.needs_pass.any(), iterate, lambda: _Orthonormalised(*transformed(initial, first.forward), *first[2:])
+    )
 
 
-def _filled(sample: Sample, presample: int) -> Sample:
-    """With a real row in place of each masked one, where a density might not be defined. The presample stays."""
+def _fill_masked_rows(sample: Sample, presample: int) -> Sample:
+    """Copy the first used row into each masked row, where a density might be undefined. The presample is kept."""
     used, kept = sample.mask.argmax(0), (sample.mask > 0) | (jnp.arange(len(sample.mask)) < presample)[:, None]
 
     def filled(values: Array) -> Array:
@@ -148,34 +174,38 @@ def _filled(sample: Sample, presample: int) -> Sample:
 
 
 def standardise(model: Switching, sample: Sample) -> Standardised:
-    """For a block of samples."""
-    mean, holding, has_units, size = model.mean, model.fixed_flags.mean, model.family.has_units, sample.x.shape[1]
-    sample = sample if has_units else _filled(sample, model.presample)
+    """Convert a block of samples to the standard units of `model`."""
+    mean, flags_of_mean, has_units, size = model.mean, model.fixed_flags.mean, model.family.has_units, sample.x.shape[1]
+    sample = sample if has_units else _fill_masked_rows(sample, model.presample)
     y = model.family.link(sample.y)
     y = y if mean.responses else y[:, None]
-    held = [flags.any() for flags in (*holding.switching.swapaxes(0, 1), *holding.common)]
-    apart = np.ones(size + y.shape[1], bool)
-    apart[mean.switching_first] = held
-    order = np.append(np.lexsort((apart[:size], np.logical_not(mean.switches))), np.arange(size, len(apart)))
-    hurried = model.regimes.is_observed and y.shape[-1] > 1  # only there is this much of the work
-    x, y, forward, backward, products, *_ = _orthonormal(sample.x, y, sample.mask, order, apart, hurried)
+    is_fixed = [flags.any() for flags in (*flags_of_mean.switching.swapaxes(0, 1), *flags_of_mean.common)]
+    separate = np.ones(size + y.shape[1], bool)
+    separate[mean.switching_first] = is_fixed
+    # Switching regressors come before common ones, so that common coefficients stay common; y comes last.
+    order = np.append(np.lexsort((separate[:size], np.logical_not(mean.switches))), np.arange(size, len(separate)))
+    # Only in batches with observed regimes is standardisation a large share of the fit's time.
+    unroll_first_pass = model.regimes.is_observed and y.shape[-1] > 1
+    x, y, forward, backward, products, *_ = _orthonormalise(
+        sample.x, y, sample.mask, order, separate, unroll_first_pass
+    )
     nobs, columns = sample.mask.sum(0), np.append(mean.switching_first, order[size:])
     products = nobs * permuted(permuted(products, columns, 0), columns, 1)
 
     fixed = [address for address in model.fixed if address.part == model.regimes.role]
     origin, spread = model.regimes.covariate_units(sample.z, sample.mask, fixed)
-    ys = slice(size, None) if mean.responses else size
+    y_columns = slice(size, None) if mean.responses else size
 
     def units(matrix: Array, origin: Array, spread: Array) -> Units:
-        return Units(matrix[:size, :size], matrix[:size, ys], jnp.diagonal(matrix).T[ys], origin, spread)
+        return Units(matrix[:size, :size], matrix[:size, y_columns], jnp.diagonal(matrix).T[y_columns], origin, spread)
 
     inward, outward = units(backward, origin, spread), units(forward, -origin / spread, 1 / spread)
-    weights = sample.scale if mean.memory else None  # only lagged errors need to know them from here on
+    weights = sample.scale if mean.memory else None  # from here on, only lagged errors need the weights
     working = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask).with_scale(weights)
     jacobian = 0.0 if sample.scale is None else time_sum(lambda row: row, sample.log_jacobian)
     if has_units:
         return Standardised(working, working, 0 * inward.shift, nobs, inward, outward, products, jacobian)
-    # The regressors take the residual's scale instead of y, so that coefficients still move by about 1.
+    # This y cannot be rescaled, so the regressors take the residual's scale, which keeps coefficients of order 1.
     scale, level = inward.y_scale, inward.shift / inward.y_scale
     inward, outward = (
         Units(u.mix / u.y_scale, 0 * level, 1 + 0 * scale, u.origin, u.spread) for u in (inward, outward)

@@ -42,20 +42,36 @@ def fit(
     trim: float = 0.15,
     variance_ratio: float = 1e-3,
 ) -> Estimate:
-    """The maximum-likelihood fit of a model shaped as `like`, which gives known thresholds and held parameters.
+    """Fit a model to one sample by maximum likelihood. The call can be traced by `jit` and `vmap`.
 
-    The defaults are those of `Model.fit_many`; `effort="single"` gives those of `Model.fit`. Under
-    `vmap` the samples go to the batched estimator together, with `like` shared between them.
+    The defaults are those of `Model.fit_many`. Under `vmap` the samples go to the batched estimator together, and
+    share one template. The fit has no derivative with respect to the sample.
+
+    Args:
+        like: The template: a model of the shape to fit, which supplies any known thresholds and fixed parameters.
+        sample: The data, without a batch axis.
+        seed: The seed of the random starts.
+        effort: How hard to search. "batch" suits many fits, and "single" gives the defaults of `Model.fit`.
+        starts: The number of starts. By default it depends on the model, the sample's length and `effort`.
+        method: "auto" for a few EM steps and then BFGS, "em", "bfgs", or an optax optimiser.
+        steps: The most steps to take from each start. By default it depends on `method` and `effort`.
+        trim: The smallest share of the sample that an estimated threshold may leave in a regime.
+        variance_ratio: The lower bound on the ratio of the smallest regime variance to the largest.
+
+    Returns:
+        An `Estimate`: the fitted model, its log-likelihood and the diagnostics of the search.
     """
     like.check(sample)
     if isinstance(method, str):
         method = one_of("method", method, tuple(EM_STEPS))
     effort = one_of("effort", effort, get_args(Effort))
     options = Options(effort, starts, method, trim, variance_ratio, steps)
-    columns = tuple(range(sample.z.shape[1] if like.regimes.uses_z else 0)), tuple(range(sample.x.shape[1]))
+    covariates = tuple(range(sample.z.shape[1])) if like.regimes.uses_z else ()
+    columns = covariates, tuple(range(sample.x.shape[1]))
 
     @jax.custom_batching.custom_vmap
-    def fit_stack(like: Switching, samples: Sample, seeds: Array) -> Estimate:
+    def fit_stack(template: Switching, samples: Sample, seeds: Array) -> Estimate:
+        """Fit samples that are stacked on their first axis, one block at a time."""
         count, length = samples.mask.shape
         size = min(count, block_size(length, samples.x.shape[2] + 1, 256))
         indices = jnp.arange(-(-count // size) * size).reshape(-1, size)
@@ -64,26 +80,32 @@ def fit(
             block, block_seeds = jax.tree.map(
                 lambda a: jnp.moveaxis(jnp.take(a, rows, axis=0, mode="clip"), 0, -1), (samples, seeds)
             )
-            return fit_specification(Specification(like, *columns), block, rows < count, block_seeds, length, options)
+            return fit_specification(
+                Specification(template, *columns), block, rows < count, block_seeds, length, options
+            )
 
-        found = lax.map(fit_one_block, indices)
-        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1).reshape(indices.size, *a.shape[1:-1])[:count], found)
+        estimates = lax.map(fit_one_block, indices)
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1).reshape(indices.size, *a.shape[1:-1])[:count], estimates)
 
     @fit_stack.def_vmap
-    def merge_axes(outer: int, batched: Any, like: Switching, samples: Sample, seeds: Array) -> tuple[Estimate, Any]:
+    def merge_axes(
+        axis_size: int, batched: Any, template: Switching, samples: Sample, seeds: Array
+    ) -> tuple[Estimate, Any]:
+        """The `vmap` rule: fold the mapped axis into the stack, so that nested maps still make one batch."""
+
         def merged(array: Array, is_batched: bool) -> Array:
-            array = array if is_batched else jnp.broadcast_to(array, (outer, *array.shape))
-            return array.reshape(outer * array.shape[1], *array.shape[2:])
+            array = array if is_batched else jnp.broadcast_to(array, (axis_size, *array.shape))
+            return array.reshape(axis_size * array.shape[1], *array.shape[2:])
 
         if any(jax.tree.leaves(batched[0])):
-            if like.fixed:
-                raise ValueError("A model with held parameters cannot vary under vmap.")
-            if Specification(like, *columns).known is not None and any(jax.tree.leaves(batched[0].regimes)):
+            if template.fixed:
+                raise ValueError("A model with fixed parameters cannot vary under vmap.")
+            if Specification(template, *columns).known is not None and any(jax.tree.leaves(batched[0].regimes)):
                 raise ValueError("Known thresholds cannot vary under vmap: shift each sample's z instead.")
-            like = jax.tree.map(lambda a, is_batched: a[0] if is_batched else a, like, batched[0])
-        found = fit_stack(like, *jax.tree.map(merged, (samples, seeds), tuple(batched[1:])))
-        found = jax.tree.map(lambda a: a.reshape(outer, len(a) // outer, *a.shape[1:]), found)
-        return found, jax.tree.map(lambda _: True, found)
+            template = jax.tree.map(lambda a, is_batched: a[0] if is_batched else a, template, batched[0])
+        estimates = fit_stack(template, *jax.tree.map(merged, (samples, seeds), tuple(batched[1:])))
+        estimates = jax.tree.map(lambda a: a.reshape(axis_size, len(a) // axis_size, *a.shape[1:]), estimates)
+        return estimates, jax.tree.map(lambda _: True, estimates)
 
-    stack = jax.tree.map(lambda a: jnp.asarray(a)[None], (sample, jnp.asarray(seed).astype(jnp.uint32)))
-    return jax.tree.map(lambda a: a[0], fit_stack(lax.stop_gradient(like), _without_derivative(stack[0]), stack[1]))
+    samples, seeds = jax.tree.map(lambda a: jnp.asarray(a)[None], (sample, jnp.asarray(seed).astype(jnp.uint32)))
+    return jax.tree.map(lambda a: a[0], fit_stack(lax.stop_gradient(like), _without_derivative(samples), seeds))
