@@ -1,1 +1,1 @@
-"""Predictive distributions and impulse responses. Inputs have their batch axis last, and results first."""
+"""Predictive distributions and impulse responses. The batch axis is last in inputs and first in results."""

@@ -1,4 +1,4 @@
-"""Paths that start inside the sample: the response to a shock, and whether paths diverge."""
+"""Simulations that start from periods of the sample: generalised impulse responses, and a check for divergence."""
 
 import functools
 from typing import Any, NamedTuple
@@ -22,47 +22,52 @@ from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import entry, largest
 from jaxswitch.core.runtime.pytrees import index_batch, map_batch
 
-DIVERGENCE_FACTOR = 100.0  # times the observed range: a path that gets there has diverged
-_STRETCH = 100  # periods whose random numbers are drawn at once
+DIVERGENCE_FACTOR = 100.0  # a path has diverged once it is this many observed ranges from the data's centre
+_CHUNK_PERIODS = 100  # the number of periods whose random numbers are drawn at once
 
 
 class InSampleInputs(NamedTuple):
-    """One sample."""
+    """The data that a simulation needs to start from any period of one sample."""
 
     sample: Sample
-    series: Array  # (lag + time, [response]): the v of `Feedback`, from the lags of the first row on
+    series: Array  # (lag + time, [response]): the series v of `Feedback`, starting with the first row's lags
     feedback: Feedback
-    rows: Array
+    rows: Array  # the number of rows before any padding
 
 
 class Shocks(NamedTuple):
+    """The shocks whose responses are wanted."""
+
     sizes: Array  # in standard deviations
-    response: Array  # the position of the one that is shocked
-    orthogonal: Array
-    levels: Array
+    response: Array  # the position of the shocked response
+    orthogonal: Array  # whether to orthogonalise the errors in the order of the responses
+    levels: Array  # 1 to report the series that y is a difference of, otherwise 0
 
 
-def _chances(model: Switching, sample: Sample) -> Array:
-    """(regime, time, state): the probability of each state in the period before, and then of each regime."""
-    moves = softmax(model.log_weights(sample), 2)
-    moves = moves if model.regimes.is_latent else jax.nn.one_hot(moves.argmax(2), model.k)
-    moves = moves[:, model.state_table.row % moves.shape[1]]
-    return jnp.moveaxis(sample.mask[:, None, None] * model.earlier_states(sample)[..., None] * moves, 2, 0)
+def _start_probabilities(model: Switching, sample: Sample) -> Array:
+    """The (regime, time, state) joint probabilities of a period's regime and of the previous period's state."""
+    transitions = softmax(model.log_weights(sample), 2)
+    if not model.regimes.is_latent:
+        transitions = jax.nn.one_hot(transitions.argmax(2), model.k)
+    transitions = transitions[:, model.state_table.row % transitions.shape[1]]
+    return jnp.moveaxis(sample.mask[:, None, None] * model.earlier_states(sample)[..., None] * transitions, 2, 0)
 
 
-def _evenly_drawn(weights: Array, count: int) -> Array:
-    """Positions, each about as often as its weight says."""
+def _systematic_sample(weights: Array, count: int) -> Array:
+    """`count` positions, each in proportion to its weight, by systematic sampling with no randomness."""
     totals = jnp.cumsum(weights)
     return jnp.minimum(jnp.searchsorted(totals, (jnp.arange(count) + 0.5) / count * totals[-1]), len(weights) - 1)
 
 
-def _starts(model: Switching, record: InSampleInputs, chances: Array, count: int) -> tuple[Array, Memory]:
-    """Rows drawn by their (time, state) chances, and the memories that they start with."""
-    lags, windows = len(record.feedback.y), model.mean.windows(record.sample.unweighted())
-    recursive = model.recursive_states(record.sample)
+def _starting_points(
+    model: Switching, inputs: InSampleInputs, probabilities: Array, count: int
+) -> tuple[Array, Memory]:
+    """Choose `count` starts by their (time, state) probabilities, and return the row and the memory of each."""
+    lags, windows = len(inputs.feedback.y), model.mean.windows(inputs.sample.unweighted())
+    recursive = model.recursive_states(inputs.sample)
 
     def memory(row: Array, state: Array) -> Memory:
-        past = jnp.asarray(record.series)[lags + row - 1 - np.arange(lags)]
+        past = jnp.asarray(inputs.series)[lags + row - 1 - np.arange(lags)]
         return memory_of(
             model,
             state,
@@ -71,15 +76,20 @@ def _starts(model: Switching, record: InSampleInputs, chances: Array, count: int
             jax.tree.map(lambda a: a[row], recursive),
         )
 
-    rows, states = jnp.divmod(_evenly_drawn(chances.ravel(), count), chances.shape[1])
+    rows, states = jnp.divmod(_systematic_sample(probabilities.ravel(), count), probabilities.shape[1])
     return rows, jax.vmap(memory, out_axes=-1)(rows, states)
 
 
-def _chances_of_steps(model: Switching, key: Array, steps: int, count: int) -> tuple[Array, Array]:
-    """(step, ..., path) uniforms and noise. The halves get opposite errors, so that a linear response has no noise."""
-    (regime_key, shock_key), own = jax.random.split(key), count // 2 if model.resamples else count
-    noise = noise_for(model, shock_key, steps * own)
-    noise = jnp.moveaxis(noise.reshape(steps, own, *noise.shape[1:]), 1, -1)
+def _random_numbers(model: Switching, key: Array, steps: int, count: int) -> tuple[Array, Array]:
+    """The (step, ..., path) uniforms that choose the regimes, and the noise that makes the errors.
+
+    If the model `resamples`, the two halves of the paths get antithetic errors, so that a linear response has no
+    simulation noise.
+    """
+    regime_key, shock_key = jax.random.split(key)
+    independent = count // 2 if model.resamples else count
+    noise = noise_for(model, shock_key, steps * independent)
+    noise = jnp.moveaxis(noise.reshape(steps, independent, *noise.shape[1:]), 1, -1)
     uniforms = uniforms_for(model, regime_key, (steps, count))
     return uniforms, jnp.concatenate([noise, -noise], axis=-1) if model.resamples else noise
 
@@ -87,10 +97,10 @@ def _chances_of_steps(model: Switching, key: Array, steps: int, count: int) -> t
 def _shocked(
     distribution: AbstractDistribution, location: Array, y: Array, size: Array, regime: Array, shocks: Shocks
 ) -> Array:
-    """y, moved so that one error is `size`. The others move as much as their covariance says."""
+    """Shift y so that one error is `size` standard deviations. The other errors follow by linear projection on it."""
     mean, covariance = (entry(values, regime) for values in distribution.moments(location))
     errors, covariance, i = jnp.atleast_1d(y - mean), jnp.atleast_2d(covariance), shocks.response
-    # An orthogonal shock is what the errors before it leave unexplained.
+    # An orthogonal shock is the part of an error that the earlier errors do not explain (Cholesky ordering).
     width = len(errors)
     triangle = jnp.eye(width).at[np.tril_indices(width, -1)].set(eliminate(covariance)[0])
     contrast = jnp.where(shocks.orthogonal, triangle, np.eye(width))[i]
@@ -100,82 +110,109 @@ def _shocked(
     return jnp.maximum(y, 0) if distribution.discrete else y
 
 
-def _rows(record: InSampleInputs, positions: Array) -> Sample:
-    """With the paths last."""
-    rows = record.feedback.with_operands(record.sample.unweighted())
+def _rows_at(inputs: InSampleInputs, positions: Array) -> Sample:
+    """The sample's rows at `positions`, with the paths on the last axis."""
+    rows = inputs.feedback.with_operands(inputs.sample.unweighted())
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1)[..., positions], rows)
 
 
 @compiled
-def responses(models: Switching, record: InSampleInputs, shocks: Shocks, seed: Array, count: int, steps: int) -> Array:
-    """(lane, starting regime, size, step, response): the mean path with the shock, less that without.
+def responses(models: Switching, inputs: InSampleInputs, shocks: Shocks, seed: Array, count: int, steps: int) -> Array:
+    """The (batch, starting regime, size, step, response) generalised impulse responses of a batch of models.
 
-    Both get the same random numbers. Outside series go on as they did in the sample, and stay at its last row.
+    Each is the mean of `count` paths with the shock, less the mean without it, from common random numbers. Exogenous
+    variables continue as they did in the sample, and then stay at their last values.
     """
 
-    def from_regime(model: Switching, drawn: tuple[Array, Array], chances: Array, regime: Array) -> Array:
-        stepper, sizes = (
-            Stepper(index_batch(index_batch(model, None), None), record.feedback),
-            jnp.append(jnp.nan, shocks.sizes),
+    def from_regime(
+        model: Switching, random_numbers: tuple[Array, Array], probabilities: Array, regime: Array
+    ) -> Array:
+        stepper = Stepper(index_batch(index_batch(model, None), None), inputs.feedback)
+        sizes = jnp.append(jnp.nan, shocks.sizes)  # NaN marks the paths without a shock
+        rows, memory = jax.tree.map(
+            lambda a: jnp.tile(a, 2), _starting_points(model, inputs, probabilities, count // 2)
         )
-        rows, memory = jax.tree.map(lambda a: jnp.tile(a, 2), _starts(model, record, chances, count // 2))
         memory = jax.tree.map(lambda a: jnp.repeat(a[..., None, :], len(sizes), -2), memory)
 
-        def advance(memory: Memory, number: Array, shocked: bool = False) -> tuple[Memory, Array]:
-            """Paths are (size, path)."""
-            row = _rows(record, jnp.minimum(rows + number, record.rows - 1)[None])
-            found = stepper.draw(memory, row, *(each[number][..., None, :] for each in drawn))
+        def advance(memory: Memory, horizon: Array, shocked: bool = False) -> tuple[Memory, Array]:
+            """Simulate one period of the (size, path) batch. Return the next memory and the (size, response) means."""
+            row = _rows_at(inputs, jnp.minimum(rows + horizon, inputs.rows - 1)[None])
+            drawn_period = stepper.draw(memory, row, *(numbers[horizon][..., None, :] for numbers in random_numbers))
             if shocked:
-                y, size = entry(found.draws, regime), sizes[:, None]
-                moved = map_batch(
-                    lambda *own: _shocked(*own, regime, shocks), 2, found.distribution, found.location, y, size
+                y, size = entry(drawn_period.draws, regime), sizes[:, None]
+                shocked_y = map_batch(
+                    lambda *arguments: _shocked(*arguments, regime, shocks),
+                    2,
+                    drawn_period.distribution,
+                    drawn_period.location,
+                    y,
+                    size,
                 )
-                found = found._replace(regime=0 * found.regime + regime, y=jnp.where(jnp.isnan(size), y, moved))
-            values = (found.y + offset(stepper, memory, shocks.levels)).mean(-1)
-            return stepper.after(memory, found.prediction, found.regime, found.y), values.reshape(-1, len(sizes)).T
+                drawn_period = drawn_period._replace(
+                    regime=0 * drawn_period.regime + regime, y=jnp.where(jnp.isnan(size), y, shocked_y)
+                )
+            values = (drawn_period.y + offset(stepper, memory, shocks.levels)).mean(-1)
+            return stepper.after(memory, drawn_period.prediction, drawn_period.regime, drawn_period.y), values.reshape(
+                -1, len(sizes)
+            ).T
 
         first, impact = advance(memory, jnp.zeros((), int), shocked=True)
         means = jnp.concatenate([impact[None], lax.scan(advance, first, jnp.arange(1, steps))[1]]).swapaxes(0, 1)
-        return jnp.where(chances.sum() > 0, means[1:] - means[0], jnp.nan)
+        return jnp.where(probabilities.sum() > 0, means[1:] - means[0], jnp.nan)
 
-    def of_lane(model: Switching) -> Array:
-        drawn, chances = _chances_of_steps(model, jax.random.key(seed), steps, count), _chances(model, record.sample)
-        return lax.map(lambda own: from_regime(model, drawn, *own), (chances, jnp.arange(model.k)))
+    def of_model(model: Switching) -> Array:
+        random_numbers, probabilities = (
+            _random_numbers(model, jax.random.key(seed), steps, count),
+            _start_probabilities(model, inputs.sample),
+        )
+        return lax.map(lambda start: from_regime(model, random_numbers, *start), (probabilities, jnp.arange(model.k)))
 
-    return lax.map(of_lane, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
+    return lax.map(of_model, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
 
 
 class Divergences(NamedTuple):
-    period: Array  # (path,): when each diverged, or 0 if it never did
+    """When and how each simulated path diverged."""
+
+    period: Array  # (path,): the period in which it diverged, or 0 if it never did
     side: Array  # (path,): 1 upwards, -1 downwards
-    visits: Array  # (regime, path): the periods spent beyond the observed range, until then
+    visits: Array  # (regime, path): the periods spent beyond the observed range before it diverged
 
 
 @compiled
 def divergences(
-    model: Switching, record: InSampleInputs, ends: Array, seed: Array, count: int, periods: Array
+    model: Switching, inputs: InSampleInputs, ends: Array, seed: Array, count: int, periods: Array
 ) -> Divergences:
-    """`ends` is the lowest and highest y seen. Outside series repeat the sample's."""
-    stepper, skip = Stepper(index_batch(model, None), record.feedback), record.sample.mask.argmax()
-    rows, memories = _starts(model, record, _chances(model, record.sample).sum(0), count)
+    """Simulate `count` paths for `periods` periods from starts in the sample, and record those that diverge.
+
+    `ends` holds the lowest and highest observed y. Exogenous variables cycle through their values in the sample.
+    """
+    stepper, first_used = Stepper(index_batch(model, None), inputs.feedback), inputs.sample.mask.argmax()
+    rows, memories = _starting_points(model, inputs, _start_probabilities(model, inputs.sample).sum(0), count)
 
     centre, width, regimes = ends.mean(0)[..., None], (ends[1] - ends[0])[..., None], np.arange(model.k)[:, None]
 
     def step(carry: tuple[Memory, Divergences], period: tuple[Array, ...]) -> tuple[tuple, None]:
-        (memory, found), (number, *chance) = carry, period
-        drawn = stepper.draw(memory, _rows(record, skip + (rows - skip + number) % (record.rows - skip)), *chance)
+        (memory, so_far), (number, *period_numbers) = carry, period
+        drawn = stepper.draw(
+            memory,
+            _rows_at(inputs, first_used + (rows - first_used + number) % (inputs.rows - first_used)),
+            *period_numbers,
+        )
         distances = ((drawn.y - centre) / width).reshape(-1, count)
-        distance, running = largest(jnp.abs(distances)), (found.period == 0) & (number < periods)
-        gone, visit = running & ~(distance < DIVERGENCE_FACTOR), running & (distance > 1) & (regimes == drawn.regime)
-        side = jnp.where(gone, jnp.where(largest(distances) < distance, -1, 1), found.side)
-        found = Divergences(jnp.where(gone, number + 1, found.period), side, found.visits + visit)
-        return (stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), found), None
+        distance, running = largest(jnp.abs(distances)), (so_far.period == 0) & (number < periods)
+        diverged, visit = (
+            running & ~(distance < DIVERGENCE_FACTOR),
+            running & (distance > 1) & (regimes == drawn.regime),
+        )
+        side = jnp.where(diverged, jnp.where(largest(distances) < distance, -1, 1), so_far.side)
+        so_far = Divergences(jnp.where(diverged, number + 1, so_far.period), side, so_far.visits + visit)
+        return (stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), so_far), None
 
-    def stretch(number: Array, carry: tuple[Memory, Divergences]) -> tuple[Memory, Divergences]:
-        chances = _chances_of_steps(model, jax.random.fold_in(jax.random.key(seed), number), _STRETCH, count)
-        each = (number * _STRETCH + jnp.arange(_STRETCH), *chances)
-        return fused(model, functools.partial(lax.scan, step), carry, each)[0]
+    def run_chunk(number: Array, carry: tuple[Memory, Divergences]) -> tuple[Memory, Divergences]:
+        random_numbers = _random_numbers(model, jax.random.fold_in(jax.random.key(seed), number), _CHUNK_PERIODS, count)
+        by_period = (number * _CHUNK_PERIODS + jnp.arange(_CHUNK_PERIODS), *random_numbers)
+        return fused(model, functools.partial(lax.scan, step), carry, by_period)[0]
 
     none: Any = jnp.zeros(count, int)
     first = memories, Divergences(none, none, jnp.zeros((model.k, count)))
-    return lax.fori_loop(0, -(-periods // _STRETCH), stretch, first)[1]
+    return lax.fori_loop(0, -(-periods // _CHUNK_PERIODS), run_chunk, first)[1]

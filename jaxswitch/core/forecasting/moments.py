@@ -1,6 +1,7 @@
-"""Exact forecasts, for as long as the regime's odds do not depend on a y still to come.
+"""Exact forecast moments, for the steps whose transition probabilities do not depend on a future y.
 
-Given the chain's state, y is affine in the memory, so each state's mean and covariance follow a recursion.
+Given the chain's state, y is affine in the memory of past values. The mean and covariance of that memory in each
+state therefore follow a recursion.
 """
 
 from typing import Any, NamedTuple
@@ -23,15 +24,16 @@ from jaxswitch.core.runtime.pytrees import folded
 
 
 class ForecastMoments(NamedTuple):
-    """(lane, step, ...) arrays."""
+    """Exact forecasts. Every array is (batch, step, ...)."""
 
-    regimes: Array
+    regimes: Array  # the probability of each regime
     mean: Array
     variance: Array
-    mixture: Mixture  # the law itself, where the state leaves y normal or the memory known
+    mixture: Mixture  # the predictive distribution, valid if y is normal given the state or the memory is known
 
 
-def _mixed(weights: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
+def _mixture_moments(weights: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
+    """The mean and covariance of a mixture, from those of its components."""
     mean = weights @ means
     return mean, jnp.tensordot(weights, covariances, 1) + (weights * (means - mean).T) @ (means - mean)
 
@@ -53,6 +55,7 @@ def _moments(origin: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
         centre = shares @ means
 
         def expected(point: Array) -> tuple[Array, tuple]:
+            """The (state, response) conditional mean of y at a flattened memory, and by-products of computing it."""
             prediction = stepper.prediction(memory_at(point), row)
             distribution, location = model.in_histories((prediction.distribution, prediction.location), chain.history)
             mean, noise = (
@@ -61,33 +64,35 @@ def _moments(origin: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
             mean = jnp.broadcast_to(mean.reshape(-1, width), (count, width))
             return mean, (mean, noise.reshape(-1, width, width), prediction, distribution, location)
 
-        def onward(joint: Array) -> Array:
-            """From the memory and y: the next memory, then what is forecast."""
+        def advance(joint: Array) -> Array:
+            """Map the concatenated memory and y to the next memory, followed by the quantity that is forecast."""
             memory, y = memory_at(joint[: len(start)]), joint[len(start) :].reshape(shape)
             later = stepper.after(memory, stepper.prediction(memory, row), jnp.zeros((), int), y)
-            kept = ravel_pytree((later.past, later.window if model.mean.memory else None))[0]
-            return jnp.concatenate([kept, jnp.ravel(y + offset(stepper, memory, levels))])
+            next_memory = ravel_pytree((later.past, later.window if model.mean.memory else None))[0]
+            return jnp.concatenate([next_memory, jnp.ravel(y + offset(stepper, memory, levels))])
 
         slopes, (level, noise, prediction, distribution, location) = jax.jacfwd(expected, has_aux=True)(centre)
-        moves = prediction.transitions
-        flows = (chain.arrivals >= 0) * shares[sources] * moves[chain.row[sources] % len(moves), entered]
+        transitions = prediction.transitions
+        flows = (chain.arrivals >= 0) * shares[sources] * transitions[chain.row[sources] % len(transitions), entered]
         shares = flows.sum(1)
-        means, covariances = jax.vmap(_mixed)(flows / (shares[:, None] + 1e-300), means[sources], covariances[sources])
+        means, covariances = jax.vmap(_mixture_moments)(
+            flows / (shares[:, None] + 1e-300), means[sources], covariances[sources]
+        )
         y = level + jnp.einsum("srn,sn->sr", slopes, means - centre)
-        onward_slopes = jax.jacfwd(onward)(jnp.concatenate([centre, level[0]]))
-        of_y = onward_slopes[:, len(start) :]
-        of_memory = onward_slopes[:, : len(start)] + of_y @ slopes
-        means = jax.vmap(onward)(jnp.concatenate([means, y], axis=1))
-        covariances = of_memory @ covariances @ of_memory.mT + of_y @ noise @ of_y.T
+        advance_slopes = jax.jacfwd(advance)(jnp.concatenate([centre, level[0]]))
+        wrt_y = advance_slopes[:, len(start) :]
+        wrt_memory = advance_slopes[:, : len(start)] + wrt_y @ slopes
+        means = jax.vmap(advance)(jnp.concatenate([means, y], axis=1))
+        covariances = wrt_memory @ covariances @ wrt_memory.mT + wrt_y @ noise @ wrt_y.T
 
-        own, variances = means[:, -width:], jnp.diagonal(covariances, axis1=1, axis2=2)[:, -width:]
-        mean = shares @ own
+        state_means, variances = means[:, -width:], jnp.diagonal(covariances, axis1=1, axis2=2)[:, -width:]
+        mean = shares @ state_means
         mixture = Mixture(shares, distribution.marginals(), location, offset(stepper, memory_at(centre), levels))
         if distribution.is_normal:
             normal = Gaussian(0.5 * jnp.log(variances.reshape(count, *shape)))
-            mixture = Mixture(shares, normal, own.reshape(count, *shape), jnp.zeros(shape))
+            mixture = Mixture(shares, normal, state_means.reshape(count, *shape), jnp.zeros(shape))
         forecast_moments = ForecastMoments(
-            folded(shares, model.k), mean, shares @ (variances + (own - mean) ** 2), mixture
+            folded(shares, model.k), mean, shares @ (variances + (state_means - mean) ** 2), mixture
         )
         return (shares, means[:, :-width], covariances[:, :-width, :-width]), forecast_moments
 
@@ -97,4 +102,5 @@ def _moments(origin: ForecastOrigin, feedback: Feedback, levels: Array) -> Forec
 
 @compiled
 def forecast_moments(origin: ForecastOrigin, feedback: Feedback, levels: Array) -> ForecastMoments:
+    """The regime probabilities, means and variances at every step, for a batch of forecast origins."""
     return jax.vmap(_moments, (-1, None, None))(origin, feedback, levels)

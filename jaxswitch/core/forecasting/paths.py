@@ -1,4 +1,4 @@
-"""Simulated futures."""
+"""Forecasts by Monte Carlo simulation of future paths."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from jaxswitch.core.runtime.pytrees import index_batch
 
 
 class SimulatedPaths(NamedTuple):
-    """(lane, step, ...) arrays."""
+    """Simulated forecasts. Every array is (batch, step, ...)."""
 
     values: Array  # (..., response, path)
     regimes: Array  # (..., path)
@@ -36,12 +36,14 @@ def simulated_paths(
     residuals: Pool | None = None,
     outcomes: Array | None = None,
 ) -> SimulatedPaths:
-    """`count` paths for each lane. Probabilities and ratings average each path's own law, not its draw.
+    """Simulate `count` paths from each forecast origin in a batch.
 
-    Shocks come from one sample's `residuals`, if given. `outcomes` is (lane, step, [response]).
+    The regime probabilities and ratings average each path's conditional distribution instead of its draw
+    (Rao-Blackwellisation). Shocks are resampled from one sample's `residuals`, if those are given. `outcomes` holds
+    any (batch, step, [response]) values to rate.
     """
 
-    def of_lane(origin: ForecastOrigin, numbers: Array, outcomes: Array | None) -> SimulatedPaths:
+    def of_origin(origin: ForecastOrigin, numbers: Array, outcomes: Array | None) -> SimulatedPaths:
         model, stepper, key = origin.model, Stepper(index_batch(origin.model, None), feedback), key_of(numbers)
 
         def noise_of(key: Array) -> Array:
@@ -51,26 +53,26 @@ def simulated_paths(
 
         def step(memory: Memory, period: tuple[Sample, Array, Array, Array | None]) -> tuple[Memory, SimulatedPaths]:
             row, key, noise, outcome = period
-            found = stepper.draw(memory, index_batch(row, None), uniforms_for(model, key, (count,)), noise)
+            drawn = stepper.draw(memory, index_batch(row, None), uniforms_for(model, key, (count,)), noise)
             shift, rating = offset(stepper, memory, levels), None
             if outcome is not None:
-                rating = Mixture(found.probabilities, found.distribution.marginals(), found.location, shift).rate(
-                    outcome[..., None]
-                )
-            values, regimes = (found.y + shift).reshape(-1, count), found.regime.astype(jnp.int8)
-            future = SimulatedPaths(values, regimes, found.probabilities.mean(-1), rating)
-            return stepper.after(memory, found.prediction, found.regime, found.y), future
+                mixture = Mixture(drawn.probabilities, drawn.distribution.marginals(), drawn.location, shift)
+                rating = mixture.rate(outcome[..., None])
+            values, regimes = (drawn.y + shift).reshape(-1, count), drawn.regime.astype(jnp.int8)
+            future = SimulatedPaths(values, regimes, drawn.probabilities.mean(-1), rating)
+            return stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), future
 
         states = jnp.zeros(count, int)
         if model.remembers:
-            totals, few = jnp.cumsum(origin.states)[:-1], model.chain.count <= 16
+            totals, few_states = jnp.cumsum(origin.states)[:-1], model.chain.count <= 16
             states = jnp.searchsorted(
-                totals, jax.random.uniform(key, (count,)), "right", method="compare_all" if few else "scan"
+                totals, jax.random.uniform(key, (count,)), "right", method="compare_all" if few_states else "scan"
             )
         keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number)))(jnp.arange(len(origin.x)))
-        periods = origin.rows, keys[:, 0], jax.vmap(noise_of)(keys[:, 1]), outcomes  # in one piece, the cores share it
+        # The noise of all steps is drawn in one operation, which the cores can share.
+        periods = origin.rows, keys[:, 0], jax.vmap(noise_of)(keys[:, 1]), outcomes
         return lax.scan(step, jax.vmap(origin.memory, out_axes=-1)(states), periods)[1]
 
     return lax.map(
-        lambda own: of_lane(*own), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (origin, keys)), outcomes)
+        lambda element: of_origin(*element), (*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (origin, keys)), outcomes)
     )

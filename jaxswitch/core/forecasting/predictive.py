@@ -1,4 +1,4 @@
-"""The law of the next values of y: exact for the steps that allow it, and simulated for the rest."""
+"""The predictive distribution of y: exact for the steps that have a closed form, and simulated for the rest."""
 
 import math
 from collections.abc import Callable
@@ -15,17 +15,19 @@ from jaxswitch.core.forecasting.paths import SimulatedPaths, simulated_paths
 from jaxswitch.core.inference.draws import Pool
 from jaxswitch.core.models.feedback import Feedback
 
-_MOST_COVARIANCES = 2**24  # lanes times states times the squared size of the memory
+_MOST_COVARIANCES = 2**24  # the limit on batch size x states x regimes x the squared size of the memory
 
 
 class PathOptions(NamedTuple):
+    """How many paths to simulate, their random keys, and any residuals to resample."""
+
     paths: int
-    keys: np.ndarray  # (counter, lane)
+    keys: np.ndarray  # (counter, batch)
     residuals: Pool | None = None
 
 
-class Exact(NamedTuple):
-    """For how many steps each of these has a closed form."""
+class ExactSteps(NamedTuple):
+    """For how many steps the regime probabilities, the moments and the whole distribution have a closed form."""
 
     regimes: int
     moments: int
@@ -33,39 +35,51 @@ class Exact(NamedTuple):
 
 
 class Predictive:
-    """Results are (case, step, response). Each lane is a case, or, if `pooled`, all are scenarios of one."""
+    """The predictive distributions from a batch of forecast origins. Results are (case, step, response).
+
+    Each batch element is one case. If `pooled`, the elements are instead equally likely scenarios of a single case.
+    """
 
     def __init__(
         self, origin: ForecastOrigin, feedback: Feedback, steps: int, drawing: PathOptions, levels: bool, pooled: bool
     ) -> None:
         self.origin, self.steps, self.drawing, self.pooled = origin, steps, drawing, pooled
-        self._given = (origin, without_past(feedback), np.asarray(float(levels)))
+        self._inputs = (origin, without_past(feedback), np.asarray(float(levels)))
         model, family = origin.model, origin.model.family
         size = math.prod(origin.past.shape[:-1]) + model.mean.memory * (origin.x.shape[1] + 1)
-        fits = origin.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
-        regimes = min(steps, known_steps(feedback.z)) if fits else 0
-        regimes = min(regimes, 1) if model.regimes.is_recursive() else regimes
+        fits_in_memory = origin.x.shape[-1] * model.chain.count * model.k * size**2 <= _MOST_COVARIANCES
+        regimes = min(steps, known_steps(feedback.z)) if fits_in_memory else 0
+        if model.regimes.is_recursive():
+            regimes = min(regimes, 1)
         means_known = 1 if model.mean.memory or model.is_stateful else known_steps(feedback.x)
-        settled = min(regimes, means_known, known_steps(levels * feedback.y[None]))
+        memory_known = min(regimes, means_known, known_steps(feedback.y[None]) if levels else np.inf)
         affine = family.iid_shocks and model.mean.is_linear and feedback.is_linear and not model.is_stateful
-        moments = (regimes if affine else min(regimes, means_known)) if family.provides("moments") else 0
+        if not family.provides("moments"):
+            moments = 0
+        elif affine:
+            moments = regimes
+        else:
+            moments = min(regimes, means_known)
         self._is_normal = family.is_normal and not model.regimes.is_latent
-        distribution = moments if self._is_normal else min(moments, settled)
-        if drawing.residuals is not None:  # a normal law's residuals are rescaled to its own variance
-            moments, distribution = moments if family.is_normal and not model.mean.responses else 0, 0
-        self.exact = Exact(int(regimes), int(moments), 0 if pooled else int(distribution))
+        distribution = moments if self._is_normal else min(moments, memory_known)
+        if drawing.residuals is not None:
+            distribution = 0
+            # The exact moments survive resampling only for one normal response, whose residuals are standardised.
+            if not family.is_normal or model.mean.responses:
+                moments = 0
+        self.exact = ExactSteps(int(regimes), int(moments), 0 if pooled else int(distribution))
 
     @cached_property
     def _moments(self) -> ForecastMoments:
         steps = padded_steps(max(self.exact))
         return forecast_moments(
-            self.origin._replace(x=self.origin.x[:steps], z=self.origin.z[:steps]), *self._given[1:]
+            self.origin._replace(x=self.origin.x[:steps], z=self.origin.z[:steps]), *self._inputs[1:]
         )
 
     def _simulate(self, outcomes: np.ndarray | None = None) -> SimulatedPaths:
         paths, keys, residuals = self.drawing
         count = -(-paths // keys.shape[1]) if self.pooled else paths
-        return simulated_paths(*self._given, keys, count, residuals, outcomes)
+        return simulated_paths(*self._inputs, keys, count, residuals, outcomes)
 
     @cached_property
     def _simulated(self) -> SimulatedPaths:
@@ -79,17 +93,22 @@ class Predictive:
             values = np.moveaxis(values, 0, -1).reshape(1, *values.shape[1:-1], -1)[..., : self.drawing.paths]
         return values[:, : self.steps]
 
-    def _spliced(self, count: int, exact: Callable[[], np.ndarray], drawn: Callable[[], np.ndarray]) -> np.ndarray:
+    def _spliced(self, count: int, exact: Callable[[], np.ndarray], simulated: Callable[[], np.ndarray]) -> np.ndarray:
+        """Join exact values for the first `count` steps to simulated ones for the rest, calling only what is needed."""
         with np.errstate(over="ignore", invalid="ignore"):
             parts = [exact()[:, :count]] if count else []
-            return np.concatenate(parts + ([drawn()[:, count : self.steps]] if count < self.steps else []), axis=1)
+            if count < self.steps:
+                parts.append(simulated()[:, count : self.steps])
+            return np.concatenate(parts, axis=1)
 
     @property
     def paths(self) -> np.ndarray:
+        """The (case, step, response, path) simulated values."""
         return self._paths(np.asarray(self._simulated.values))
 
     @property
     def regime_paths(self) -> np.ndarray:
+        """The (case, step, path) simulated regimes."""
         return self._paths(np.asarray(self._simulated.regimes))
 
     @cached_property
@@ -98,6 +117,7 @@ class Predictive:
 
     @property
     def regimes(self) -> np.ndarray:
+        """The (case, step, regime) probabilities."""
         sources = (lambda: self._moments.regimes), (lambda: self._simulated.probabilities)
         return self._by_case(self._spliced(self.exact.regimes, *sources))  # ty: ignore[invalid-argument-type]
 
@@ -113,19 +133,19 @@ class Predictive:
             means = np.asarray(self._moments.mean)
             return self._by_case(self._moments.variance + (means - self._by_case(means)) ** 2)
 
-        too_fat = np.logical_not(self.origin.model.family.has_finite_variance()).reshape(-1, 1, 1)
-        too_fat = too_fat.any() if self.pooled else too_fat
-        return np.where(too_fat, np.inf, self._spliced(self.exact.moments, exact, lambda: self.paths.var(-1, ddof=1)))
+        infinite = np.logical_not(self.origin.model.family.has_finite_variance()).reshape(-1, 1, 1)
+        infinite = infinite.any() if self.pooled else infinite
+        return np.where(infinite, np.inf, self._spliced(self.exact.moments, exact, lambda: self.paths.var(-1, ddof=1)))
 
     def _by_response(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(*values.shape[:2], -1)
 
     def quantile(self, level: float) -> np.ndarray:
         def exact() -> np.ndarray:
-            found = self._moments
+            moments = self._moments
             if self._is_normal:
-                return found.mean + np.sqrt(found.variance) * scipy.special.ndtri(level)
-            return self._by_response(np.asarray(scores.quantiles(found.mixture, np.asarray(float(level)))))
+                return moments.mean + np.sqrt(moments.variance) * scipy.special.ndtri(level)
+            return self._by_response(np.asarray(scores.quantiles(moments.mixture, np.asarray(float(level)))))
 
         return self._spliced(
             self.exact.distribution, exact, lambda: self._sorted_paths[..., int(level * self.drawing.paths)]
@@ -135,23 +155,22 @@ class Predictive:
         """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
         if self._is_normal and self.exact.distribution == self.steps:
             return scores.of_normal(self.mean, np.sqrt(self.variance), outcomes)
-        lanes, shape = self.origin.x.shape[-1], self.origin.model.mean.responses
-        given = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.origin.x) - self.steps), (0, 0)])
-        given = np.broadcast_to(given, (lanes, *given.shape[1:])).reshape(lanes, -1, *shape)
-        exact = (
-            scores.ratings(self._moments.mixture, given[:, : self._moments.mean.shape[1]])
-            if self.exact.distribution
-            else None
-        )
+        batch_size, shape = self.origin.x.shape[-1], self.origin.model.mean.responses
+        padded = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.origin.x) - self.steps), (0, 0)])
+        padded = np.broadcast_to(padded, (batch_size, *padded.shape[1:])).reshape(batch_size, -1, *shape)
+        exact = None
+        if self.exact.distribution:
+            exact = scores.ratings(self._moments.mixture, padded[:, : self._moments.mean.shape[1]])
         if self.exact.distribution < self.steps:
-            self._simulated = self._simulate(given)
+            self._simulated = self._simulate(padded)
 
         def spliced(field: str) -> np.ndarray:
             sources = (lambda: getattr(exact, field)), (lambda: getattr(self._simulated.rating, field))
             return self._by_response(self._spliced(self.exact.distribution, *sources))
 
         density = spliced("log_density")
-        density = scipy.special.logsumexp(density, 0, 1 / lanes, keepdims=True) if self.pooled else density
+        if self.pooled:
+            density = scipy.special.logsumexp(density, 0, 1 / batch_size, keepdims=True)
         with np.errstate(over="ignore", invalid="ignore"):
             crps = scores.ranked_score(self._sorted_paths, outcomes)
         return {"log_score": density, "pit": self._by_case(spliced("below")), "crps": crps}

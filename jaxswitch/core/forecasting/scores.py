@@ -1,4 +1,4 @@
-"""A mixture of the laws of y in several states: its quantiles, and how it rates an outcome."""
+"""Quantiles and scores of predictive distributions: the log score, the PIT and the CRPS."""
 
 import math
 from typing import NamedTuple
@@ -15,73 +15,75 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import add
 
-_UNIT, _REACH = 1e-100, 470.0  # unit * sinh(reach) is beyond any datum
+_UNIT, _SINH_LIMIT = 1e-100, 470.0  # quantiles are sought within +-unit * sinh(limit), which exceeds any data
 
 
 class Rating(NamedTuple):
-    """Of each response alone."""
+    """The predictive log density and probability integral transform (PIT) of an outcome, for each response alone."""
 
     log_density: Array
-    below: Array  # with half of any probability at the outcome
+    below: Array  # the probability below the outcome, plus half of any probability at it
 
 
 class Mixture(NamedTuple):
+    """A predictive distribution: the mixture over states of the conditional distributions of y."""
+
     weights: Array  # (state, [path])
-    distribution: AbstractDistribution  # of each response alone
+    distribution: AbstractDistribution  # the marginal distribution of each response
     location: Array
-    offset: Array  # is added to y
+    offset: Array  # added to y to get the quantity that is forecast
 
     def _shares(self, values: Array) -> Array:
-        """The weights, with an axis for any responses."""
+        """The weights, with a response axis if `values` has one."""
         return self.weights[:, None] if values.ndim > self.weights.ndim else self.weights
 
     def _mean(self, values: Array) -> Array:
         return add(self._shares(values) * values)
 
     def rate(self, outcome: Array) -> Rating:
-        """Any last axis holds paths, whose laws are mixed evenly."""
+        """The log density and PIT of `outcome`. If the weights have a path axis, the paths are mixed equally."""
         paths, y = tuple(range(-1, -self.weights.ndim, -1)), outcome - self.offset
-        densities, shares = jnp.broadcast_arrays(
-            own := self.distribution.log_density(y, self.location), self._shares(own)
-        )
+        densities = self.distribution.log_density(y, self.location)
+        densities, shares = jnp.broadcast_arrays(densities, self._shares(densities))
         total = jax.nn.logsumexp(densities, (0, *paths), shares / math.prod(shares.shape[axis] for axis in paths))
         return Rating(total, self._mean(self.distribution.tails(y, self.location)[0]).mean(paths))
 
     def quantile(self, level: Array) -> Array:
-        """By bisection on a scale that is logarithmic on both sides of zero, so that it needs no bracket."""
+        """The `level` quantile, by bisection on an arcsinh scale, where one fixed bracket covers any value."""
 
-        def halved(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        def bisect(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = 0.5 * (ends[0] + ends[1])
-            enough = self._mean(self.distribution.cdf(_UNIT * jnp.sinh(middle), self.location)) >= level
-            return jnp.where(enough, ends[0], middle), jnp.where(enough, middle, ends[1])
+            reaches_level = self._mean(self.distribution.cdf(_UNIT * jnp.sinh(middle), self.location)) >= level
+            return jnp.where(reaches_level, ends[0], middle), jnp.where(reaches_level, middle, ends[1])
 
-        reach = jnp.full(self.location.shape[1:], _REACH)
-        y = _UNIT * jnp.sinh(lax.fori_loop(0, 56, halved, (-reach, reach))[1])
+        limit = jnp.full(self.location.shape[1:], _SINH_LIMIT)
+        y = _UNIT * jnp.sinh(lax.fori_loop(0, 56, bisect, (-limit, limit))[1])
         return (jnp.round(y) if self.distribution.discrete else y) + self.offset
 
 
 @compiled
 def ratings(mixtures: Mixture, outcomes: Array) -> Rating:
-    """For (lane, step) mixtures."""
+    """Rate each outcome under its mixture. Both have leading (batch, step) axes."""
     return jax.vmap(jax.vmap(Mixture.rate))(mixtures, outcomes)
 
 
 @compiled
 def quantiles(mixtures: Mixture, level: Array) -> Array:
+    """The `level` quantile of each of the (batch, step) mixtures."""
     return jax.vmap(jax.vmap(lambda mixture: mixture.quantile(level)))(mixtures)
 
 
 def ranked_score(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """The CRPS, without bias, from sorted draws along the last axis."""
+    """The unbiased estimate of the continuous ranked probability score (CRPS), from draws sorted on the last axis."""
     count = ordered.shape[-1]
     spread = ordered @ (2 * np.arange(count) - count + 1.0) / (count * (count - 1))
     return np.abs(ordered - outcomes[..., None]).mean(-1) - spread
 
 
 def of_normal(mean: np.ndarray, sd: np.ndarray, outcomes: np.ndarray) -> dict[str, np.ndarray]:
-    """The log score, the PIT and the CRPS."""
+    """The log score, the PIT and the CRPS of outcomes under normal distributions, in closed form."""
     with np.errstate(all="ignore"):
-        gaps = (outcomes - mean) / sd
-        below, log_density = scipy.special.ndtr(gaps), -0.5 * gaps**2 - LOG_ROOT_TWO_PI
-        crps = sd * (gaps * (2 * below - 1) + 2 * np.exp(log_density) - np.pi**-0.5)
+        errors = (outcomes - mean) / sd
+        below, log_density = scipy.special.ndtr(errors), -0.5 * errors**2 - LOG_ROOT_TWO_PI
+        crps = sd * (errors * (2 * below - 1) + 2 * np.exp(log_density) - np.pi**-0.5)
         return {"log_score": log_density - np.log(sd), "pit": below, "crps": crps}
