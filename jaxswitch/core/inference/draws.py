@@ -1,4 +1,7 @@
-"""Samples drawn from a fitted model. A draw depends only on the seed, the stream, its sample and its number."""
+"""Bootstrap samples from a fitted model.
+
+A draw depends only on the seed, the stream, the sample that it is drawn for and its number.
+"""
 
 from typing import Any, NamedTuple
 
@@ -22,19 +25,19 @@ from jaxswitch.core.runtime.pytrees import taken
 from jaxswitch.core.runtime.resident import resident
 
 DRAWS = ("resampled", "parametric", "wild", "permuted", "skewed")
-_EXPLOSIVE = 1e4  # times the observed range
+_EXPLOSIVE_FACTOR = 1e4  # a path has exploded once it is this many observed ranges from the data
 
 
 def explosive(simulated: Array, observed: Array, mask: Array) -> Array:
-    """Which (time, [response], lane) paths left the observed range far behind."""
+    """Flag the (time, [response], batch) simulated paths that go far outside the observed range, or are not finite."""
     where, used = simulated.__array_namespace__().where, mask.reshape(len(mask), *(1,) * (observed.ndim - 2), -1) > 0
     low, high = where(used, observed, np.inf).min(0), where(used, observed, -np.inf).max(0)
-    near = abs(simulated - low) < _EXPLOSIVE * (high - low)
+    near = abs(simulated - low) < _EXPLOSIVE_FACTOR * (high - low)
     return ~(near | (simulated == 0)).all(0)  # masked rows, which are not drawn, hold zeros
 
 
 def key_of(numbers: Array) -> Array:
-    """The random key of a seed followed by counters."""
+    """The random key from a seed, `numbers[0]`, with each later entry folded in as a counter."""
     key = jax.random.key(numbers[0])
     for counter in numbers[1:]:
         key = jax.random.fold_in(key, counter)
@@ -43,30 +46,38 @@ def key_of(numbers: Array) -> Array:
 
 @compiled
 def parametric_path(model: Switching, seed: Array, template: Sample, feedback: Feedback) -> Path:
+    """Simulate one sample shaped as `template`, with errors from the model's distribution."""
     return simulate(model, jax.random.key(seed), template, feedback)
 
 
 class Pool(NamedTuple):
-    """Residuals to draw from. The periods in use come first."""
+    """The residuals that a bootstrap resamples, by period and state. Unmasked periods come first."""
 
     values: Array  # (period, state, [response], ...)
     edges: Array  # (period, state - 1, ...): the states' cumulative probabilities
-    periods: Array
+    periods: Array  # the number of unmasked periods
 
     def at(self, periods: Array, fractions: Array) -> Array:
-        """For (time, lane) periods, and the fractions that pick their states."""
+        """The residuals of (time, batch) `periods`, each in the state that its uniform in `fractions` picks."""
         values, edges = (jnp.moveaxis(taken(array, periods), 1, 0) for array in self[:2])
         states = add((fractions > edges).astype(int))
         return entry(values, states[:, None] if values.ndim > 3 else states)
 
     def resampled(self, uniforms: Array) -> Array:
+        """Draw with replacement. Scaled by the number of periods, a uniform's integer part picks the period.
+
+        Its fractional part picks the state.
+        """
         places = uniforms * self.periods
         return self.at(places.astype(int), places - jnp.floor(places))
 
 
 @compiled
 def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
-    """For a block of samples, and a model that `resamples`. A normal law's residuals are standardised."""
+    """The pool of residuals of a model that `resamples`, for a block of samples.
+
+    If the family is normal, the residuals are standardised to mean 0 and variance 1.
+    """
     (values, weights), periods = residuals(model, sample, keep_tails), sample.mask.sum(0)
     shares = weights[:, :, None] if model.mean.responses else weights
     if model.family.is_normal:
@@ -76,39 +87,42 @@ def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
         values, weights = values[:, :1], weights[:, :1]
     ranks = jnp.where(sample.mask > 0, running_sum(lambda used: used, sample.mask)[:-1], len(values)).astype(int)
 
-    def in_front(array: Array) -> Array:
-        return jax.vmap(lambda own, to: jnp.zeros_like(own).at[to].set(own, mode="drop"), -1, -1)(array, ranks)
+    def used_first(array: Array) -> Array:
+        return jax.vmap(lambda rows, to: jnp.zeros_like(rows).at[to].set(rows, mode="drop"), -1, -1)(array, ranks)
 
-    return Pool(in_front(values), in_front(jnp.cumsum(weights, 1)[:, :-1]), periods)
+    return Pool(used_first(values), used_first(jnp.cumsum(weights, 1)[:, :-1]), periods)
 
 
 resident_pool = resident(pool_of)
 
 
 def _standardised(values: Array, mask: Array) -> tuple[Array, Array]:
-    """(time, [response], lane) values with mean 0 and variance 1, and their skewness."""
+    """Standardise (time, [response], batch) values to mean 0 and variance 1, and also return their skewness."""
     shares = (mask[:, None] if values.ndim > 2 else mask) / mask.sum(0)
     values = values - (shares * values).sum(0)
     values = values * jax.lax.rsqrt((shares * values**2).sum(0))
     return values, (shares * values**3).sum(0)
 
 
-def _as_skewed_as(residuals: Array, normals: Array, mask: Array) -> Array:
-    """Shifted log-normal shocks, with the normals' own chance skewness taken out and that of the residuals put in."""
-    normals, by_chance = _standardised(normals, mask)
+def _skewed_shocks(residuals: Array, normals: Array, mask: Array) -> Array:
+    """Shifted log-normal shocks with the skewness of the residuals.
+
+    The sampling skewness of the `normals` is removed first, by a Cornish-Fisher correction.
+    """
+    normals, sampling_skewness = _standardised(normals, mask)
     skewness = _standardised(residuals, mask)[1]
     variation = 2 * jnp.sinh(jnp.arcsinh(skewness / 2) / 3)  # a log-normal's skewness is 3 v + v^3
     variation = jnp.where(jnp.abs(variation) < 1e-6, 1e-6, variation)
     sigma = jnp.sign(variation) * jnp.sqrt(jnp.log1p(variation**2))
-    return jnp.expm1(sigma * (normals - by_chance / 6 * (normals**2 - 1)) - sigma**2 / 2) / variation
+    return jnp.expm1(sigma * (normals - sampling_skewness / 6 * (normals**2 - 1)) - sigma**2 / 2) / variation
 
 
 def _shocks(model: Switching, key: Array, kind: Array, pool: Pool, mask: Array) -> Array:
-    """A period has a residual in each state, as likely as that state is given the data.
+    """Draw (time, [response], batch) shocks by the scheme `DRAWS[kind]`.
 
-    Where regimes are observed these are the ordinary residuals. Where they are not, residuals from
-    the likeliest regime alone would have their tails cut off. Wild and permuted draws use each period
-    once.
+    A period has one residual for each state, which is drawn with that state's smoothed probability. With observed
+    regimes these are the ordinary residuals. With latent ones, using only the likeliest regime would cut off the
+    residuals' tails. Wild and permuted draws use each period once.
     """
     uniforms = batched_random.uniform(key, (len(mask),), 1e-17)
     ranks = jnp.maximum(running_sum(lambda used: used, mask)[1:].astype(int) - 1, 0)
@@ -129,7 +143,7 @@ def _shocks(model: Switching, key: Array, kind: Array, pool: Pool, mask: Array) 
             of_period(ranks) * jnp.where((uniforms[:, None] if model.mean.responses else uniforms) < 0.5, -1, 1)
         ),
         "permuted": lambda: of_period(taken(ranks, taken(ascending(uniforms - mask), ranks))),
-        "skewed": lambda: _as_skewed_as(of_period(ranks), normals(), mask),
+        "skewed": lambda: _skewed_shocks(of_period(ranks), normals(), mask),
     }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 
@@ -145,14 +159,26 @@ def draw_block(
     keys: Array,
     slopes: Array | None = None,
 ) -> tuple[tuple[Array, ...], Array]:
-    """y, x and z for each lane of `keys`, and which are sound. One that exploded gets the sample that it is `like`.
+    """Draw one bootstrap sample for each batch element of `keys`.
 
-    The others have those lanes, or one for all; of `feedback`, only the past. `kind` is a position in
-    `DRAWS`. Without a `pool` the model draws y itself. `slopes` are those of a sieve.
+    The model, the template, the pool and the feedback's past have that batch axis, or one of size 1 that all share.
+
+    Args:
+        model: The model to draw from.
+        template: The observed sample, which supplies the mask and the exogenous variables.
+        feedback: How to rebuild the columns that depend on past y.
+        pool: The residuals, or None if the model draws y itself.
+        reads: The columns of x and z that the model uses.
+        kind: The bootstrap scheme, as a position in `DRAWS`.
+        keys: The (counter, batch) inputs of `key_of`.
+        slopes: The autoregressive coefficients of a sieve bootstrap, if any.
+
+    Returns:
+        The drawn (y, x, z), and which draws are valid. A draw that exploded is replaced by the template.
     """
 
-    def columns(model: Switching, feedback: Feedback, *given: Any) -> tuple[Array, ...]:
-        return walk(Stepper(model, feedback, reads), *given).sample[:3]
+    def columns(model: Switching, feedback: Feedback, *arguments: Any) -> tuple[Array, ...]:
+        return walk(Stepper(model, feedback, reads), *arguments).sample[:3]
 
     shock_keys, regime_keys = batched_random.split(jax.vmap(key_of, -1)(keys))
     if pool is not None and slopes is not None:
@@ -163,5 +189,6 @@ def draw_block(
     drawn = fused(
         model, columns, model, feedback, template, *random_inputs(model, regime_keys, len(template.mask), shocks)
     )
-    sound = ~jnp.any(explosive(drawn[0], template.y, template.mask).reshape(-1, keys.shape[1]), 0)
-    return jax.lax.cond(sound.all(), lambda own: own, lambda own: select(sound, own, template[:3]), drawn), sound
+    valid = ~jnp.any(explosive(drawn[0], template.y, template.mask).reshape(-1, keys.shape[1]), 0)
+    drawn = jax.lax.cond(valid.all(), lambda arrays: arrays, lambda arrays: select(valid, arrays, template[:3]), drawn)
+    return drawn, valid

@@ -1,4 +1,4 @@
-"""Giving a refitted model the regime labels of the fit that its sample was drawn from."""
+"""Undoing label switching: a bootstrap refit gets the regime labels of the fit that its sample was drawn from."""
 
 import jax
 import jax.numpy as jnp
@@ -19,25 +19,30 @@ def _reordered(model: Switching, order: Array) -> tuple[Switching, Natural]:
 
 @compiled
 def _distances(old: Switching, new: Switching, sample: Sample) -> Array:
-    """(old regime, new regime, sample)."""
+    """The (old regime, new regime, sample) squared distances in fitted means, AR coefficients and error parameters."""
 
     def distance(before: Array, after: Array, scale: Array | float = 1.0) -> Array:
         squares = (before[:, None] - after) ** 2 / scale
         return squares.sum(tuple(range(2, squares.ndim - 1)))
 
-    fitted = (jnp.einsum("tps,jp...s,ts->jt...s", sample.x, each.mean.coefficients, sample.mask) for each in (old, new))
+    fitted = (
+        jnp.einsum("tps,jp...s,ts->jt...s", sample.x, model.mean.coefficients, sample.mask) for model in (old, new)
+    )
     variances = natural(old).variances
     cost = distance(*fitted, len(sample.mask) * (1.0 if variances is None else variances[:, None, None]))
     cost = cost + distance(old.mean.ar, new.mean.ar)
-    return cost + 2 * sum(map(distance, *(jax.tree.leaves(each.family) for each in (old, new))))
+    return cost + 2 * sum(map(distance, *(jax.tree.leaves(model.family) for model in (old, new))))
 
 
-def matched(fit: Estimate, origin: Estimate, sample: Sample) -> Estimate:
-    """Regimes are ordered by their means, which swap by chance when they differ mainly in something else."""
+def matched(fit: Estimate, original: Estimate, sample: Sample) -> Estimate:
+    """Relabel the regimes of `fit` to be closest to those of `original`, by solving a linear assignment problem.
+
+    The estimator orders regimes by their means, so regimes that differ mainly in something else can swap at random.
+    """
     from scipy.optimize import linear_sum_assignment
 
     if fit.model.fixes_labels:
         return fit
-    costs = np.nan_to_num(_distances(origin.model, fit.model, sample).transpose(2, 0, 1))
+    costs = np.nan_to_num(_distances(original.model, fit.model, sample).transpose(2, 0, 1))
     model, values = _reordered(fit.model, np.stack([linear_sum_assignment(cost)[1] for cost in costs], axis=1))
     return fit._replace(model=model, natural=values)

@@ -24,23 +24,24 @@ from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import jacobian
 
 BANDWIDTHS = np.geomspace(0.01, 2.0, 14)  # in standard deviations of z
-STICKINESS = np.array([-2.0, 0.0, 1.0, 2.0, 4.0])  # added to the index of the regime left
+STICKINESS = np.array([-2.0, 0.0, 1.0, 2.0, 4.0])  # added to the logit of staying in the same regime
 
 
 @compiled
 def restricted(
     larger: Switching, smaller: Switching, sample: Sample, places: tuple[int, ...]
 ) -> tuple[Switching, Array, Array]:
-    """The fit of `smaller` as a point of `larger`; that point in standard units; and the directions that stay in it."""
+    """Embed the fit of the null, `smaller`, in the alternative, `larger`.
+
+    Return the embedded model, its (parameter, sample) vector in standard units, and the Jacobian of that vector in
+    the null's parameters, whose columns span the directions that stay in the null. `places` says which of the
+    alternative's covariates the null has.
+    """
     outer, inner = standardise(larger, sample), standardise(smaller, sample._replace(z=sample.z[:, list(places)]))
 
     def embedded(vector: Array) -> Array:
-        model = embed(
-            larger,
-            inner.outward.convert(smaller.with_vector(vector).with_fixed(smaller.with_vector(fitted))),
-            sample,
-            places,
-        )
+        null = smaller.with_vector(vector).with_fixed(smaller.with_vector(fitted))
+        model = embed(larger, inner.outward.convert(null), sample, places)
         return outer.inward.convert(model).vector
 
     fitted = inner.inward.convert(smaller).vector
@@ -48,19 +49,23 @@ def restricted(
 
 
 def _projections(span: Array) -> tuple[np.ndarray, np.ndarray]:
-    """On the directions that the null leaves free, and on those that it fixes."""
+    """The (sample, parameter, parameter) projections on the directions that the null leaves free, and on the rest."""
     free = by_sample(span) @ np.linalg.pinv(by_sample(span), rtol=1e-8)
     return free, np.eye(free.shape[1]) - free
 
 
 def wald(at_alternative: Derivatives, null_point: Array, span: Array, cov: Covariance) -> QuadraticForm:
+    """The Wald statistic for the null that passes through `null_point` along the directions in `span`."""
     fixed = _projections(span)[1]
     distance = np.einsum("spq,sq->sp", fixed, by_sample(at_alternative.point - null_point))
     return uncertainty(at_alternative, cov).wald(distance, fixed)
 
 
 def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> QuadraticForm:
-    """Only the null's own block of the Hessian is inverted: the rest is indefinite where the null is false."""
+    """The Lagrange multiplier (score) statistic for the null that leaves the directions in `span` free.
+
+    Only the Hessian's block for those directions is inverted, because the rest is indefinite if the null is false.
+    """
     free, fixed = _projections(span)
     variance = score_variance(at_null, cov)
     curvature = variance if cov.kind == "opg" else -by_sample(at_null.hessian)
@@ -69,7 +74,10 @@ def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> QuadraticFor
 
 
 def limit_wald(template: Switching, at_alternative: Derivatives, cov: Covariance) -> np.ndarray:
-    """The statistic for sigma_z = 0. By the delta method it is that for the slopes, 1 / sigma_z, being zero."""
+    """The Wald statistic for sigma_z = 0.
+
+    By the delta method it equals the statistic for the slopes, 1 / sigma_z, being zero.
+    """
     slopes = template.regimes.slope_positions
     point = by_sample(at_alternative.point)
     rows = np.broadcast_to(np.eye(point.shape[1])[slopes], (len(point), len(slopes), point.shape[1]))
@@ -78,7 +86,11 @@ def limit_wald(template: Switching, at_alternative: Derivatives, cov: Covariance
 
 @compiled
 def misclassification(larger: Switching, threshold: Switching, sample: Sample, places: tuple[int, ...]) -> Array:
-    """Twice the best gain from blurring the fitted thresholds, with every other parameter left as it is."""
+    """Twice the largest gain in log-likelihood from smoothing the fitted thresholds, or 0 if there is none.
+
+    The search is over a grid of `BANDWIDTHS` and, for a Markov alternative, `STICKINESS`. Every other parameter stays
+    at its estimate.
+    """
     sharp = embed(larger, threshold, sample, places)
     log_densities = sharp.log_densities(sample)
 
@@ -86,8 +98,9 @@ def misclassification(larger: Switching, threshold: Switching, sample: Sample, p
         return model.forward_backward(sample, log_densities)[1].loglik
 
     def blurred(setting: tuple[Array, Array]) -> Array:
-        model = embed(larger, threshold, sample, places, setting[0])
-        sticky = model.regimes.with_persistence(setting[1])
+        bandwidth, stickiness = setting
+        model = embed(larger, threshold, sample, places, bandwidth)
+        sticky = model.regimes.with_persistence(stickiness)
         return loglik(model.replace(regimes=sticky))
 
     grid = np.meshgrid(BANDWIDTHS, STICKINESS if larger.regimes.rows > 1 else np.zeros(1))
