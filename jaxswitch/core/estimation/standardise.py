@@ -125,9 +125,8 @@ def _orthonormalise(
 
     def transformed(old: _Orthonormalised, pass_forward: Array) -> tuple[Array, Array]:
         from_x = add(old.x[:, :, None] * pass_forward[:size, size:], 1)
-        return add(old.x[:, :, None] * pass_forward[:size, :size], 1), old.y * jnp.diagonal(pass_forward).T[
-            size:
-        ] + from_x
+        new_x = add(old.x[:, :, None] * pass_forward[:size, :size], 1)
+        return new_x, old.y * jnp.diagonal(pass_forward).T[size:] + from_x
 
     def row_products(row: tuple[Array, Array, Array]) -> Array:
         columns = jnp.concatenate(row[:2])

@@ -156,10 +156,8 @@ class Splitter:
         converged = allowed & jnp.isfinite(loglik)
         if not solves(baseline):
             model, loglik, optimised = _refined(model, self.sample, settings)
-            converged, on_bound = (
-                converged & optimised,
-                model.family.variance_ratio <= settings.variance_ratio * 1.000001,
-            )
+            converged = converged & optimised
+            on_bound = model.family.variance_ratio <= settings.variance_ratio * 1.000001
         status = jnp.where(allowed, jnp.where(on_bound, Status.ON_VARIANCE_BOUND, Status.INTERIOR), Status.COLLAPSED)
         one = jnp.ones_like(status)
         estimate = Estimate(model, loglik, converged, status, one, one, loglik, counts, one > 0)

@@ -137,34 +137,22 @@ def responses(models: Switching, inputs: InSampleInputs, shocks: Shocks, seed: A
         def advance(memory: Memory, horizon: Array, shocked: bool = False) -> tuple[Memory, Array]:
             """Simulate one period of the (size, path) batch. Return the next memory and the (size, response) means."""
             row = _rows_at(inputs, jnp.minimum(rows + horizon, inputs.rows - 1)[None])
-            drawn_period = stepper.draw(memory, row, *(numbers[horizon][..., None, :] for numbers in random_numbers))
+            drawn = stepper.draw(memory, row, *(numbers[horizon][..., None, :] for numbers in random_numbers))
             if shocked:
-                y, size = entry(drawn_period.draws, regime), sizes[:, None]
-                shocked_y = map_batch(
-                    lambda *arguments: _shocked(*arguments, regime, shocks),
-                    2,
-                    drawn_period.distribution,
-                    drawn_period.location,
-                    y,
-                    size,
-                )
-                drawn_period = drawn_period._replace(
-                    regime=0 * drawn_period.regime + regime, y=jnp.where(jnp.isnan(size), y, shocked_y)
-                )
-            values = (drawn_period.y + offset(stepper, memory, shocks.levels)).mean(-1)
-            return stepper.after(memory, drawn_period.prediction, drawn_period.regime, drawn_period.y), values.reshape(
-                -1, len(sizes)
-            ).T
+                y, size = entry(drawn.draws, regime), sizes[:, None]
+                operands = drawn.distribution, drawn.location, y, size
+                shocked_y = map_batch(lambda *element: _shocked(*element, regime, shocks), 2, *operands)
+                drawn = drawn._replace(regime=0 * drawn.regime + regime, y=jnp.where(jnp.isnan(size), y, shocked_y))
+            values = (drawn.y + offset(stepper, memory, shocks.levels)).mean(-1)
+            return stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), values.reshape(-1, len(sizes)).T
 
         first, impact = advance(memory, jnp.zeros((), int), shocked=True)
         means = jnp.concatenate([impact[None], lax.scan(advance, first, jnp.arange(1, steps))[1]]).swapaxes(0, 1)
         return jnp.where(probabilities.sum() > 0, means[1:] - means[0], jnp.nan)
 
     def of_model(model: Switching) -> Array:
-        random_numbers, probabilities = (
-            _random_numbers(model, jax.random.key(seed), steps, count),
-            _start_probabilities(model, inputs.sample),
-        )
+        random_numbers = _random_numbers(model, jax.random.key(seed), steps, count)
+        probabilities = _start_probabilities(model, inputs.sample)
         return lax.map(lambda start: from_regime(model, random_numbers, *start), (probabilities, jnp.arange(model.k)))
 
     return lax.map(of_model, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
@@ -193,17 +181,12 @@ def divergences(
 
     def step(carry: tuple[Memory, Divergences], period: tuple[Array, ...]) -> tuple[tuple, None]:
         (memory, so_far), (number, *period_numbers) = carry, period
-        drawn = stepper.draw(
-            memory,
-            _rows_at(inputs, first_used + (rows - first_used + number) % (inputs.rows - first_used)),
-            *period_numbers,
-        )
+        positions = first_used + (rows - first_used + number) % (inputs.rows - first_used)
+        drawn = stepper.draw(memory, _rows_at(inputs, positions), *period_numbers)
         distances = ((drawn.y - centre) / width).reshape(-1, count)
         distance, running = largest(jnp.abs(distances)), (so_far.period == 0) & (number < periods)
-        diverged, visit = (
-            running & ~(distance < DIVERGENCE_FACTOR),
-            running & (distance > 1) & (regimes == drawn.regime),
-        )
+        diverged = running & ~(distance < DIVERGENCE_FACTOR)
+        visit = running & (distance > 1) & (regimes == drawn.regime)
         side = jnp.where(diverged, jnp.where(largest(distances) < distance, -1, 1), so_far.side)
         so_far = Divergences(jnp.where(diverged, number + 1, so_far.period), side, so_far.visits + visit)
         return (stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), so_far), None
