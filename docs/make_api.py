@@ -15,8 +15,9 @@ call `help()`, as in `help(js.lr_test)` or `help(js.Fit.forecast)`. The `**optio
 [those of every test](testing.md#results-and-options), and [the array layer](array-layer.md) has its own page.
 """
 STATED = "Model Threshold Smooth Independent Markov Custom BayesThreshold BayesSplines DGP"
-INTERNAL = """by_chain counts covariance_of dates_at decoded derivatives doubts drawn entries figures given groups
-layout means natural values_of varying"""
+# Members that other modules of the package use, but that are not for users.
+INTERNAL = """by_chain convergence_warnings counts covariance_of dates_at decoded derivatives drawn entries figures
+given groups layout means natural values_of varying"""
 SECTION = re.compile(r"^(?:Args|Attributes|Returns|Yields|Raises|Notes?|Examples?|References):", re.M)
 
 
@@ -42,7 +43,7 @@ def about(thing):
 def functions():
     """The public functions, by name."""
     public = {name: getattr(js, name) for name in js.__all__} | {"datasets.load": js.datasets.load}
-    return {name: each for name, each in public.items() if inspect.isfunction(each)}
+    return {name: value for name, value in public.items() if inspect.isfunction(value)}
 
 
 def classes():
@@ -50,16 +51,16 @@ def classes():
     return {name: getattr(js, name) for name in [*STATED.split(), *js.__all__] if inspect.isclass(getattr(js, name))}
 
 
-def members(kind):
+def members(cls):
     """The methods and properties that the page lists for a class, by name."""
-    names = {name for base in kind.__mro__ if "jaxswitch" in base.__module__ for name in vars(base)}
+    names = {name for base in cls.__mro__ if "jaxswitch" in base.__module__ for name in vars(base)}
     names = {name for name in names if not name.startswith("_") and name not in INTERNAL.split()}
-    if kind.__name__ in STATED.split():
+    if cls.__name__ in STATED.split():
         names = {name for name in names if name.startswith(("fit", "direct", "without"))}
-    found = {name: inspect.getattr_static(kind, name) for name in sorted(names)}
+    by_name = {name: inspect.getattr_static(cls, name) for name in sorted(names)}
     return {
         name: member
-        for name, member in found.items()
+        for name, member in by_name.items()
         if inspect.isfunction(member) or isinstance(member, property | functools.cached_property)
     }
 
@@ -71,14 +72,14 @@ def bullet(name, member):
 
 def reference():
     parts = [HEAD, "## Functions\n", *(bullet(name, function) for name, function in functions().items())]
-    for name, kind in classes().items():
+    for name, cls in classes().items():
         parts.append(f"\n## {name}\n")
-        bullets = [bullet(*member) for member in members(kind).items()]
+        bullets = [bullet(*member) for member in members(cls).items()]
         if name in STATED.split():
-            parts.append(call(name, kind) + "\n")
-        elif dataclasses.is_dataclass(kind):
-            bullets.insert(0, "- Fields: " + ", ".join(f"`{field.name}`" for field in dataclasses.fields(kind)))
-        parts.append(about(kind))
+            parts.append(call(name, cls) + "\n")
+        elif dataclasses.is_dataclass(cls):
+            bullets.insert(0, "- Fields: " + ", ".join(f"`{field.name}`" for field in dataclasses.fields(cls)))
+        parts.append(about(cls))
         if bullets:
             parts += ["", *bullets]
     return "\n".join(parts).replace("\n\n\n\n", "\n\n") + "\n"

@@ -17,18 +17,37 @@ Method = Any  # "auto", "em", "bfgs", or an optax optimiser
 
 
 class Model(StatedModel):
-    """A regression whose coefficients, and perhaps variance, change with a regime.
+    """A regression whose coefficients, and perhaps its variance, change with a regime.
 
-    `switching` is "all" or lists the terms that switch. `error_ar=p` gives the errors an
-    autoregression (Hamilton's form), which switches only if "error_ar" is listed. No variance may
-    fall below `variance_ratio` times the largest: by default 0.001, or 1e-10 under a threshold.
+    Args:
+        formula: A formula such as "y ~ x + lags(y, 2)", or a list with one formula for each regime.
+        mechanism: How the regime arises: `Threshold`, `Smooth`, `Independent`, `Markov` or `Custom`. Without one, the
+            model has a single regime.
+        switching: "all", or a list of the terms whose coefficients switch.
+        variance: "common" for one error variance, or "switching" for one in each regime.
+        error_ar: The order of an autoregression in the errors, which gives Hamilton's form of the model. Its
+            coefficients switch only if `switching` lists "error_ar".
+        variance_ratio: The lower bound on each regime's variance, as a fraction of the largest. By default it is 0.001,
+            or 1e-10 under a threshold.
+        family: The distribution of the response: "gaussian", "t", "poisson", a plain Equinox module with a method
+            `log_density(y, location)`, or an instance of a subclass of `core.AbstractFamily`.
+        fixed: The values at which to fix parameters, by their names in a fit's `params`, as in {"x[0]": 0}.
 
-    `formula` may list one formula for each regime. `family` is "gaussian", "t", "poisson" or your own
-    Equinox module. `fixed` holds parameters, named as in a fit's `params`, at given values.
+    References:
+        Hamilton (1989), "A new approach to the economic analysis of nonstationary time series and the business cycle",
+        Econometrica, for `error_ar`.
     """
 
     def direct(self, horizon: int, known: Sequence[str] = ()) -> Self:
-        """The regression for `horizon` steps ahead: each variable's lags start there, unless it is `known`."""
+        """Return the regression for a direct forecast, in which each variable's lags start at `horizon`.
+
+        Args:
+            horizon: The number of periods ahead.
+            known: The variables whose future values are known. Their terms stay as they are.
+
+        Returns:
+            A `Model` with its lags shifted back, in the formula and in z.
+        """
         known = [known] if isinstance(known, str) else known
         return direct_model(self, whole_number("horizon", horizon, 1, 1000), known.__contains__)
 
@@ -44,14 +63,27 @@ class Model(StatedModel):
         exclude: Dates = None,
         weights: Weights = None,
     ) -> "Fit":
-        """Maximum likelihood on one sample: a data frame, or a dict of columns.
+        """Fit the model to one sample by maximum likelihood.
 
-        Starts are added while they disagree, unless `starts` fixes their number. The method "auto"
-        takes a few EM steps and then BFGS steps, at most `steps` from each start. `exclude` sets
-        dates aside, with the later rows that have them as lags. `weights` divide the rows' error variances.
+        Args:
+            data: A data frame, or a dict of columns.
+            seed: The seed of the random starting values.
+            starts: The number of random starts, which come on top of those from fitted submodels. By default, starts
+                are added until enough of them agree on the best optimum, or a cap is reached.
+            method: The optimiser. "auto" takes a few EM steps and then BFGS steps, and "em" or "bfgs" uses one kind
+                alone. An optax optimiser may take their place.
+            steps: The most steps to take from each start.
+            dates: The name of the column that holds the dates, or how to read them, as for `read`.
+            exclude: Dates to leave out of the likelihood, such as "2020Q2", "2020-03..2020-06" or a list. The later
+                rows that have them as lags are left out too.
+            weights: Weights that divide the rows' error variances: a column's name, a Series, a number for each row, or
+                a dict by date.
+
+        Returns:
+            A `Fit`. If its estimates should not be read at face value, a `FitWarning` says why.
         """
         design = self.design_for(weighted(FrameTable(data, dates), exclude, weights))
-        from jaxswitch.api.fit import fit_one  # only now, so that a mistyped name is told before JAX loads
+        from jaxswitch.api.fit import fit_one  # imported late, to report a mistyped name before JAX loads
 
         return fit_one(self, design, seed, starts, method, steps)
 
@@ -67,7 +99,21 @@ class Model(StatedModel):
         weights: Weights = None,
         progress: bool = True,
     ) -> "Fits":
-        """Fit every sample of a batch: a dict of (samples, time) arrays, or a list of frames."""
+        """Fit the model to every sample of a batch.
+
+        Args:
+            data: A dict of (samples, time) arrays, in which a one-dimensional array serves every sample; or a list of
+                data frames of any lengths.
+            seed: The seed of the random starting values, which is the same for every sample.
+            starts: The number of random starts for each sample, which come on top of those from fitted submodels. By
+                default a batch gets fewer than a single fit.
+            method, steps: The optimiser and its most steps, as for `fit`.
+            exclude, weights: Rows to set aside, and the rows' weights, as for `fit`.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A `Fits`, with one result for each sample.
+        """
         design = self.design_for(weighted(batch_table(data), exclude, weights))
         from jaxswitch.estimation.batches import fit_batch
 

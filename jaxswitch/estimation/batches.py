@@ -24,27 +24,30 @@ from jaxswitch.report.progress import progress_bar
 
 
 class Batch:
-    """A model's samples, in blocks. All are checked at once, so that bad input wastes no long run."""
+    """The samples to which one model is fitted, split into blocks of equal size.
+
+    All samples are checked at the start, so that bad input does not waste a long run.
+    """
 
     def __init__(self, model: StatedModel, design: Design) -> None:
-        self.model, self.design, self.spec, self.count = (
-            model,
-            design,
-            specification_of(model, design),
-            design.table.samples,
-        )
+        self.model, self.design = model, design
+        self.spec, self.count = specification_of(model, design), design.table.samples
         columns = len(design.regressors) + len(design.responses)
         self.size = block_size(max(design.table.length, 1), columns, 64 if self.count <= 256 else 256)
 
-        def rows_of(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        def count_rows(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
             arrays = checked_arrays(design, [self.spec], samples[wanted])
             return np.stack([arrays.rows, arrays.in_likelihood(model.presample).sum(0)])
 
-        rows, observed = joined(list(in_parallel(rows_of, blocks(self.count, self.size))))
+        rows, observed = joined(list(in_parallel(count_rows, blocks(self.count, self.size))))
         self.length, self.nobs = int(rows.max()), observed
 
     def each_block(self, work: Callable[[Sample, np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
-        """`work(block, its samples' numbers, which are wanted)`, which gives arrays with a last axis of samples."""
+        """Yield `work(block, samples, wanted)` for each block, computed in parallel.
+
+        `samples` holds the numbers of the block's samples, and `wanted` is False for those that only pad it. `work`
+        returns arrays whose last axis is the sample, and the padding is dropped from them.
+        """
 
         def run(samples: np.ndarray, wanted: np.ndarray) -> Any:
             block = padded(self.design.arrays(samples), self.model.presample, self.length)
@@ -54,7 +57,24 @@ class Batch:
 
 
 class Fits:
-    """Every attribute has one entry, or row, a sample."""
+    """The fits of one model to every sample of a batch, as `Model.fit_many` returns them.
+
+    Apart from `model` and `nparams`, each attribute has one entry, or one row, for each sample.
+
+    Attributes:
+        model: The `Model` that was fitted.
+        nparams: The number of estimated parameters.
+        params: A frame of the estimates, with a column for each parameter.
+        loglike: The log-likelihood.
+        nobs: The number of observations in the likelihood.
+        aic, bic, hq: The Akaike, Bayesian and Hannan-Quinn information criteria.
+        converged: Whether the optimiser converged.
+        status: The kind of optimum: "interior", "on variance bound", "equal regimes" or "collapsed".
+        starts: The number of starts that the search used.
+        starts_agreed: The number of starts that reached the optimum.
+        exhaustive: False where there were too many sets of thresholds to try them all.
+        threshold_variable: The name of the z that a threshold or smooth model chose. For other models it is None.
+    """
 
     def __init__(self, batch: Batch, estimate: Estimate) -> None:
         self.batch, self.estimate, design, spec = batch, estimate, batch.design, batch.spec
@@ -71,19 +91,30 @@ class Fits:
         self.threshold_variable = threshold_variable_of(design, spec, estimate)
 
     def standard_errors(self, cov: str = "hessian") -> pd.DataFrame:
-        """As for one fit. They are computed when asked for, from the data as they are then."""
+        """Compute the standard errors of every sample's estimates.
+
+        The data are read again for this, so they must not have been changed since the fit.
+
+        Args:
+            cov: The covariance estimator, as for `Fit.covariance`.
+
+        Returns:
+            A frame shaped like `params`, with NaN where `Fit.standard_errors` has it.
+        """
         kind, ratio = checked_covariance(cov), np.asarray(self.model.least_variance_ratio)
 
-        def variances(block: Sample, samples: np.ndarray, _: np.ndarray) -> np.ndarray:
-            found = derivatives(index_batch(self.estimate.model, samples), block, ratio)
-            slopes = np.array([entry.slopes(found.natural) for entry in self.entries]).transpose(2, 0, 1)
-            return np.diagonal(uncertainty(found, kind).of(slopes), axis1=1, axis2=2).T
+        def block_variances(block: Sample, samples: np.ndarray, _: np.ndarray) -> np.ndarray:
+            derivs = derivatives(index_batch(self.estimate.model, samples), block, ratio)
+            slopes = np.array([entry.slopes(derivs.natural) for entry in self.entries]).transpose(2, 0, 1)
+            return np.diagonal(uncertainty(derivs, kind).of(slopes), axis1=1, axis2=2).T
 
-        found = joined(list(self.batch.each_block(variances))) * small_sample_factor(self.batch.spec, kind, self.nobs)
-        return pd.DataFrame(np.sqrt(found.T), self.params.index, self.params.columns)
+        factor = small_sample_factor(self.batch.spec, kind, self.nobs)
+        errors = np.sqrt(joined(list(self.batch.each_block(block_variances))) * factor)
+        return pd.DataFrame(errors.T, self.params.index, self.params.columns)
 
     @cached_property
     def se(self) -> pd.DataFrame:
+        """The standard errors from the Hessian, as `standard_errors()` gives them."""
         return self.standard_errors()
 
     def __len__(self) -> int:
@@ -94,13 +125,15 @@ class Fits:
 
 
 def fit_batch(model: StatedModel, design: Design, seed: int, progress: bool, *search: Any) -> Fits:
-    """`search` is the starts, method and steps."""
+    """Fit the model to each sample of the design. `search` is the starts, method and steps."""
     options, seed, batch = options_of([model], "batch", *search), checked_seed(seed), Batch(model, design)
     seeds, estimates = np.full(batch.size, seed, np.uint32), []
+
+    def fit_block(block: Sample, _: np.ndarray, wanted: np.ndarray) -> Estimate:
+        return fit_specification(batch.spec, block, wanted, seeds, batch.length, options)
+
     with progress_bar(batch.count, "fit", progress) as bar:
-        for estimate in batch.each_block(
-            lambda block, _, wanted: fit_specification(batch.spec, block, wanted, seeds, batch.length, options)
-        ):
+        for estimate in batch.each_block(fit_block):
             estimates.append(estimate)
             bar.update(len(estimate.loglik))
     return Fits(batch, joined(estimates))

@@ -1,4 +1,4 @@
-"""A fitted model, with names and dates attached."""
+"""A fitted model, with parameter names and dates attached to its arrays."""
 
 import math
 from functools import cached_property
@@ -29,19 +29,22 @@ from jaxswitch.estimation.problem import Problem, checked_covariance
 
 
 def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
-    """Akaike's, the Bayesian, and Hannan and Quinn's."""
+    """Return the Akaike, Bayesian and Hannan-Quinn information criteria."""
     return tuple(penalty * nparams - 2 * loglike for penalty in (2, np.log(nobs), 2 * np.log(np.log(nobs))))
 
 
 def threshold_variable_of(design: Design, spec: Specification, estimate: Estimate) -> Any:
-    """The name of the z that each sample's fit uses, if the model uses just one of its candidates."""
+    """Return the name of the z that each sample's fit chose, or None if the model does not choose one."""
     if (chosen := estimate.model.regimes.chosen_covariate) is None:
         return None
     return np.array(parameters.labels_of(design, spec).covariates)[chosen]
 
 
 def small_sample_factor(spec: Specification, cov: Covariance, nobs: Any) -> Any:
-    """Least squares has an exact correction of its covariance, which other programs apply too."""
+    """Return the factor T / (T - coefficients) for the Hessian covariance of least squares, and otherwise 1.
+
+    The correction is exact for least squares, and other programs apply it too.
+    """
     template = spec.template
     if cov.kind != "hessian" or not (template.regimes.is_observed and template.family.is_normal):
         return np.ones_like(nobs)
@@ -49,12 +52,15 @@ def small_sample_factor(spec: Specification, cov: Covariance, nobs: Any) -> Any:
 
 
 class FittedModel:
-    """The estimates of a `Fit`, and what follows from them alone: standard errors and regime probabilities."""
+    """The estimates of a `Fit`, and what follows from them alone, such as standard errors and regime probabilities."""
 
     def __init__(
         self, problem: Problem, position: int, estimate: Estimate, source: Self | None = None, seed: int | None = None
     ) -> None:
-        """`source` is the fit to fewer rows whose parameters this one keeps."""
+        """Wrap the estimate of the problem's model at `position`.
+
+        For an extended fit, `source` is the fit to fewer rows whose parameters this one keeps.
+        """
         self.problem, self.position, self.estimate, self._source = problem, position, estimate, source
         self.model, self.spec = problem.models[position], problem.specs[position]
         self.converged = bool(estimate.converged)
@@ -63,32 +69,37 @@ class FittedModel:
 
     @property
     def estimated(self) -> Self:
-        """The fit whose rows gave the parameters: this one, unless it was extended."""
+        """The fit on whose rows the parameters were estimated: this one, unless it came from `extend`."""
         return self._source or self
 
     @cached_property
     def loglike(self) -> float:
+        """The log-likelihood at the estimates, over all the rows of this fit."""
         return float(self.estimate.loglik if self._source is None else np.sum(self.decoded.terms))
 
     @cached_property
     def nparams(self) -> int:
+        """The number of estimated parameters. Estimated thresholds count, but the choice among several z does not."""
         return self.spec.template.nparams
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion, `2 * nparams - 2 * loglike`."""
         return float(criteria(self.loglike, self.nparams, self.nobs)[0])
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, `log(nobs) * nparams - 2 * loglike`."""
         return float(criteria(self.loglike, self.nparams, self.nobs)[1])
 
     @property
     def hq(self) -> float:
+        """The Hannan-Quinn information criterion, `2 * log(log(nobs)) * nparams - 2 * loglike`."""
         return float(criteria(self.loglike, self.nparams, self.nobs)[2])
 
     @property
     def core(self) -> Switching:
-        """The fitted model of the array layer."""
+        """The fitted model as a pytree of the array layer, a `core.Switching`."""
         return self.estimate.model
 
     @property
@@ -98,16 +109,18 @@ class FittedModel:
 
     @property
     def feedback(self) -> Feedback:
-        """How `core.simulate` rebuilds the lags of the response in `sample`."""
+        """The `Feedback` with which `core.simulate` rebuilds the lags of the response in `sample`."""
         return self.spec.select_columns(self.problem.feedback.index_batch(0))
 
     @property
     def natural(self) -> Natural:
+        """The estimates as arrays on their reported scales, such as variances and probabilities."""
         assert self.estimate.natural is not None
         return self.estimate.natural
 
     @cached_property
     def entries(self) -> list[Parameter]:
+        """The parameters in `params`, each with its name and its position in `natural`."""
         problem = self.estimated.problem
         design, z = problem.design, problem.arrays.z[problem.used, self.spec.covariates, 0]
         absent = absent_parameters(self.model, design, self.spec)
@@ -118,15 +131,20 @@ class FittedModel:
 
     @cached_property
     def params(self) -> pd.Series:
+        """The estimates by name, in the data's units. For example, `x[1]` is the slope of x in regime 1."""
         return self.values_of(self.entries)
 
     @cached_property
     def derivatives(self) -> Derivatives:
+        """The derivatives at the estimate from which every covariance is computed, for a batch of one sample."""
         block = self.spec.select_columns(self.estimated.problem.block)
         return derivatives(index_batch(self.core, None), block, self.problem.variance_ratio)
 
     def covariance_of(self, slopes: np.ndarray, cov: Covariance) -> np.ndarray:
-        """For functions with (1, function, parameter) `slopes` in the coordinates of `derivatives`."""
+        """Return the delta-method covariance of functions of the parameters.
+
+        `slopes` is their Jacobian, of shape (1, function, parameter), in the coordinates of `derivatives`.
+        """
         factor = small_sample_factor(self.spec, cov, self.estimated.nobs)
         return uncertainty(self.derivatives, cov).of(slopes)[0] * factor
 
@@ -136,39 +154,70 @@ class FittedModel:
         return self.covariance_of(slopes[None], kind), pd.Index([entry.name for entry in entries])
 
     def covariance(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.DataFrame:
-        """From the exact "hessian", the outer product of the scores ("opg"), their "sandwich", "hc1" or "hac"."""
+        """Estimate the covariance matrix of the parameters.
+
+        Args:
+            cov: The estimator: "hessian" for the exact Hessian, "opg" for the outer product of the scores, "sandwich"
+                for both, "hc1" for the sandwich with a degrees-of-freedom correction, or "hac" for the sandwich with
+                Newey-West weights. "hac(8)" sets the number of lags.
+            entries: The parameters to cover, in the array layer's form. By default, those in `params`.
+
+        Returns:
+            A frame with the parameters' names on both axes.
+        """
         matrix, names = self._covariance(cov, entries)
         return pd.DataFrame(matrix, names, names)
 
     def standard_errors(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.Series:
-        """NaN for a threshold, and for a parameter that is fixed, on a bound or not identified."""
+        """Compute the standard errors of the parameters.
+
+        Args:
+            cov: The covariance estimator, as for `covariance`.
+            entries: The parameters to cover, in the array layer's form. By default, those in `params`.
+
+        Returns:
+            A Series by name. It is NaN for a threshold, and for a parameter that is fixed, on a bound or not
+            identified.
+        """
         matrix, names = self._covariance(cov, entries)
         return pd.Series(np.sqrt(matrix.diagonal()), names, copy=False)
 
     @cached_property
     def se(self) -> pd.Series:
+        """The standard errors from the Hessian, as `standard_errors()` gives them."""
         return self.standard_errors()
 
     def to_frame(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.DataFrame:
-        """Estimates and standard errors, with z where zero is a natural hypothesis.
+        """Tabulate the estimates with their standard errors, z statistics and p-values.
 
-        Its p-value is missing for the parameters of `alike_regimes`.
+        Args:
+            cov: The covariance estimator, as for `covariance`.
+            entries: The parameters to cover, in the array layer's form. By default, those in `params`.
+
+        Returns:
+            A frame with the columns `estimate`, `se`, `z` and `pvalue`. The last two are given only where zero is a
+            natural hypothesis, and the p-value is missing for the parameters of `alike_regimes`.
         """
         entries = entries or self.entries
         values, errors = self.values_of(entries), self.standard_errors(cov, entries)
         tested = [entry.tested for entry in entries]
         ratios = (values / errors).where(tested)
-        pvalues = ratios.abs().div(2**0.5).map(math.erfc).mask([self._is_of_alike_regime(entry) for entry in entries])
+        pvalues = (
+            ratios.abs().div(2**0.5).map(math.erfc).mask([self._belongs_to_alike_regime(entry) for entry in entries])
+        )
         return pd.DataFrame({"estimate": values, "se": errors, "z": ratios, "pvalue": pvalues}).rename_axis("parameter")
 
     @cached_property
     def alike_regimes(self) -> list[int]:
-        """Those that differ from another no more than a search could make noise do."""
+        """The regimes that differ from another by no more than a search for regimes could find in pure noise.
+
+        The usual p-values do not hold for their parameters.
+        """
         return np.flatnonzero(
             alike_regimes(self.spec.template, index_batch(self.natural, None), self.derivatives)[0]
         ).tolist()
 
-    def _is_of_alike_regime(self, entry: Parameter) -> bool:
+    def _belongs_to_alike_regime(self, entry: Parameter) -> bool:
         if entry.field == "coefficients":
             return self.core.mean.switches[entry.position[1]] and entry.position[0] in self.alike_regimes
         if entry.field == "ar":
@@ -177,14 +226,15 @@ class FittedModel:
 
     @property
     def responses(self) -> pd.DataFrame:
-        """The values that the model explains."""
+        """The observed responses, as a frame with a row for each date."""
         return self.problem.responses
 
     @cached_property
     def quantile_residuals(self) -> Any:
-        """Each response's place in its one-step prediction: independent standard normals, if the model is right.
+        """The one-step predictive distribution function at each response, mapped to a standard normal quantile.
 
-        A Series, or a frame with a column for each of several responses.
+        If the model is right, they are independent standard normals. They are a Series by date, or a frame with a
+        column for each of several responses.
         """
         self.model.require("cdf(y, location)", "A quantile residual")
         values = self.problem.by_response(quantile_residuals(self.core, self.spec.select_columns(self.problem.sample)))
@@ -192,8 +242,9 @@ class FittedModel:
 
     @cached_property
     def decoded(self) -> Decoded:
-        everything = decode(self.core, self.spec.select_columns(self.problem.sample))
-        return jax.tree.map(lambda a: a[self.problem.used], everything)
+        """The regime probabilities, most likely path, transitions and log-likelihood terms, as arrays by date."""
+        all_rows = decode(self.core, self.spec.select_columns(self.problem.sample))
+        return jax.tree.map(lambda a: a[self.problem.used], all_rows)
 
     def _by_regime(self, values: Any) -> pd.DataFrame:
         return pd.DataFrame(values, self.problem.index, pd.RangeIndex(self.model.k, name="regime"))
@@ -215,18 +266,21 @@ class FittedModel:
 
     @property
     def most_likely(self) -> pd.Series:
-        """The single most likely path of regimes (Viterbi's)."""
+        """The jointly most likely path of regimes, by Viterbi's algorithm."""
         return pd.Series(self.decoded.path, self.problem.index, name="regime")
 
     @property
     def transitions(self) -> pd.DataFrame:
-        """The probability of each move into each date, with columns (from, to)."""
+        """The probability of each transition into each date, with columns (from, to)."""
         columns = pd.MultiIndex.from_product([range(self.model.k)] * 2, names=["from", "to"])
         return pd.DataFrame(self.decoded.transitions.reshape(-1, len(columns)), self.problem.index, columns)
 
     @property
     def transition_matrix(self) -> pd.DataFrame:
-        """Rows are the regime left. Where z drives the moves, each row is averaged over the time spent there."""
+        """The transition probabilities, from the row's regime to the column's.
+
+        Where they vary with z, each row is averaged over the time spent in its regime.
+        """
         k, natural = self.model.k, self.natural
         if natural.probabilities is not None:
             matrix = np.broadcast_to(natural.probabilities, (k, k))
@@ -242,7 +296,10 @@ class FittedModel:
 
     @property
     def staying(self) -> pd.DataFrame:
-        """The probability of one more period in each regime, by the periods spent in it, at the mean of any z."""
+        """The probability of staying in each regime for one more period, by the periods spent in it so far.
+
+        It is only for a model with `duration`. Any z is at its mean.
+        """
         if (ages := self.core.regimes.ages) == 1:
             raise InputError("staying is for a model with duration, such as Markov(duration=9).")
         values = staying(self.core, np.mean(self.sample.z[self.problem.used], axis=0))
@@ -252,7 +309,7 @@ class FittedModel:
 
     @property
     def threshold_variable(self) -> str | None:
-        """The z that a threshold or smooth model uses, which the fit chooses when given several."""
+        """The name of the z of a threshold or smooth model, which the fit chooses if given several; otherwise None."""
         chosen = threshold_variable_of(self.problem.design, self.spec, self.estimate)
         return None if chosen is None else str(chosen)
 
@@ -264,17 +321,29 @@ class FittedModel:
         return self.dates_at(self.natural.thresholds)
 
     def dates_at(self, times: Any) -> pd.Index:
-        """The last date whose value of the term time is not above each of these."""
+        """Return, for each of `times`, the last date at which the term `time` does not exceed it."""
         time = np.asarray(self.sample.z)[self.problem.used, self.core.regimes.chosen_covariate]
         return self.problem.index[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]
 
     @cached_property
     def unbounded(self) -> Estimate | None:
-        """Where thresholds are estimated, the best with no trimming, which shows whether trim decided them."""
+        """The array layer's estimate without trimming, which shows whether `trim` decided the thresholds.
+
+        It is None unless thresholds are estimated.
+        """
         return unbounded_thresholds(self.problem, self.position)
 
     def extend(self, later_rows: Any) -> Self:
-        """This fit, over its own rows and later ones, with its parameters and standard errors as they are."""
+        """Add later rows to the fit, and keep its parameters and standard errors as they are.
+
+        Args:
+            later_rows: A frame or a dict of columns that continues the sample. It may repeat earlier rows, but not
+                change them or skip a period.
+
+        Returns:
+            A `Fit` whose regime probabilities and log-likelihood cover the old rows and the new, and whose forecasts
+            start after the new.
+        """
         responses = self.problem.design.values([response.expression for response in self.problem.design.responses])
         kept = int(np.flatnonzero(~np.isnan(responses).all((1, 2)))[-1]) + 1
         table = append_rows(self.problem.frame, kept, later_rows)

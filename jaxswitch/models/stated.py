@@ -1,4 +1,4 @@
-"""A model as the user states it."""
+"""A model as the user states it: its formulas and options, checked before there are any data."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ MOST_STATES = 1024
 
 @dataclass(frozen=True)
 class StatedModel:
-    """What a `Model` states, checked for consistency. Its arguments are described there."""
+    """The options of a `Model`, checked for consistency. `Model` describes them."""
 
     formula: str | Sequence[str]
     mechanism: Mechanism | None = None
@@ -60,7 +60,7 @@ class StatedModel:
         if len(formulas) not in (1, self.k) or len({formula.responses for formula in formulas}) > 1:
             raise InputError(f"Give one formula, or one for each of the {self.k} regimes with the same responses.")
         for term in self.terms.regressors:
-            if term.name not in self.switching_terms and not all(term in own.regressors for own in formulas):
+            if term.name not in self.switching_terms and not all(term in formula.regressors for formula in formulas):
                 raise InputError(f"{term.name} is not in every regime's formula, so it must be listed in switching.")
 
     def _refuse_combinations(self) -> None:
@@ -91,11 +91,15 @@ class StatedModel:
 
     @property
     def _family_is_part(self) -> bool:
+        """Whether the family is an instance of `core.AbstractFamily`, tested in a way that does not load JAX."""
         return hasattr(self.family, "for_regimes")
 
     @property
     def _family_traits(self) -> Any:
-        """What has the family's class attributes. None for the default, which takes every option and needs no JAX."""
+        """The class or instance that has the family's class attributes, such as `discrete`.
+
+        It is None for the default family, which accepts every option, so that stating such a model loads no JAX.
+        """
         if isinstance(self.family, str):
             return None if self.family == DEFAULT_FAMILY else family_named(self.family)
         from jaxswitch.core.models.families.custom import CustomDensity
@@ -116,6 +120,7 @@ class StatedModel:
 
     @property
     def k(self) -> int:
+        """The number of regimes."""
         return 1 if self.mechanism is None else self.mechanism.k
 
     @property
@@ -124,30 +129,32 @@ class StatedModel:
 
     @property
     def least_variance_ratio(self) -> float:
+        """The variance bound in force: `variance_ratio`, or else the mechanism's default."""
         return float(self.variance_ratio or self.default_variance_ratio)
 
     @property
-    def _texts(self) -> Sequence[str]:
+    def _formula_texts(self) -> Sequence[str]:
         return self.formula if isinstance(self.formula, list | tuple) and self.formula else [self.formula]  # ty: ignore
 
     @property
     def formulas(self) -> list[Formula]:
-        """One, or one for each regime."""
-        return [parse_formula(text) for text in self._texts]
+        """The parsed formulas: one, or one for each regime."""
+        return [parse_formula(text) for text in self._formula_texts]
 
     @property
     def title(self) -> str:
-        return "; ".join(self._texts)
+        return "; ".join(self._formula_texts)
 
     @property
     def terms(self) -> Formula:
-        """Those of any regime."""
+        """One formula with every regressor that any regime has."""
         formulas = self.formulas
-        return Formula(formulas[0].responses, tuple(dict.fromkeys(t for own in formulas for t in own.regressors)))
+        regressors = dict.fromkeys(term for formula in formulas for term in formula.regressors)
+        return Formula(formulas[0].responses, tuple(regressors))
 
     @property
     def kind(self) -> str:
-        """The model's place in the lattice, as `compare` names it; or "smooth" or "custom"."""
+        """The model's name in the lattice of nested models that `compare` tests, or else "smooth" or "custom"."""
         return "none" if self.mechanism is None else self.mechanism.kind
 
     @property
@@ -157,7 +164,7 @@ class StatedModel:
         return self.family.name if self._family_is_part else f"custom {type(self.family).__name__}"
 
     def family_has(self, method: str) -> bool:
-        """Whether the family has "draw" or "cdf"."""
+        """Whether the family provides `method`, which is "draw" or "cdf"."""
         if self._family_is_part:
             return self.family.for_regimes(1).provides("tails" if method == "cdf" else method)
         return isinstance(self.family, str) or hasattr(self.family, method)
@@ -170,28 +177,36 @@ class StatedModel:
 
     @property
     def switching_terms(self) -> set[str]:
+        """The names of the terms that `switching` selects, which may include "error_ar"."""
         names = [term.name for term in self.terms.regressors]
         available = {name.casefold(): name for name in ([*names, "error_ar"] if self.error_ar else names)}
         available |= {name: name for name in names}
         chosen = set()
         for text in [self.switching] if isinstance(self.switching, str) else self.switching:
             if text in ("all", "none") and text not in names:
-                chosen.update(names if text == "all" else ())
+                if text == "all":
+                    chosen.update(names)
                 continue
             written = [text] if text in names else [term.name for term in parse_terms(text, constant=True)]
             written = [name if name in names else name.strip("`") for name in written]
             for name in written:
-                if (found := available.get(name) or available.get(name.casefold())) is None:
+                if (match := available.get(name) or available.get(name.casefold())) is None:
                     listing = ", ".join(dict.fromkeys(available.values()))
                     raise InputError(f"switching lists {name}, which is not among the model's terms: {listing}.")
-                chosen.add(found)
+                chosen.add(match)
         return chosen
 
     def without_switching(self) -> Self:
-        """With the terms that every regime has, and nothing fixed."""
+        """Return the model with one regime, which is the usual null in a test for switching.
+
+        Returns:
+            A `Model` with the terms that every regime has, and no fixed parameters.
+        """
         formula, terms = self.formula, self.terms
         if not isinstance(formula, str):
-            shared = tuple(term for term in terms.regressors if all(term in own.regressors for own in self.formulas))
+            shared = tuple(
+                term for term in terms.regressors if all(term in regime.regressors for regime in self.formulas)
+            )
             formula = str(Formula(terms.responses, shared))
         return dataclasses.replace(
             self, formula=formula, mechanism=None, switching="all", variance="common", fixed=None
@@ -199,11 +214,12 @@ class StatedModel:
 
     @property
     def covariates(self) -> tuple[Term, ...]:
+        """The terms of z."""
         return () if self.mechanism is None else self.mechanism.covariates
 
     @property
     def reads(self) -> set[tuple[str, int]]:
-        """Each variable, as the formula or z spells it, with its lag."""
+        """The (variable, lag) pairs that the model reads, with each name as the formula or z spells it."""
         terms = (*self.terms.responses, *self.terms.regressors, *self.covariates)
         return set().union(*(term.reads for term in terms))
 
@@ -218,6 +234,7 @@ class StatedModel:
         return self.has_lags or recursive or (self.mechanism is not None and self.mechanism.has_memory)
 
     def design_for(self, table: Any) -> Design:
+        """Evaluate the model's terms on a table of data."""
         table = usable_rows([self], table)
         return design_of(self.terms, self.covariates, table, not self.error_ar, None, not self.has_memory)
 
@@ -227,10 +244,10 @@ def mechanisms_of(models: Sequence[StatedModel]) -> list[Mechanism]:
 
 
 def usable_rows(models: Sequence[StatedModel], table: AnyTable) -> AnyTable:
-    """The table, once it is known to suit the models, without any holidays that they could not step over."""
+    """Check that the table suits the models, and return it without its holidays if a row depends on earlier ones."""
     names = {table.resolve(name) for model in models for name, _ in model.reads}
     has_memory = any(model.has_memory for model in models)
     table.check(sorted(names), in_order=has_memory or ("time" in names and table.counts_time))
-    if has_memory and not any(model.has_lags for model in models):  # a chain moves through a period without y
+    if has_memory and not any(model.has_lags for model in models):  # a chain steps through a period without y
         names -= {table.resolve(name) for term in models[0].terms.responses for name, _ in term.reads}
     return table.without_holidays(names) if has_memory else table
