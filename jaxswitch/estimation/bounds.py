@@ -1,4 +1,4 @@
-"""Warnings that a bound, and not the data, decided an estimate. Each says what to do."""
+"""Warnings that a bound, and not the data, decided an estimate. Each says what to do about it."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -18,40 +18,44 @@ from jaxswitch.estimation.problem import options_of
 from jaxswitch.models.stated import StatedModel
 
 
-def _sides(estimate: Estimate) -> Switching:
-    """A model of flags: -1 for a parameter on its lower bound, 1 on its upper one, and else 0."""
+def _active_sides(estimate: Estimate) -> Switching:
+    """Return the model with a flag for each parameter: -1 on its lower bound, 1 on its upper bound, and else 0."""
     return estimate.model.with_vector(estimate.active_bounds)
 
 
-def _for_active_bounds(estimate: Estimate, texts: Callable[[AbstractPart], Mapping[tuple[str, int], str]]) -> list[str]:
-    """Those of each part's `texts` whose bound is active."""
-    parts = _sides(estimate).parts
+def _active_bound_messages(
+    estimate: Estimate, texts: Callable[[AbstractPart], Mapping[tuple[str, int], str]]
+) -> list[str]:
+    """Return the messages whose bound is active. `texts(part)` gives a part's messages by (field, side)."""
+    parts = _active_sides(estimate).parts
     return [text for part in parts for (name, side), text in texts(part).items() if np.any(part.arrays[name] == side)]
 
 
 def bound_notes(estimate: Estimate) -> list[str]:
-    return _for_active_bounds(estimate, lambda part: part.bound_notes)
+    """Return the notes on active bounds that are too mild to be warnings."""
+    return _active_bound_messages(estimate, lambda part: part.bound_notes)
 
 
 def bound_warnings(model: StatedModel, estimate: Estimate) -> list[str]:
-    found, core = _for_active_bounds(estimate, lambda part: part.bound_warnings), estimate.model
+    """Return warnings about active bounds, including the variance bound, and about the regimes' weights."""
+    messages = _active_bound_messages(estimate, lambda part: part.bound_warnings)
+    core = estimate.model
     if not core.has_fixed(core.mean):
-        found += [text for text in core.regimes.weight_warnings(np.asarray(estimate.counts)) if text not in found]
+        messages += [text for text in core.regimes.weight_warnings(np.asarray(estimate.counts)) if text not in messages]
     if estimate.status == Status.ON_VARIANCE_BOUND:
-        lowest = np.nonzero(jax.tree.leaves(_sides(estimate).family)[0])[0][:1].tolist() or [0]
-        found.append(
-            f"The variance of regime {lowest[0]} is on its bound, {model.least_variance_ratio:g} of the largest: "
+        on_bound = np.nonzero(jax.tree.leaves(_active_sides(estimate).family)[0])[0]
+        regime = int(on_bound[0]) if on_bound.size else 0
+        messages.append(
+            f"The variance of regime {regime} is on its bound, {model.least_variance_ratio:g} of the largest: "
             "lower variance_ratio if the regimes truly differ that much."
         )
-    return found
+    return messages
 
 
-def far_higher(model: StatedModel, estimate: Estimate) -> list[str]:
-    """An optimum that a latent model may not take."""
-    if not estimate.highest > estimate.loglik + FAR_HIGHER or estimate.status in (
-        Status.EQUAL_REGIMES,
-        Status.ON_VARIANCE_BOUND,
-    ):
+def higher_optimum_warning(model: StatedModel, estimate: Estimate) -> list[str]:
+    """Return a warning if the bounds on a regime's size and variance ruled out a far higher optimum."""
+    already_warned = estimate.status in (Status.EQUAL_REGIMES, Status.ON_VARIANCE_BOUND)
+    if already_warned or not estimate.highest > estimate.loglik + FAR_HIGHER:
         return []
     remedies = ["set extreme rows aside with exclude"]
     if model.covariates:
@@ -64,20 +68,26 @@ def far_higher(model: StatedModel, estimate: Estimate) -> list[str]:
     ]
 
 
-def ruled_out(fit: FittedModel) -> list[str]:
-    """Better thresholds, if the estimate sits on the edge of its range or lies outside their 95% confidence set."""
-    if (free := fit.unbounded) is None or free.status != Status.INTERIOR:
+def better_threshold_warning(fit: FittedModel) -> list[str]:
+    """Return a warning if `trim` or `variance_ratio` ruled out thresholds with a higher likelihood.
+
+    It is given only if the estimate is on the edge of its range, or outside the better thresholds' 95% confidence set.
+    """
+    if (untrimmed := fit.unbounded) is None or untrimmed.status != Status.INTERIOR:
         return []
-    options, gain = options_of(fit.problem.models, "single"), float(free.loglik - fit.estimate.loglik)
+    options, gain = options_of(fit.problem.models, "single"), float(untrimmed.loglik - fit.estimate.loglik)
     fewest = fewest_rows(fit.core, np.asarray(fit.nobs), options.trim)
-    if gain < 1e-6 or (2 * gain < critical_value(0.95) * (fit.model.k - 1) and fit.estimate.counts.min() > fewest):
+    inside_set = 2 * gain < critical_value(0.95) * (fit.model.k - 1)
+    if gain < 1e-6 or (inside_set and fit.estimate.counts.min() > fewest):
         return []
-    z, values = threshold_variable_of(fit.problem.design, fit.spec, free), np.ravel(free.natural.thresholds)  # ty: ignore
+    z = threshold_variable_of(fit.problem.design, fit.spec, untrimmed)
+    values = np.ravel(untrimmed.natural.thresholds)  # ty: ignore
     where = f"{z} = {', '.join(f'{value:.6g}' for value in values)}"
     if z == "time" == fit.threshold_variable and fit.problem.index.dtype.kind == "M":
         where = f"a break after {', '.join(map(label, fit.dates_at(values)))}"
-    if (smallest := free.counts.min()) < fewest:
-        scale = 10 ** (1 - math.floor(math.log10(share := smallest / fit.nobs)))
+    if (smallest := untrimmed.counts.min()) < fewest:
+        share = smallest / fit.nobs
+        scale = 10 ** (1 - math.floor(math.log10(share)))  # to round the share down to two significant digits
         return [
             f"trim={options.trim:g} decided the threshold: it ruled out {where}, whose log-likelihood is {gain:.1f} "
             f"higher. Set trim={math.floor(share * scale) / scale:g} to allow a regime of {smallest:.0f} rows."

@@ -7,21 +7,16 @@ import numpy as np
 from jaxswitch.core.estimation.lattice import fit_from, fit_specification
 from jaxswitch.core.estimation.settings import Estimate, Options, Status
 from jaxswitch.core.runtime.pytrees import index_batch
-from jaxswitch.estimation.problem import (
-    Problem,
-    checked_seed,
-    options_of,
-    refuse_failed,
-)
+from jaxswitch.estimation.problem import Problem, checked_seed, options_of, refuse_failed
 from jaxswitch.models.mechanisms import OBSERVED_VARIANCE_RATIO
 
-FAR_HIGHER = 10.0  # log-likelihood points
+FAR_HIGHER = 10.0  # the gap in log-likelihood beyond which an optimum that was ruled out matters
 
 
-def _is_invented(problem: Problem, estimate: Estimate) -> bool:
-    """Whether the likelihood wants a regime for a few extreme rows, and was refused it.
+def _regimes_are_spurious(problem: Problem, estimate: Estimate) -> bool:
+    """Whether a far higher optimum, which gives a few extreme rows their own regime, was ruled out.
 
-    The optima that remain then split the ordinary rows only to make room for those.
+    The optima that remain then split the ordinary rows only to make room for the extreme ones.
     """
     template = problem.specs[0].template
     refused = template.regimes.is_latent and not template.fixed and estimate.highest > estimate.loglik + FAR_HIGHER
@@ -29,25 +24,26 @@ def _is_invented(problem: Problem, estimate: Estimate) -> bool:
 
 
 def _with_equal_regimes(problem: Problem, searched: Estimate, options: Options) -> Estimate:
-    spec, rest = problem.specs[0], (np.zeros(1, np.uint32), problem.length, options)
-    linear = fit_specification(spec.linear, problem.block, np.ones(1, bool), *rest)
-    # A search that is not wanted returns the linear fit that it would fall back on.
-    equal = index_batch(fit_from(spec, [(spec.linear, linear)], problem.block, np.zeros(1, bool), *rest), 0)
+    """Return the linear fit repeated in every regime, with the number of starts and best value from `searched`."""
+    spec, search_args = problem.specs[0], (np.zeros(1, np.uint32), problem.length, options)
+    linear = fit_specification(spec.linear, problem.block, np.ones(1, bool), *search_args)
+    # With no sample marked as wanted, the search returns its fallback: the linear fit in every regime.
+    equal = index_batch(fit_from(spec, [(spec.linear, linear)], problem.block, np.zeros(1, bool), *search_args), 0)
     return equal._replace(starts=searched.starts, highest=searched.highest)
 
 
 def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
-    """Of a problem's one model. `search` is the starts, method and steps."""
+    """Fit the problem's one model to its one sample. `search` is the starts, method and steps."""
     options, seeds = options_of(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
     estimate = index_batch(
         fit_specification(problem.specs[0], problem.block, np.ones(1, bool), seeds, problem.length, options), 0
     )
     refuse_failed(problem.models[0], estimate)
-    return _with_equal_regimes(problem, estimate, options) if _is_invented(problem, estimate) else estimate
+    return _with_equal_regimes(problem, estimate, options) if _regimes_are_spurious(problem, estimate) else estimate
 
 
 def unbounded_thresholds(problem: Problem, position: int) -> Estimate | None:
-    """The fit of estimated thresholds with no trimming, and any variances."""
+    """Refit a model without trimming and with almost no variance bound. Return None if it estimates no thresholds."""
     spec = problem.specs[position]
     if not spec.searches_thresholds:
         return None

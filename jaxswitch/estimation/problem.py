@@ -1,6 +1,8 @@
 """Models and data, checked against each other and put in the form that the estimator takes."""
 
+import itertools
 import json
+import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -32,11 +34,14 @@ from jaxswitch.models.mechanisms import shared_trim
 from jaxswitch.models.stated import StatedModel, mechanisms_of, usable_rows
 from jaxswitch.report.text import abbreviated_list
 
-MOST_VALUES = 2**25  # rows times states, and rows times squared columns
+MOST_VALUES = 2**25  # the limit on rows times states, and on rows times a quarter of the squared columns
 
 
 def _shared_variance_ratio(models: Sequence[StatedModel]) -> float:
-    """The loosest that was asked for. A threshold's looser default is never lent to latent regimes."""
+    """Return the loosest variance bound among the models.
+
+    A model that sets none takes the strictest default, so latent regimes never get a threshold model's looser one.
+    """
     default = max(model.default_variance_ratio for model in models)
     return float(min(model.variance_ratio or default for model in models))
 
@@ -48,12 +53,15 @@ def options_of(
     method: Any = "auto",
     steps: int | None = None,
 ) -> Options:
-    """Models that are compared share the loosest of their bounds, so that they stay nested."""
-    optax_like = hasattr(method, "init") and hasattr(method, "update")
+    """Check the optimiser's settings, and return the estimator's options for these models.
+
+    Models that are compared share the loosest of their bounds, so that they stay nested.
+    """
+    is_optax = hasattr(method, "init") and hasattr(method, "update")
     return Options(
         effort,
         None if starts is None else whole_number("starts", starts, 1, 100_000),
-        method if optax_like else one_of("method", method, tuple(EM_STEPS)),
+        method if is_optax else one_of("method", method, tuple(EM_STEPS)),
         shared_trim(mechanisms_of(models)),
         _shared_variance_ratio(models),
         None if steps is None else whole_number("steps", steps, 1, 10_000_000),
@@ -65,12 +73,18 @@ def checked_seed(seed: int) -> int:
 
 
 def checked_covariance(cov: str) -> Covariance:
+    """Parse the name of a covariance estimator, such as "sandwich" or "hac(8)"."""
     if isinstance(cov, str) and (window := re.fullmatch(r"hac\((\d{1,6})\)", cov.lower().replace(" ", ""))):
         return Covariance("hac", int(window[1]))
     return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hc1", "hac")))
 
 
 def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.ndarray, skip: int = 0) -> Arrays:
+    """Return the arrays of these samples, or raise if a model cannot be fitted to them.
+
+    A sample may have too few or too many rows, too little variation, or weights that the family cannot take. At least
+    `skip` leading rows only supply lags.
+    """
     arrays, skip = design.arrays(samples), max(skip, *(spec.template.presample for spec in specs))
     observed, responses = arrays.in_likelihood(skip).sum(0), len(design.responses)
     shortest = int(observed.argmin())
@@ -78,7 +92,9 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
         template, usable = spec.template, int(observed[shortest])
         if arrays.scale is not None and not template.family.iid_shocks:
             raise InputError("Weights rescale a row's error, and this family has none: set rows aside with exclude.")
-        if usable < (needed := max(-(-template.nparams // responses) + 2 * template.k, template.k * template.min_rows)):
+        rows_for_parameters = math.ceil(template.nparams / responses)
+        needed = max(rows_for_parameters + 2 * template.k, template.k * template.min_rows)
+        if usable < needed:
             raise InputError(
                 f"Too few rows{design.table.mention(samples[shortest])}: {usable} are left after lags and missing "
                 f"values, and this model needs at least {needed}."
@@ -90,26 +106,30 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
         )
         if len(arrays.observed) > (most := MOST_VALUES // width):
             raise InputError(f"The sample has {len(arrays.observed):,} rows, and the limit for this model is {most:,}.")
-    counts = any(spec.template.family.discrete for spec in specs)
+    discrete = any(spec.template.family.discrete for spec in specs)
     joint_x = tuple(sorted({spec.regressors for spec in specs}))
     joint_z = tuple(sorted({spec.covariates for spec in specs if spec.template.regimes.has_threshold_limit}))
-    design.check_variation(arrays, Checks(skip, joint_x, joint_z, counts), samples)
+    design.check_variation(arrays, Checks(skip, joint_x, joint_z, discrete), samples)
     return arrays
 
 
 def padded(arrays: Arrays, skip: int, length: int) -> Sample:
-    """A block of samples, in the size class of `length`."""
+    """Return the arrays as a block of samples, padded to the standard length for `length` rows.
 
-    def lengthened(values: np.ndarray, filler: float = 0.0) -> np.ndarray:
+    Samples of similar lengths then share compiled code. The mask leaves out the padding and the first `skip` rows.
+    """
+
+    def pad(values: np.ndarray, filler: float = 0.0) -> np.ndarray:
         if isinstance(values, Resident):  # it was padded on the device
             return values
         return np.concatenate([values, np.full((padded_length(length) - len(values), *values.shape[1:]), filler)])
 
-    block = Sample(*map(lengthened, arrays[:3]), lengthened(arrays.in_likelihood(skip)))
-    return block if arrays.scale is None else block.weighted(lengthened(arrays.scale, 1.0))
+    block = Sample(*map(pad, arrays[:3]), pad(arrays.in_likelihood(skip)))
+    return block if arrays.scale is None else block.weighted(pad(arrays.scale, 1.0))
 
 
 def no_threshold(model: StatedModel) -> InputError:
+    """Return the error for a model in which no allowed threshold leaves enough rows in every regime."""
     mechanism = model.mechanism
     assert mechanism is not None
     if mechanism.known is not None:
@@ -122,7 +142,7 @@ def no_threshold(model: StatedModel) -> InputError:
 
 
 def refuse_failed(model: StatedModel, estimate: Estimate) -> None:
-    """For one sample: raise rather than return a fit that breaks the model's own rules."""
+    """Raise if one sample's fit has a threshold regime that is too small, or a likelihood that is not finite."""
     if model.k > 1 and estimate.model.regimes.is_observed and estimate.status == Status.COLLAPSED:
         raise no_threshold(model)
     if not np.isfinite(estimate.loglik):
@@ -130,28 +150,39 @@ def refuse_failed(model: StatedModel, estimate: Estimate) -> None:
         raise InputError(f"The likelihood cannot be computed on these data: {advice}.")
 
 
+def _level_name(response: str) -> str:
+    if response.startswith("diff("):
+        return re.sub(r"^diff\((.*?)(, \d+)?\)$", r"\1", response)
+    return f"level of {response}"
+
+
 class Problem:
     """Several models on the same rows of one sample, or of each sample of a batch."""
 
     def __init__(self, models: Sequence[StatedModel], design: Design, skip: int = 0, widen: bool = False) -> None:
-        """At least `skip` rows only supply lags. With `widen`, a model has the others' regressors too, held at zero."""
+        """Check the models against the data, and build the arrays that they share.
+
+        At least `skip` leading rows only supply lags. With `widen`, each model also has the regressors of the others,
+        with coefficients fixed at zero.
+        """
         self.design, self.models = design, list(models)
         self.skip = max(skip, *(model.presample for model in models))
         self.specs = [specification_of(model, design, models, widen) for model in models]
         self.widen = widen
         self.arrays = checked_arrays(design, self.specs, np.arange(design.table.samples), self.skip)
         self.length = len(self.arrays.observed)
-        self.counts = self.arrays.in_likelihood(self.skip).sum(0)  # of each sample's observations
+        self.counts = self.arrays.in_likelihood(self.skip).sum(0)  # the number of observations in each sample
         self.nobs = int(self.counts.max())
         self.block = padded(self.arrays, self.skip, self.length)
 
     def on(self, table: DataTable) -> "Problem":
-        """For more rows of the same data."""
+        """Return the same models on a table with more rows of the same data."""
         design = self.design.on(usable_rows(self.models, table.with_weighting(self.design.table.weighting)))
         return Problem(self.models, design, self.skip, self.widen)
 
     @property
     def variance_ratio(self) -> np.ndarray:
+        """The lower bound that the models share on a regime's variance, as a fraction of the largest."""
         return np.asarray(_shared_variance_ratio(self.models))
 
     @property
@@ -167,6 +198,7 @@ class Problem:
 
     @property
     def sample(self) -> Sample:
+        """The padded arrays of the one sample, without the batch axis."""
         return index_batch(self.block, 0)
 
     @cached_property
@@ -180,14 +212,16 @@ class Problem:
 
     @cached_property
     def row_labels(self) -> pd.Index:
-        """Of the rows of `sample`."""
+        """The dates or other labels of the rows of `sample`, without its padding."""
         return self.frame.index[self.arrays.first[0] :][: self.length]
 
     @cached_property
     def index(self) -> pd.Index:
+        """The dates or other labels of the `used` rows."""
         return self.row_labels[self.used]
 
     def by_response(self, values: Any) -> pd.DataFrame:
+        """Label values for the rows of `sample` by date and response. Rows outside the likelihood get NaN."""
         values = np.where(self.block.mask > 0, np.reshape(values, (len(values), -1)), np.nan)
         return pd.DataFrame(values[self.used], self.index, pd.Index([column.name for column in self.design.responses]))
 
@@ -197,45 +231,49 @@ class Problem:
 
     @property
     def lags(self) -> set[int]:
-        """Those at which a row reads the data, with any lagged errors."""
+        """The lags at which a row reads the data, including those that its lagged errors read."""
         return self.design.lags_under(self.skip)
 
     @property
     def regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, set[int]]:
-        """Of the one sample: (time, response) y, x, the rows in use, and the lags."""
+        """The one sample as a regression: y of shape (time, response), x, a mask of the rows in use, and the lags."""
         y, x, _, mask = self.sample[:4]
         return np.reshape(y, (len(y), -1)), np.asarray(x), np.asarray(mask) > 0, self.lags
 
     @cached_property
     def deciding(self) -> Extremes:
-        """The few rows of `sample` that decide any normal model's fit, or through their lags a Student-t one's."""
+        """The few extreme rows of `sample` that may decide the fit. None are sought in a batch.
+
+        They can decide any Gaussian model's fit, and a Student-t model's where they enter as lags.
+        """
         families = [spec.template.family for spec in self.specs]
         has_lags = any(model.has_lags for model in self.models) or self.design.lags != {0}
-        exposed = any(family.is_normal or (family.iid_shocks and has_lags) for family in families)
-        if self.design.table.is_batch or not exposed:
+        is_sensitive = any(family.is_normal or (family.iid_shocks and has_lags) for family in families)
+        if self.design.table.is_batch or not is_sensitive:
             return Extremes(np.zeros(0, int), 0.0)
         return influential_rows(*self.regression)
 
     @property
     def deciding_note(self) -> list[str]:
+        """A note that names the `deciding` rows and says how to exclude them, or an empty list."""
         if not len(rows := self.deciding.rows):
             return []
         labels = period_labels(self.row_labels, rows)
-        call = [int(label) if self.index.dtype.kind in "iu" else label for label in labels]
+        exclude = [int(label) if self.index.dtype.kind in "iu" else label for label in labels]
         several, rows_named = len(rows) > 1, abbreviated_list(rows_in_words(self.row_labels, rows), 8)
         return [
             f"The {'values' if several else 'value'} at {rows_named} {'are' if several else 'is'} extreme, with "
             f"{self.deciding.share:.0%} of a linear model's squared errors, and may decide this result. To set "
-            f"{'them' if several else 'it'} aside, also as lags, pass exclude={json.dumps(call)}, or in a command "
+            f"{'them' if several else 'it'} aside, also as lags, pass exclude={json.dumps(exclude)}, or in a command "
             f"--exclude {shlex.quote(','.join(labels))}."
         ]
 
     @property
     def holiday_note(self) -> list[str]:
-        count = self.design.table.holidays
-        return (
-            [f"Days with an empty value are left out as holidays, and lags step over them: {count:,}."] if count else []
-        )
+        """A note that counts the days left out as holidays, or an empty list."""
+        if not (count := self.design.table.holidays):
+            return []
+        return [f"Days with an empty value are left out as holidays, and lags step over them: {count:,}."]
 
     @property
     def left_out(self) -> list[str]:
@@ -252,62 +290,62 @@ class Problem:
 
     @cached_property
     def recursion(self) -> Recursion:
+        """How the responses, x and z depend on past responses."""
         return recursion_of(self.design, self.arrays)
 
     @cached_property
     def feedback(self) -> Feedback:
-        """Its past and its operands have a lane for each sample."""
+        """What a simulation needs to rebuild the lags of the responses. Its past and operands have a batch axis."""
         recursion, first, length = self.recursion, self.arrays.first, len(self.block.mask)
         operands = self.design.rows_of(recursion.operands, first, length) if recursion.operands else None
         return Feedback(*recursion[2:6], Computed.of(*recursion.computed), operands)
 
     @property
     def level_names(self) -> list[str]:
-        """Of the series that the responses are differences of."""
+        """The names of the series of which the responses are differences."""
         if not self.recursion.y.any():
             raise InputError("levels is for a response that is a difference, such as diff(y).")
-        names = (
-            re.sub(r"^diff\((.*?)(, \d+)?\)$", r"\1", own)
-            if (own := response.name).startswith("diff(")
-            else f"level of {own}"
-            for response in self.design.responses
-        )
+        names = [_level_name(response.name) for response in self.design.responses]
         return [getattr(series, "name", name) for series, name in zip(self.recursion.series, names)]
 
     @property
     def exogenous(self) -> list[str]:
-        """The varying columns that a simulation holds fixed."""
+        """The names of the varying columns that a simulation keeps at their observed values, apart from time."""
         columns = [*self.design.regressors, *self.design.covariates]
-        whole = [
+        in_columns = [
             column.name
-            for column, own in zip(columns, self.feedback.rebuilt)
-            if not own and variables_read(column.expression)
+            for column, is_rebuilt in zip(columns, self.feedback.rebuilt)
+            if not is_rebuilt and variables_read(column.expression)
         ]
-        inside = sorted(name for operand in self.recursion.operands for name, _ in variables_read(operand))
-        return [name for name in dict.fromkeys(whole + inside) if name != "time"]
+        in_operands = sorted(name for operand in self.recursion.operands for name, _ in variables_read(operand))
+        return [name for name in dict.fromkeys(in_columns + in_operands) if name != "time"]
 
 
 def shared_design(models: Sequence[StatedModel], table: DataTable) -> Design:
-    """The rows that every model can use."""
+    """Return one design with the terms of all the models, on the rows that every one of them can use."""
     responses = list(dict.fromkeys(model.terms.responses for model in models))
     if len(responses) > 1:
-        first, second = (" + ".join(term.name for term in own) for own in responses[:2])
+        first, second = (" + ".join(term.name for term in terms) for terms in responses[:2])
         raise InputError(
             f"The models explain {first} and {second}, so they are not on one sample and no "
             "test compares them: give both one response, then use lr_test if they are nested and cox_test if not."
         )
     if len({model.is_discrete for model in models} - {None}) > 1:
-        counts = next(model.family_name for model in models if model.is_discrete)
+        discrete = next(model.family_name for model in models if model.is_discrete)
         raise InputError(
-            f"A {counts} probability and a density are not on one scale, so these models cannot be compared."
+            f"A {discrete} probability and a density are not on one scale, so these models cannot be compared."
         )
-    read = [(*m.terms.regressors, *m.covariates) for m in models]
+    terms_by_model = [(*model.terms.regressors, *model.covariates) for model in models]
     regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.terms.regressors))
     covariates = list(dict.fromkeys(term for model in models for term in model.covariates))
     categories = any(isinstance(term.expression, Category) for term in regressors)
-    if categories and not all(INTERCEPT in own or set(own) >= set(regressors) for own in read):
+    if categories and not all(INTERCEPT in terms or set(terms) >= set(regressors) for terms in terms_by_model):
         raise InputError("Models with different formulas and C(...) terms each need an intercept.")
     longest = max(model.error_ar for model in models)
-    spare = {t.name: longest - max(m.error_ar for m, own in zip(models, read) if t in own) for own in read for t in own}
+    # A term may be missing in the leading rows that only a longer error_ar, in a model without that term, reads.
+    spare = {}
+    for term in itertools.chain(*terms_by_model):
+        orders = [model.error_ar for model, terms in zip(models, terms_by_model) if term in terms]
+        spare[term.name] = longest - max(orders)
     table, independent = usable_rows(models, table), not any(model.has_memory for model in models)
     return design_of(Formula(responses[0], regressors), covariates, table, not longest, spare, independent)

@@ -1,4 +1,4 @@
-"""A fit as a JSON file. It holds names and numbers only, so opening one runs no code."""
+"""Write a fit as a JSON file. It holds only names and numbers, so opening one runs no code."""
 
 import dataclasses
 import datetime
@@ -23,10 +23,10 @@ from jaxswitch.estimation.problem import Problem
 from jaxswitch.models import mechanisms
 from jaxswitch.models.stated import StatedModel
 
-FORMAT = 2  # format 1 with weights; a fit without any is still written as 1, which older releases read
+FORMAT = 2  # adds weights to format 1; a fit without weights is still written as 1, which older releases read
 MOST_MEGABYTES = 1000
 
-# A file's keys never change. These tables give them for the fields that are now named otherwise.
+# A file's keys never change. These tables give them for the fields that have since been renamed.
 SEARCH_KEYS = {
     name: name for name in ("loglik", "converged", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
 } | {"status": "tier"}
@@ -37,30 +37,36 @@ _ARRAY_KEYS = {
 }
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they are written as text. Of the user's own code only the name is kept."""
+def _to_json(value: Any) -> Any:
+    """Convert a value to types that JSON can hold.
+
+    JSON has no NaN or infinity, so they become text. Of a custom module only the class name is kept.
+    """
     if isinstance(value, np.ndarray | np.generic | float):
-        if (value := np.asarray(value)).dtype.kind == "f" and (other := ~np.isfinite(value)).any():
+        if (value := np.asarray(value)).dtype.kind == "f" and (not_finite := ~np.isfinite(value)).any():
             value = value.astype(object)
-            value[other] = value[other].astype(str)
+            value[not_finite] = value[not_finite].astype(str)
         return value.tolist()
     if isinstance(value, StatedModel | mechanisms.Mechanism):
-        own = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return own if isinstance(value, StatedModel) else {"kind": value.name, **own}
+        fields = {field.name: _to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return fields if isinstance(value, StatedModel) else {"kind": value.name, **fields}
     if isinstance(value, str | bool | int | None):
         return value
     if isinstance(value, eqx.Module) or callable(value) or hasattr(value, "log_density"):
         return {"module": type(value).__name__}
-    return {str(key): _plain(item) for key, item in value.items()} if hasattr(value, "items") else [*map(_plain, value)]
+    if hasattr(value, "items"):
+        return {str(key): _to_json(item) for key, item in value.items()}
+    return [_to_json(item) for item in value]
 
 
 def saved_arrays(model: Switching) -> dict[str, Any]:
+    """Return the model's arrays by their keys in a file, in the pytree's order."""
     arrays = {f"{part.name}.{field.name}": leaf for (part, field), leaf in jax.tree.leaves_with_path(model)}
     return {_ARRAY_KEYS.get(path, path): array for path, array in arrays.items()}
 
 
 def zone_name(text: str) -> Any:
-    """A name that pandas opens, from how any library prints a time zone."""
+    """Return a time zone's name in a form that pandas accepts, given how any library prints that zone."""
     if named := re.fullmatch(r"tzfile\('(?:.*zoneinfo[\\/]+(?:posix/)?)?(.*)'\)", text):
         return "tzlocal()" if named[1].endswith("localtime") else re.sub(r"\\+", "/", named[1])
     if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)|pytz\.FixedOffset\((-?\d+)\)", text):
@@ -68,24 +74,24 @@ def zone_name(text: str) -> Any:
     return "UTC" if text == "tzutc()" else text
 
 
-def _data(problem: Problem) -> dict[str, Any]:
-    """Only the columns that the model reads."""
+def _saved_data(problem: Problem) -> dict[str, Any]:
+    """Return the dates or row labels, and only those columns of the data that the model reads."""
     design, frame, columns = problem.design, problem.frame, {}
-    own = dict(zip(design.table.names, frame.columns.tolist()))  # without the dummies, which come last
+    column_labels = dict(zip(design.table.names, frame.columns.tolist()))  # without the dummies, which come last
     read = {
         name
-        for c in (*design.responses, *design.regressors, *design.covariates)
-        for name, _ in variables_read(c.expression)
+        for column in (*design.responses, *design.regressors, *design.covariates)
+        for name, _ in variables_read(column.expression)
     }
     if isinstance(by_row := getattr(design.table.weighting, "by_row", None), str):
         read.add(by_row)
     for name in sorted(read - ({"time"} if design.table.counts_time else set())):
-        if (source := name if name in own else source_of(name)) == name:
-            columns[name] = {"values": _plain(design.table.column(name, np.zeros(1, int))[:, 0])}
+        if (source := name if name in column_labels else source_of(name)) == name:
+            columns[name] = {"values": _to_json(design.table.column(name, np.zeros(1, int))[:, 0])}
         else:
-            levels = pd.Categorical(frame[own[source]]).remove_unused_categories()
+            levels = pd.Categorical(frame[column_labels[source]]).remove_unused_categories()
             labels = [level if isinstance(level, int | float) else str(level) for level in levels.categories.tolist()]
-            columns[source] = {"levels": _plain(labels), "codes": levels.codes.tolist()}
+            columns[source] = {"levels": _to_json(labels), "codes": levels.codes.tolist()}
     index = frame.index
     if isinstance(index, pd.DatetimeIndex):
         instants = index if index.tz is None else index.tz_convert(None)
@@ -100,6 +106,7 @@ def _data(problem: Problem) -> dict[str, Any]:
 
 
 def save(fit: FittedModel, path: str | os.PathLike) -> None:
+    """Write the fit to `path`, with its models, its data and how its search ended."""
     path, problem, estimate = writable(path, ".json"), fit.problem, fit.estimate
     weighting = problem.design.table.weighting
     content = {
@@ -125,10 +132,9 @@ def save(fit: FittedModel, path: str | os.PathLike) -> None:
         content["weights"] = weighting._asdict()
     if fit.core.is_custom:
         content["own_loglike"] = np.sum(fit.estimated.decoded.terms)
-    lines = (
-        b'"%s": %s' % (key.encode(), orjson.dumps(own))
-        for key, own in (_plain(content) | {"data": _data(problem)}).items()
-    )
-    if len(text := b"{\n%s\n}\n" % b",\n".join(lines)) > MOST_MEGABYTES * 1e6:
+    content = _to_json(content) | {"data": _saved_data(problem)}
+    lines = (b'"%s": %s' % (key.encode(), orjson.dumps(value)) for key, value in content.items())  # one for each key
+    text = b"{\n%s\n}\n" % b",\n".join(lines)
+    if len(text) > MOST_MEGABYTES * 1e6:
         raise InputError(f"This fit's data take over {MOST_MEGABYTES:,} MB, the limit of a saved fit.")
     write_bytes(path, text)

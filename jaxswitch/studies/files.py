@@ -1,4 +1,4 @@
-"""A study as a TOML file. It names models and tests, and can hold no code."""
+"""Read a study from a TOML file, which names models and tests and can hold no code."""
 
 import dataclasses
 import functools
@@ -24,56 +24,64 @@ def _table(value: Any, where: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _only(table: Mapping[str, Any], allowed: list[str], required: list[str], where: str) -> None:
-    for key in [key for key in table if key not in allowed]:
-        raise InputError(f"{where} has the key {key!r}, and takes only {', '.join(allowed)}.")
-    for key in [key for key in required if key not in table]:
-        raise InputError(f"{where} needs the key {key!r}.")
+def _check_keys(table: Mapping[str, Any], allowed: list[str], required: list[str], where: str) -> None:
+    if unknown := [key for key in table if key not in allowed]:
+        raise InputError(f"{where} has the key {unknown[0]!r}, and takes only {', '.join(allowed)}.")
+    if missing := [key for key in required if key not in table]:
+        raise InputError(f"{where} needs the key {missing[0]!r}.")
 
 
-def _fields(kind: Any) -> list[str]:
+def _field_names(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)] if kind else []
 
 
 def _model(name: str, given: Any) -> Model:
+    """Build the `Model` of a [models.name] table, in which the mechanism's options stand beside the model's."""
     table = _table(given, where := f"[models.{name}]")
     kind = one_of(f"mechanism in {where}", table.get("mechanism", "none"), MECHANISMS_IN_TEXT)
-    rule = mechanism_class(kind)
-    _only(table, _fields(Model) + _fields(rule), ["formula"], where)
-    mechanism = rule and rule(**{key: table.pop(key) for key in _fields(rule) if key in table})
-    table["mechanism"] = mechanism
+    mechanism_type = mechanism_class(kind)
+    _check_keys(table, _field_names(Model) + _field_names(mechanism_type), ["formula"], where)
+    if mechanism_type is None:
+        table["mechanism"] = None
+    else:
+        table["mechanism"] = mechanism_type(
+            **{key: table.pop(key) for key in _field_names(mechanism_type) if key in table}
+        )
     return Model(**table)
 
 
 def _statistic(name: str, given: Any, model: Callable[[Any], Model]) -> Any:
+    """Build the statistic of a [statistics.name] table: a model to fit, or a test with its models and options.
+
+    `model` looks up a model by its name in the file.
+    """
     table = _table(given, where := f"[statistics.{name}]")
     if "test" not in table:
-        _only(table, ["model", "test"], ["model"], where)
+        _check_keys(table, ["model", "test"], ["model"], where)
         return model(table["model"])
     names = {test.rpartition("_")[0]: test for test in TESTS}
     test = getattr(js, names[one_of(f"test in {where}", table["test"], tuple(names))])
     arguments = inspect.signature(test).parameters
     options = [key for key, argument in arguments.items() if argument.kind is argument.KEYWORD_ONLY]
-    options += [
-        key
-        for key in SharedKeywords.__annotations__
-        if "options" in arguments and key not in ("seed", "progress", "dates")
-    ]
+    if "options" in arguments:
+        options += [key for key in SharedKeywords.__annotations__ if key not in ("seed", "progress", "dates")]
     roles = ["null", "model"] if list(arguments).index("data") == 2 else ["model"]
     if test is js.wald_test and "restriction" in table:
         roles[0] = "restriction"
-    _only(table, ["test", *roles, *options], roles, where)
+    _check_keys(table, ["test", *roles, *options], roles, where)
     models = [table[role] if role == "restriction" else model(table[role]) for role in roles]
     return functools.partial(test, *models, **{key: table[key] for key in options if key in table})
 
 
 def arguments_of(path: str | os.PathLike) -> dict[str, Any]:
-    """Those of `study`."""
+    """Read a study file, and return the keyword arguments for `study`."""
     try:
         content = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    _only(content, ["reps", "seed", "models", "designs", "statistics"], ["models", "designs", "statistics"], str(path))
+    _check_keys(
+        content, ["reps", "seed", "models", "designs", "statistics"], ["models", "designs", "statistics"], str(path)
+    )
     models = {name: _model(name, table) for name, table in _table(content.pop("models"), "[models]").items()}
 
     def model(name: Any) -> Model:
@@ -82,7 +90,7 @@ def arguments_of(path: str | os.PathLike) -> dict[str, Any]:
         return models[name]
 
     def design(given: Any) -> DGP:
-        _only(table := _table(given, "[[designs]]"), _fields(DGP), ["model", "params"], "[[designs]]")
+        _check_keys(table := _table(given, "[[designs]]"), _field_names(DGP), ["model", "params"], "[[designs]]")
         table.update(name=table.get("name", table["model"]), model=model(table["model"]))
         return DGP(**table)
 

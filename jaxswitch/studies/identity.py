@@ -1,4 +1,4 @@
-"""Designs and statistics as plain data, by which a folder knows its study and a design its random numbers."""
+"""Describe designs and statistics as plain data, which identifies a saved study and seeds each design's draws."""
 
 import collections
 import contextlib
@@ -24,18 +24,21 @@ def _default(field: dataclasses.Field) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """For JSON. Options left at their defaults are left out, so that a later option changes no description."""
+    """Describe a value in types that JSON can hold.
+
+    Options at their defaults are left out, so that adding an option in a later release changes no description.
+    """
     if isinstance(value, eqx.Module):
-        outline = ModuleStructure(value)
-        return {"module": outline.title, "values": dict(zip(outline.names, outline.values.tolist()))}
+        structure = ModuleStructure(value)
+        return {"module": structure.title, "values": dict(zip(structure.names, structure.values.tolist()))}
     if dataclasses.is_dataclass(value):
         fields = {
             field.name: (plain(getattr(value, field.name)), _default(field)) for field in dataclasses.fields(value)
         }
         given = {
-            name: own
-            for name, (own, default) in fields.items()
-            if default is dataclasses.MISSING or own != plain(default)
+            name: option
+            for name, (option, default) in fields.items()
+            if default is dataclasses.MISSING or option != plain(default)
         }
         return {"type": type(value).__name__, **given}
     if isinstance(value, functools.partial):
@@ -50,25 +53,26 @@ def plain(value: Any) -> Any:
 
 
 def digest(design: Any) -> str:
-    """Of everything but its name."""
+    """Return a hash of everything in a design but its name."""
     described = {name: value for name, value in plain(design).items() if name != "name"}
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def code_in(value: Any) -> list[str]:
-    """Digests of what the user's own code computes, in a model, a frozen function, or a test and its options."""
+    """Return hashes of what any custom code computes, in a model, a traced function, or a test and its options."""
     if isinstance(value, TracedFunction):
         return [value.digest]
     if isinstance(value, Model):
         parts = [as_family(value.family)] if value.has_custom_family else []
-        if (mechanism := value.mechanism) and mechanism.known is None:  # `at` may be a date, and marks no custom code
+        # A mechanism with `at` has no custom code, and cannot be built without data if `at` is a date.
+        if (mechanism := value.mechanism) and mechanism.known is None:
             parts.append(mechanism.regimes(len(value.covariates), None, []))
         return [digest for part in parts for digest in part.digests]
     if isinstance(value, functools.partial) and value.func.__module__.startswith("jaxswitch"):
-        return [each for option in (*value.args, *value.keywords.values()) for each in code_in(option)]
-    if hasattr(value, "init") and hasattr(value, "update"):  # an optimiser
+        return [digest for option in (*value.args, *value.keywords.values()) for digest in code_in(option)]
+    if hasattr(value, "init") and hasattr(value, "update"):  # an optax optimiser
         return code_in(TracedFunction(lambda point: value.update(point, value.init(point), point)[0], np.ones(2)))
-    if callable(value):  # a restriction, which shows the parameters that it reads when it is called
+    if callable(value):  # a restriction: call it once to learn which parameters it reads, then trace it
         with contextlib.suppress(Exception):
             value(parameters := collections.defaultdict(lambda: np.ones(())))
             return code_in(TracedFunction(value, dict(parameters)))
