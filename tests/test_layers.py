@@ -50,6 +50,28 @@ def test_no_files_import_each_other_in_a_circle():
     assert set(order) == set(FILES)
 
 
+def test_only_the_parts_and_the_code_that_solves_one_kind_know_a_concrete_part():
+    """All else asks a part for what it needs, so that a new part touches no other file."""
+    abstract = {"core.models.families.base", "core.models.regimes.base"}
+    concrete = {name for name in FILES if name.startswith(("core.models.families.", "core.models.regimes."))} - abstract
+    classes = {
+        node.name
+        for name in concrete
+        for node in ast.parse(FILES[name].read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    }
+    least_squares = {f"core.estimation.{name}" for name in ("thresholds", "hysteresis")}
+    least_squares |= {f"core.inference.{name}" for name in ("auxiliary", "splits", "threshold_sets")}
+    samplers = {"bayes.thresholds", "bayes.splines"}
+    users = {
+        name
+        for name, path in FILES.items()
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Name) and node.id in classes and imported_by(name) & concrete
+    }
+    assert {name for name in users if not name.startswith("core.models.")} - least_squares - samplers == set()
+
+
 def test_help_and_a_mistyped_column_load_no_jax():
     code = """import sys, jaxswitch.cli as cli
 print("pandas" in sys.modules)

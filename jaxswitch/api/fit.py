@@ -20,7 +20,7 @@ from jaxswitch.data.design import Design
 from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import FitWarning, InputError, true_or_false
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.fitting import estimate_of, unbounded_thresholds
+from jaxswitch.estimation.fitting import estimate_single, unbounded_thresholds
 from jaxswitch.estimation.notes import notes_on, warnings_of
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.estimation.simulation import simulate_fit
@@ -415,10 +415,10 @@ def fit_one(model: StatedModel, design: Design, seed: int, *search: Any, summari
         threading.Thread(target=_compile_summary, args=[problem]).start()
     if problem.specs[0].searches_thresholds:
         # The search takes one core, so the other runs the untrimmed search that the warnings need.
-        searches = [(estimate_of, problem, seed, *search), (unbounded_thresholds, problem, 0)]
+        searches = [(estimate_single, problem, seed, *search), (unbounded_thresholds, problem, 0)]
         estimate, unbounded = in_parallel(operator.call, iter(searches))
     else:
-        estimate, unbounded = estimate_of(problem, seed, *search), None
+        estimate, unbounded = estimate_single(problem, seed, *search), None
     fit = Fit(problem, 0, estimate, seed=seed)
     fit.unbounded = unbounded
     for message in warnings_of(fit):

@@ -191,7 +191,7 @@ def backtest(
         "actual": actual[scored],
     }
 
-    frames, fits, notes = [], {}, problems[benchmark].deciding_note + problems[benchmark].holiday_note
+    frames, fits, notes = [], {}, problems[benchmark].extreme_rows_note + problems[benchmark].holiday_note
     for name, problem in problems.items():
         statistics, fits[name] = forecasts_of(stated[name], problem, plan, options, steps, outcomes)
         columns = {column: values[scored] for column, values in statistics.items()}

@@ -15,7 +15,8 @@ from jaxswitch.data.design import Arrays
 from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.batches import fit_batch
-from jaxswitch.estimation.problem import Problem, checked_arrays, padded, shared_design
+from jaxswitch.estimation.blocks import checked_arrays, padded
+from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.models.direct import direct_model

@@ -15,7 +15,8 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.design import Arrays
 from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.estimation.problem import Problem, checked_seed
+from jaxswitch.estimation.options import checked_seed
+from jaxswitch.estimation.problem import Problem
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.forecasting.results import Forecast
@@ -168,7 +169,7 @@ class Posterior(Summarised, Generic[Stated]):
     @property
     def notes(self) -> list[str]:
         """The remarks shown in the summary, such as poor convergence or rows that were left out."""
-        notes = self.convergence_warnings + self.problem.left_out
+        notes = self.convergence_warnings + self.problem.omitted_rows_notes
         if not self.stated.likelihood:
             notes.append("The likelihood is switched off, so this is the prior.")
         return notes

@@ -19,12 +19,12 @@ def study(
     chunk: Annotated[int | None, Option(help="Replications in a chunk.")] = None,
 ) -> None:
     """Run, resume or extend a Monte Carlo study, and print its tables."""
-    from jaxswitch.studies.files import arguments_of  # only now, so that --help does not load JAX
+    from jaxswitch.studies.files import study_arguments  # only now, so that --help does not load JAX
 
     if Path(file).is_dir():
         result = js.read_study(file)
     else:
-        arguments: dict[str, Any] = arguments_of(file) | ({} if reps is None else {"reps": reps})
+        arguments: dict[str, Any] = study_arguments(file) | ({} if reps is None else {"reps": reps})
         result = js.study(**arguments, folder=folder or Path(file).with_suffix(".study"), client=scheduler, chunk=chunk)
     if not options["json"]:
         print(result)

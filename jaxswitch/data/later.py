@@ -86,10 +86,10 @@ def _aligned_dates(sample: pd.DatetimeIndex, later: pd.DatetimeIndex) -> pd.Date
     calendar = local.append(later_index(local, len(later)))
     date_of_period = pd.Series(calendar, pd.DatetimeIndex(calendar).to_period(later_periods.freq))
     date_of_period = date_of_period[~date_of_period.index.duplicated()].reindex(later_periods)
-    matched = pd.DatetimeIndex(
+    with_matched_labels = pd.DatetimeIndex(
         np.where(date_of_period.isna(), later.tz_localize(None), date_of_period), name=later.name
     )
-    return (matched if matched.is_unique else later.tz_localize(None)).tz_localize(sample.tz)
+    return (with_matched_labels if with_matched_labels.is_unique else later.tz_localize(None)).tz_localize(sample.tz)
 
 
 def _following_rows(frame: pd.DataFrame, later: pd.DataFrame, kept: int, unread: Collection[str]) -> pd.DataFrame:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.core.estimation.specification import Specification
-from jaxswitch.core.models.contract import refuse_wrong_units
 from jaxswitch.core.models.modules import refuse_size
 from jaxswitch.core.models.parameters import Parameter
 from jaxswitch.core.models.regimes.base import PROBABILITY_NAME
@@ -121,8 +120,6 @@ def specification_of(
         responses=len(design.responses),
     )
     spec = _restricted(model, design, Specification(template, covariates, regressors))
-    if model.has_custom_family:
-        refuse_wrong_units(template.family)
     if spec.template.nparams < 1:
         raise InputError("The model has no parameter left to estimate.")
     return spec

@@ -17,8 +17,9 @@ from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.data.design import Design
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import absent_parameters, specification_of
+from jaxswitch.estimation.blocks import checked_arrays, padded
 from jaxswitch.estimation.fitted import criteria, small_sample_factor, threshold_variable_of
-from jaxswitch.estimation.problem import checked_arrays, checked_covariance, checked_seed, options_of, padded
+from jaxswitch.estimation.options import checked_covariance, checked_seed, estimator_options
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.progress import progress_bar
 
@@ -126,7 +127,7 @@ class Fits:
 
 def fit_batch(model: StatedModel, design: Design, seed: int, progress: bool, *search: Any) -> Fits:
     """Fit the model to each sample of the design. `search` is the starts, method and steps."""
-    options, seed, batch = options_of([model], "batch", *search), checked_seed(seed), Batch(model, design)
+    options, seed, batch = estimator_options([model], "batch", *search), checked_seed(seed), Batch(model, design)
     seeds, estimates = np.full(batch.size, seed, np.uint32), []
 
     def fit_block(block: Sample, _: np.ndarray, wanted: np.ndarray) -> Estimate:

@@ -14,7 +14,7 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.data.periods import label
 from jaxswitch.estimation.fitted import FittedModel, threshold_variable_of
 from jaxswitch.estimation.fitting import FAR_HIGHER
-from jaxswitch.estimation.problem import options_of
+from jaxswitch.estimation.options import estimator_options
 from jaxswitch.models.stated import StatedModel
 
 
@@ -75,7 +75,7 @@ def better_threshold_warning(fit: FittedModel) -> list[str]:
     """
     if (untrimmed := fit.unbounded) is None or untrimmed.status != Status.INTERIOR:
         return []
-    options, gain = options_of(fit.problem.models, "single"), float(untrimmed.loglik - fit.estimate.loglik)
+    options, gain = estimator_options(fit.problem.models, "single"), float(untrimmed.loglik - fit.estimate.loglik)
     fewest = fewest_rows(fit.core, np.asarray(fit.nobs), options.trim)
     inside_set = 2 * gain < critical_value(0.95) * (fit.model.k - 1)
     if gain < 1e-6 or (inside_set and fit.estimate.counts.min() > fewest):

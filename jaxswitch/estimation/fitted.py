@@ -25,7 +25,8 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import absent_parameters
 from jaxswitch.estimation.fitting import unbounded_thresholds
-from jaxswitch.estimation.problem import Problem, checked_covariance
+from jaxswitch.estimation.options import checked_covariance
+from jaxswitch.estimation.problem import Problem
 
 
 def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
@@ -331,7 +332,7 @@ class FittedModel:
 
         It is None unless thresholds are estimated.
         """
-        return unbounded_thresholds(self.problem, self.position)
+        return unbounded_thresholds(self.estimated.problem, self.position)
 
     def extend(self, later_rows: Any) -> Self:
         """Add later rows to the fit, and keep its parameters and standard errors as they are.

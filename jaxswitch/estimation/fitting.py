@@ -7,7 +7,9 @@ import numpy as np
 from jaxswitch.core.estimation.lattice import fit_from, fit_specification
 from jaxswitch.core.estimation.settings import Estimate, Options, Status
 from jaxswitch.core.runtime.pytrees import index_batch
-from jaxswitch.estimation.problem import Problem, checked_seed, options_of, refuse_failed
+from jaxswitch.estimation.failures import refuse_failed
+from jaxswitch.estimation.options import checked_seed, estimator_options
+from jaxswitch.estimation.problem import Problem
 from jaxswitch.models.mechanisms import OBSERVED_VARIANCE_RATIO
 
 FAR_HIGHER = 10.0  # the gap in log-likelihood beyond which an optimum that was ruled out matters
@@ -20,7 +22,7 @@ def _regimes_are_spurious(problem: Problem, estimate: Estimate) -> bool:
     """
     template = problem.specs[0].template
     refused = template.regimes.is_latent and not template.fixed and estimate.highest > estimate.loglik + FAR_HIGHER
-    return bool(refused and estimate.status > Status.EQUAL_REGIMES and len(problem.deciding.rows))
+    return bool(refused and estimate.status > Status.EQUAL_REGIMES and len(problem.extreme_rows.rows))
 
 
 def _with_equal_regimes(problem: Problem, searched: Estimate, options: Options) -> Estimate:
@@ -32,9 +34,9 @@ def _with_equal_regimes(problem: Problem, searched: Estimate, options: Options) 
     return equal._replace(starts=searched.starts, highest=searched.highest)
 
 
-def estimate_of(problem: Problem, seed: int, *search: Any) -> Estimate:
+def estimate_single(problem: Problem, seed: int, *search: Any) -> Estimate:
     """Fit the problem's one model to its one sample. `search` is the starts, method and steps."""
-    options, seeds = options_of(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
+    options, seeds = estimator_options(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
     estimate = index_batch(
         fit_specification(problem.specs[0], problem.block, np.ones(1, bool), seeds, problem.length, options), 0
     )
@@ -47,7 +49,7 @@ def unbounded_thresholds(problem: Problem, position: int) -> Estimate | None:
     spec = problem.specs[position]
     if not spec.searches_thresholds:
         return None
-    options = options_of(problem.models, "single")
+    options = estimator_options(problem.models, "single")
     loosest = options._replace(trim=0.0, variance_ratio=min(options.variance_ratio, OBSERVED_VARIANCE_RATIO))
     return index_batch(
         fit_specification(spec, problem.block, np.ones(1, bool), np.zeros(1, np.uint32), problem.length, loosest), 0

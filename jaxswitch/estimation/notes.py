@@ -34,7 +34,7 @@ def fit_warnings(model: StatedModel, estimate: Estimate) -> list[str]:
 def warnings_of(fit: FittedModel) -> list[str]:
     """Return all of a fit's warnings. One about extreme rows replaces those about optima that were ruled out."""
     problem, estimate = fit.problem, fit.estimate
-    decisive = problem.deciding_note or better_threshold_warning(fit) + higher_optimum_warning(fit.model, estimate)
+    decisive = problem.extreme_rows_note or better_threshold_warning(fit) + higher_optimum_warning(fit.model, estimate)
     return decisive + fit_warnings(fit.model, estimate)
 
 
@@ -72,7 +72,7 @@ def notes_on(fit: FittedModel) -> list[str]:
     if regimes.sharp_note and estimate.sharp[0]:
         notes.append(regimes.sharp_note)
     notes += bound_notes(estimate)
-    notes += fit.problem.left_out
+    notes += fit.problem.omitted_rows_notes
     if (scale := fit.problem.arrays.scale) is not None and (scale != 1).any():
         notes.append("The rows are weighted. Variances, forecasts and simulations are for a row of weight 1.")
     already_warned = any(note in notes for note in higher_optimum_warning(fit.model, estimate))

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -12,142 +11,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxswitch.core.estimation.settings import EM_STEPS, Effort, Estimate, Options, Status
-from jaxswitch.core.estimation.specification import Specification
-from jaxswitch.core.inference.covariance import Covariance
 from jaxswitch.core.inference.extremes import Extremes, influential_rows
 from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.core.runtime.pytrees import index_batch
-from jaxswitch.core.runtime.resident import Resident
-from jaxswitch.data.design import Arrays, Design, design_of
+from jaxswitch.data.design import Design, design_of
 from jaxswitch.data.formula import INTERCEPT, Formula
 from jaxswitch.data.periods import period_labels, rows_in_words
 from jaxswitch.data.recursion import Recursion, recursion_of
 from jaxswitch.data.table import DataTable, FrameTable
 from jaxswitch.data.terms import Category, variables_read
-from jaxswitch.data.variation import Checks
-from jaxswitch.errors import InputError, one_of, whole_number
+from jaxswitch.errors import InputError
 from jaxswitch.estimation.assembly import specification_of
-from jaxswitch.models.mechanisms import shared_trim
-from jaxswitch.models.stated import StatedModel, mechanisms_of, usable_rows
+from jaxswitch.estimation.blocks import checked_arrays, padded
+from jaxswitch.estimation.options import shared_variance_ratio
+from jaxswitch.models.stated import StatedModel, usable_rows
 from jaxswitch.report.text import abbreviated_list
-
-MOST_VALUES = 2**25  # the limit on rows times states, and on rows times a quarter of the squared columns
-
-
-def _shared_variance_ratio(models: Sequence[StatedModel]) -> float:
-    """Return the loosest variance bound among the models.
-
-    A model that sets none takes the strictest default, so latent regimes never get a threshold model's looser one.
-    """
-    default = max(model.default_variance_ratio for model in models)
-    return float(min(model.variance_ratio or default for model in models))
-
-
-def options_of(
-    models: Sequence[StatedModel],
-    effort: Effort,
-    starts: int | None = None,
-    method: Any = "auto",
-    steps: int | None = None,
-) -> Options:
-    """Check the optimiser's settings, and return the estimator's options for these models.
-
-    Models that are compared share the loosest of their bounds, so that they stay nested.
-    """
-    is_optax = hasattr(method, "init") and hasattr(method, "update")
-    return Options(
-        effort,
-        None if starts is None else whole_number("starts", starts, 1, 100_000),
-        method if is_optax else one_of("method", method, tuple(EM_STEPS)),
-        shared_trim(mechanisms_of(models)),
-        _shared_variance_ratio(models),
-        None if steps is None else whole_number("steps", steps, 1, 10_000_000),
-    )
-
-
-def checked_seed(seed: int) -> int:
-    return whole_number("seed", seed, 0, 2**32 - 1)
-
-
-def checked_covariance(cov: str) -> Covariance:
-    """Parse the name of a covariance estimator, such as "sandwich" or "hac(8)"."""
-    if isinstance(cov, str) and (window := re.fullmatch(r"hac\((\d{1,6})\)", cov.lower().replace(" ", ""))):
-        return Covariance("hac", int(window[1]))
-    return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hc1", "hac")))
-
-
-def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.ndarray, skip: int = 0) -> Arrays:
-    """Return the arrays of these samples, or raise if a model cannot be fitted to them.
-
-    A sample may have too few or too many rows, too little variation, or weights that the family cannot take. At least
-    `skip` leading rows only supply lags.
-    """
-    arrays, skip = design.arrays(samples), max(skip, *(spec.template.presample for spec in specs))
-    observed, responses = arrays.in_likelihood(skip).sum(0), len(design.responses)
-    shortest = int(observed.argmin())
-    for spec in specs:
-        template, usable = spec.template, int(observed[shortest])
-        if arrays.scale is not None and not template.family.iid_shocks:
-            raise InputError("Weights rescale a row's error, and this family has none: set rows aside with exclude.")
-        rows_for_parameters = math.ceil(template.nparams / responses)
-        needed = max(rows_for_parameters + 2 * template.k, template.k * template.min_rows)
-        if usable < needed:
-            raise InputError(
-                f"Too few rows{design.table.mention(samples[shortest])}: {usable} are left after lags and missing "
-                f"values, and this model needs at least {needed}."
-            )
-        width = max(
-            template.chain.count,
-            template.k**2 * template.regimes.ages,
-            (len(template.mean.switches) + responses) ** 2 // 4,
-        )
-        if len(arrays.observed) > (most := MOST_VALUES // width):
-            raise InputError(f"The sample has {len(arrays.observed):,} rows, and the limit for this model is {most:,}.")
-    discrete = any(spec.template.family.discrete for spec in specs)
-    joint_x = tuple(sorted({spec.regressors for spec in specs}))
-    joint_z = tuple(sorted({spec.covariates for spec in specs if spec.template.regimes.has_threshold_limit}))
-    design.check_variation(arrays, Checks(skip, joint_x, joint_z, discrete), samples)
-    return arrays
-
-
-def padded(arrays: Arrays, skip: int, length: int) -> Sample:
-    """Return the arrays as a block of samples, padded to the standard length for `length` rows.
-
-    Samples of similar lengths then share compiled code. The mask leaves out the padding and the first `skip` rows.
-    """
-
-    def pad(values: np.ndarray, filler: float = 0.0) -> np.ndarray:
-        if isinstance(values, Resident):  # it was padded on the device
-            return values
-        return np.concatenate([values, np.full((padded_length(length) - len(values), *values.shape[1:]), filler)])
-
-    block = Sample(*map(pad, arrays[:3]), pad(arrays.in_likelihood(skip)))
-    return block if arrays.scale is None else block.weighted(pad(arrays.scale, 1.0))
-
-
-def no_threshold(model: StatedModel) -> InputError:
-    """Return the error for a model in which no allowed threshold leaves enough rows in every regime."""
-    mechanism = model.mechanism
-    assert mechanism is not None
-    if mechanism.known is not None:
-        at = np.squeeze(mechanism.known).tolist()
-        return InputError(f"at={at!r} leaves a regime with too few values of {mechanism.z} to fit it.")
-    return InputError(
-        f"No threshold on {mechanism.z} leaves enough rows in every regime with trim={mechanism.trim}: "
-        "it has too many equal values, or the sample is too short."
-    )
-
-
-def refuse_failed(model: StatedModel, estimate: Estimate) -> None:
-    """Raise if one sample's fit has a threshold regime that is too small, or a likelihood that is not finite."""
-    if model.k > 1 and estimate.model.regimes.is_observed and estimate.status == Status.COLLAPSED:
-        raise no_threshold(model)
-    if not np.isfinite(estimate.loglik):
-        advice = "check log_density at its first values" if model.has_custom_family else "look for extreme values"
-        raise InputError(f"The likelihood cannot be computed on these data: {advice}.")
 
 
 def _level_name(response: str) -> str:
@@ -183,7 +62,7 @@ class Problem:
     @property
     def variance_ratio(self) -> np.ndarray:
         """The lower bound that the models share on a regime's variance, as a fraction of the largest."""
-        return np.asarray(_shared_variance_ratio(self.models))
+        return np.asarray(shared_variance_ratio(self.models))
 
     @property
     def last_row(self) -> int:
@@ -241,7 +120,7 @@ class Problem:
         return np.reshape(y, (len(y), -1)), np.asarray(x), np.asarray(mask) > 0, self.lags
 
     @cached_property
-    def deciding(self) -> Extremes:
+    def extreme_rows(self) -> Extremes:
         """The few extreme rows of `sample` that may decide the fit. None are sought in a batch.
 
         They can decide any Gaussian model's fit, and a Student-t model's where they enter as lags.
@@ -254,16 +133,16 @@ class Problem:
         return influential_rows(*self.regression)
 
     @property
-    def deciding_note(self) -> list[str]:
+    def extreme_rows_note(self) -> list[str]:
         """A note that names the `deciding` rows and says how to exclude them, or an empty list."""
-        if not len(rows := self.deciding.rows):
+        if not len(rows := self.extreme_rows.rows):
             return []
         labels = period_labels(self.row_labels, rows)
         exclude = [int(label) if self.index.dtype.kind in "iu" else label for label in labels]
         several, rows_named = len(rows) > 1, abbreviated_list(rows_in_words(self.row_labels, rows), 8)
         return [
             f"The {'values' if several else 'value'} at {rows_named} {'are' if several else 'is'} extreme, with "
-            f"{self.deciding.share:.0%} of a linear model's squared errors, and may decide this result. To set "
+            f"{self.extreme_rows.share:.0%} of a linear model's squared errors, and may decide this result. To set "
             f"{'them' if several else 'it'} aside, also as lags, pass exclude={json.dumps(exclude)}, or in a command "
             f"--exclude {shlex.quote(','.join(labels))}."
         ]
@@ -276,7 +155,7 @@ class Problem:
         return [f"Days with an empty value are left out as holidays, and lags step over them: {count:,}."]
 
     @property
-    def left_out(self) -> list[str]:
+    def omitted_rows_notes(self) -> list[str]:
         """Notes that count the rows inside the one sample that add nothing to the likelihood."""
         design, table, notes = self.design, self.design.table, self.holiday_note
         if table.is_batch:

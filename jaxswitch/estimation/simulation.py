@@ -12,8 +12,9 @@ from jaxswitch.data.design import Arrays
 from jaxswitch.data.table import FrameTable
 from jaxswitch.data.terms import Variable, evaluate, variables_read
 from jaxswitch.errors import FitWarning, InputError, whole_number
+from jaxswitch.estimation.blocks import padded
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.problem import checked_seed, padded
+from jaxswitch.estimation.options import checked_seed
 
 MOST_PERIODS = 10_000_000
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from jaxswitch.core.estimation.least_squares import solves
+from jaxswitch.core.estimation.least_squares import least_squares_is_exact
 from jaxswitch.estimation.equations import equations
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.notes import notes_on
+from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.estimation.parameters import is_fixed, labels_of
-from jaxswitch.estimation.problem import checked_covariance
 from jaxswitch.models.descriptions import describe
 from jaxswitch.report.text import Text, covariance_in_words, label, lines, listed, paragraph, sections, table
 
@@ -49,7 +49,7 @@ def _search_in_words(fit: FittedModel) -> str:
         return f"{fit.starts_agreed} of {fit.starts} starts agreed"
     if not fit.estimate.exhaustive:
         return "the best of a refined grid"
-    if solves(fit.core):
+    if least_squares_is_exact(fit.core):
         return "exact"
     return "optimised from least squares" + (" at every threshold" if fit.spec.searches_thresholds else "")
 

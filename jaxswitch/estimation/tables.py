@@ -11,7 +11,7 @@ from tabulate import tabulate
 from jaxswitch.data.writing import writable, write_text
 from jaxswitch.errors import InputError, true_or_false, whole_number
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.problem import checked_covariance
+from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.models.descriptions import NAMES
 from jaxswitch.report import latex, text
 

@@ -13,7 +13,7 @@ from jaxswitch.core.runtime.batching import blocks, in_parallel
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.errors import FitWarning, InputError, fraction, true_or_false, whole_number
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.problem import checked_seed
+from jaxswitch.estimation.options import checked_seed
 from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.forecasting.plan import MAX_DRAWS
 from jaxswitch.forecasting.refits import bootstrap_refits

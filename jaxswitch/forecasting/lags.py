@@ -12,7 +12,7 @@ from jaxswitch.data.formula import parse_terms
 from jaxswitch.data.terms import Category, as_filters, renamed, variables_read
 from jaxswitch.errors import InputError, fraction, whole_number
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.problem import checked_covariance
+from jaxswitch.estimation.options import checked_covariance
 
 
 class ResponseLags(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxswitch.errors import InputError, one_of, true_or_false, whole_number
-from jaxswitch.estimation.problem import checked_seed
+from jaxswitch.estimation.options import checked_seed
 
 METHODS = ("iterated", "direct", "two-step")
 MAX_STEPS, MAX_DIRECT_STEPS = 10_000, 200

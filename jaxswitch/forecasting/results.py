@@ -23,17 +23,17 @@ class Forecast(Summarised):
     Means, variances and quantiles are Series by date, or frames with a column for each of several responses.
 
     Attributes:
-        distributions: The predictive distributions of the array layer: one, or for a direct forecast one for each step.
+        laws: The predictive distributions of the array layer: one, or for a direct forecast one for each step.
         index: The dates that are forecast.
         history: The observed values up to the forecast origin, with a column for each response.
-        scales: The divisors that turn `distributions` into the reported units. They are 1 except in a forecast of
+        scales: The divisors that turn `laws` into the reported units. They are 1 except in a forecast of
             levels from a scaled difference, such as `100 * diff(y)`.
         method: "iterated", "direct" or "two-step", or "model-averaged" for a posterior.
-        fits: The fit behind each of `distributions`.
+        fits: The fit behind each of `laws`.
         notes: Assumptions and warnings, as sentences.
     """
 
-    distributions: Sequence[Any]
+    laws: Sequence[Any]
     index: pd.Index
     history: pd.DataFrame
     scales: Any
@@ -41,16 +41,11 @@ class Forecast(Summarised):
     fits: Sequence[Any]
     notes: list[str]
 
-    @property
-    def laws(self) -> Sequence[Any]:
-        """Another name for `distributions`."""
-        return self.distributions
-
     def _by_step(self, read: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Read a quantity with shape (step, ...). A direct forecast takes the last step of each distribution."""
-        if len(self.distributions) == 1:
-            return read(self.distributions[0])[0]
-        return np.array([read(distribution)[0, -1] for distribution in self.distributions])
+        if len(self.laws) == 1:
+            return read(self.laws[0])[0]
+        return np.array([read(distribution)[0, -1] for distribution in self.laws])
 
     def _labelled(self, values: np.ndarray) -> Any:
         """Turn a (step, response) array into a frame, or into a Series if there is one response."""
@@ -78,14 +73,14 @@ class Forecast(Summarised):
         """Count the first steps that are computed in closed form, and not from simulated paths.
 
         Args:
-            what: "regimes" for the regime probabilities, "moments" for the mean and variance, or "distribution"
-                (also called "law") for the whole predictive distribution, and so its quantiles.
+            what: "regimes" for the regime probabilities, "moments" for the mean and variance, or "law" for the
+                whole predictive distribution, and so its quantiles.
 
         Returns:
             A number from 0 to the horizon.
         """
         field = "distribution" if what == "law" else what
-        counts = [getattr(distribution.exact, field) for distribution in self.distributions]
+        counts = [getattr(distribution.exact, field) for distribution in self.laws]
         if len(counts) == 1:
             return counts[0]
         # In a direct forecast, step h is exact if the h-th distribution is exact for all its h steps.
@@ -145,7 +140,7 @@ class Forecast(Summarised):
         return pd.DataFrame(values, self.index, pd.RangeIndex(values.shape[1], name="regime"))
 
     def _by_path(self, values: np.ndarray) -> pd.DataFrame:
-        if len(self.distributions) > 1:
+        if len(self.laws) > 1:
             raise InputError("A direct forecast has a model for each step, and so no paths.")
         return pd.DataFrame(values, self.index, pd.RangeIndex(values.shape[1], name="path"))
 
@@ -197,7 +192,7 @@ class Forecast(Summarised):
         Returns:
             The table of `to_frame` and the notes, as printable text.
         """
-        from_paths = f"from {self.distributions[0].drawing.paths:,} paths"
+        from_paths = f"from {self.laws[0].drawing.paths:,} paths"
 
         def source(what: str) -> str:
             exact = self.exact_steps(what)

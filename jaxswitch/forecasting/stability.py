@@ -8,7 +8,7 @@ import pandas as pd
 from jaxswitch.core.forecasting.impulses import DIVERGENCE_FACTOR, Divergences, divergences
 from jaxswitch.errors import whole_number
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.problem import checked_seed
+from jaxswitch.estimation.options import checked_seed
 from jaxswitch.forecasting.lags import companions, largest_roots, response_lags
 from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.inference.tester import exogeneity_note

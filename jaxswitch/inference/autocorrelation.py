@@ -11,7 +11,8 @@ from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.terms import variables_read
-from jaxswitch.estimation.problem import Problem, options_of
+from jaxswitch.estimation.options import estimator_options
+from jaxswitch.estimation.problem import Problem
 
 # A study's samples stay on the device. For other samples, compiling would take far longer than NumPy does.
 _ON_DEVICE: tuple[Any, ...] = compiled(moves_slowly), resident(residuals_of), compiled(sieve_of)
@@ -41,7 +42,7 @@ def sieve_for(problem: Problem, draws: str | None, null: Specification, alternat
         spec.with_regimes(spec.template.regimes.submodels()[-1]) if spec.template.regimes.blends else spec
         for spec in (null, alternative)
     ]
-    fitter = Bootstrap(specs, block, problem.length, options_of(problem.models, "batch"), 0, 0)
+    fitter = Bootstrap(specs, block, problem.length, estimator_options(problem.models, "batch"), 0, 0)
     breaks, coefficients = max(template.k - null.template.k, 1), sum(template.mean.switches)
 
     def of_block(indices: np.ndarray, _: np.ndarray) -> list[Sieve]:

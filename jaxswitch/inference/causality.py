@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxswitch.core.estimation.least_squares import solves
+from jaxswitch.core.estimation.least_squares import least_squares_is_exact
 from jaxswitch.core.estimation.settings import Estimate
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.auxiliary import white_wald
@@ -15,8 +15,9 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.data.terms import variables_read
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation import parameters
+from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.estimation.parameters import is_fixed
-from jaxswitch.estimation.problem import Problem, checked_covariance
+from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult
 from jaxswitch.inference.tester import SharedKeywords, Simulation
@@ -33,7 +34,7 @@ def _shortcut(spec: Specification, tested: tuple[int, ...], cov: str) -> Callabl
         template.k > 1
         or template.fixed
         or template.mean.responses
-        or not solves(template)
+        or not least_squares_is_exact(template)
         or kind not in ("sandwich", "hc1")
     ):
         return None

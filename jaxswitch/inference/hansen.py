@@ -15,7 +15,9 @@ from jaxswitch.core.inference.sieve import Sieve
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.weights import Dates, Weights
 from jaxswitch.errors import InputError, one_of, true_or_false
-from jaxswitch.estimation.problem import Problem, no_threshold, options_of
+from jaxswitch.estimation.failures import no_threshold_error
+from jaxswitch.estimation.options import estimator_options
+from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.linearity import against_linear, is_least_squares, linearity_hypothesis, threshold_problem
 from jaxswitch.inference.nested import NestedPair, default_draws, nested_tester
@@ -50,7 +52,7 @@ class _Scanner:
         """Scan the draws with these numbers, of which there are at most `size`."""
         problem, template, index = self.problem, self.template, np.array([sample])
         nobs = int(problem.counts[sample])
-        trim = options_of(problem.models, "batch").trim if problem.specs[1].known is None else 0.0
+        trim = estimator_options(problem.models, "batch").trim if problem.specs[1].known is None else 0.0
         fewest = int(fewest_rows(template, np.asarray(nobs), trim))
         return splits.split_statistics(
             template,
@@ -70,7 +72,7 @@ class _Scanner:
         scans = [self(sample, np.full(1, splits.OBSERVED)) for sample in range(table.samples)]
         statistics = np.array([np.nan if np.isnan(scan.path).all() else scan.statistics[0] for scan in scans])
         if not table.is_batch and np.isnan(statistics[0]):
-            raise no_threshold(self.problem.models[1])
+            raise no_threshold_error(self.problem.models[1])
         return statistics, scans
 
 

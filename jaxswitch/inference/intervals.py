@@ -18,7 +18,7 @@ from jaxswitch.data.periods import label
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.problem import checked_covariance, options_of
+from jaxswitch.estimation.options import checked_covariance, estimator_options
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.quantities import Expressions, Quantities, quantities_of
 from jaxswitch.inference.refitting import refitted
@@ -96,7 +96,7 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
     if not fit.spec.searches_thresholds:
         raise InputError("threshold_set needs a Threshold model whose threshold was estimated.")
     level, which = fraction("level", level), whole_number("which", which, 0, fit.model.k - 2)
-    settings = settings_for(fit.core, problem.length, options_of([fit.model], "single"))
+    settings = settings_for(fit.core, problem.length, estimator_options([fit.model], "single"))
     likelihoods = threshold_sets.profile(
         index_batch(fit.core, None), fit.spec.select_columns(problem.block), settings, np.asarray(which)
     )

@@ -10,9 +10,10 @@ from jaxswitch.core.estimation.settings import Effort, Status
 from jaxswitch.core.estimation.specification import Specification, is_regular_null, is_sharp_limit, nests, placement
 from jaxswitch.core.inference import nested
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue, likelihood_ratio
-from jaxswitch.core.inference.labels import matched
+from jaxswitch.core.inference.labels import with_matched_labels
 from jaxswitch.errors import InputError
-from jaxswitch.estimation.problem import Problem, checked_covariance
+from jaxswitch.estimation.options import checked_covariance
+from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.quantities import Expressions
 from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult
@@ -84,7 +85,7 @@ class NestedPair:
             (null, fit), sample = batch.fits, self.larger.select_columns(batch.sample)
             # A restriction is about the regimes as the null numbers them.
             if null.model.regimes.is_latent and null.model.fixes_labels:
-                fit = matched(fit, null, sample)
+                fit = with_matched_labels(fit, null, sample)
             at_fit = derivatives(fit.model, sample, self.ratio)
             if self.at_limit:
                 return [StatisticValue(nested.limit_wald(self.larger.template, at_fit, kind))]
@@ -103,7 +104,7 @@ class NestedPair:
                 return [StatisticValue(np.asarray(nested.misclassification(*self._restricted(batch))))]
             model, _, span = nested.restricted(*self._restricted(batch))
             at_null = derivatives(model, self.larger.select_columns(batch.sample), self.ratio)
-            return [StatisticValue(*nested.lagrange(at_null, span, kind))]
+            return [StatisticValue(*nested.lagrange_multiplier(at_null, span, kind))]
 
         name = "LM-type test for misclassification" if self.at_limit else f"LM test ({covariance_in_words(kind)})"
         return Statistic((self.smaller,), compute), Hypothesis(name, *self.descriptions, self.df)

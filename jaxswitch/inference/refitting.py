@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxswitch.core.estimation.settings import Estimate
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue
-from jaxswitch.core.inference.labels import matched
+from jaxswitch.core.inference.labels import with_matched_labels
 from jaxswitch.core.inference.replicate import Simulated
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.inference.tester import Simulation, Tester
@@ -22,7 +22,7 @@ def refitted(
 
     def compute(batch: FittedBatch) -> list[StatisticValue]:
         assert batch.origin is not None
-        refit = matched(batch.fits[0], batch.origin, fit.spec.select_columns(batch.sample))
+        refit = with_matched_labels(batch.fits[0], batch.origin, fit.spec.select_columns(batch.sample))
         return [StatisticValue(row) for row in quantities(refit)]
 
     tester = Tester(fit.problem, simulation, [fit.position]).reach_best_optima(fit.loglike)

@@ -10,7 +10,7 @@ from jaxswitch.core.estimation.settings import Estimate
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue
 from jaxswitch.core.inference.covariance import Covariance, Uncertainty, finite, uncertainty
 from jaxswitch.core.inference.identification import alike_regimes
-from jaxswitch.core.inference.labels import matched
+from jaxswitch.core.inference.labels import with_matched_labels
 from jaxswitch.core.inference.surface import likelihood_at, nearest_restricted
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
@@ -18,7 +18,8 @@ from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import ONE_SAMPLE
 from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
-from jaxswitch.estimation.problem import Problem, checked_covariance
+from jaxswitch.estimation.options import checked_covariance
+from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.quantities import Expressions, Quantities, quantities_of
 from jaxswitch.inference.results import TestResult
@@ -70,7 +71,7 @@ def restriction_test(
             values, gradients = quantities.at(natural)
             refuse_thresholds(problem, position, quantities, gradients)
         else:
-            fit = matched(fit, batch.origin, sample)
+            fit = with_matched_labels(fit, batch.origin, sample)
             at_fit, (values, gradients) = derivatives(fit.model, sample, ratio), quantities.at(fit.natural)
             values = values - quantities.at(distinct(batch.origin.natural))[0]
         estimated = uncertainty(at_fit, kind)

@@ -21,7 +21,9 @@ from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.table import table_of
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import InputError, one_of, whole_number
-from jaxswitch.estimation.problem import Problem, checked_seed, options_of, refuse_failed, shared_design
+from jaxswitch.estimation.failures import refuse_failed
+from jaxswitch.estimation.options import checked_seed, estimator_options
+from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.results import TestResult
 from jaxswitch.models.stated import StatedModel
@@ -135,7 +137,7 @@ def exogeneity_note(problem: Problem, subject: str = "draws") -> list[str]:
 
 def data_notes(problem: Problem) -> list[str]:
     """Notes on the outliers that may decide a test, and on the rows that are left out."""
-    return problem.deciding_note + problem.left_out
+    return problem.extreme_rows_note + problem.omitted_rows_notes
 
 
 def sieve_in_words(sieve: Sieve | None) -> str:
@@ -214,7 +216,7 @@ class Tester:
     ) -> None:
         self.problem, self.simulation, self.notes, self.sieve = problem, simulation, [], None
         self.positions = range(len(problem.specs)) if positions is None else positions
-        options = options_of(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
+        options = estimator_options(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         specs = [problem.specs[i] for i in self.positions]
         self.bootstrap = Bootstrap(
             specs, problem.block, problem.length, options, simulation.seed, problem.design.table.first, thorough

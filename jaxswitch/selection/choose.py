@@ -20,9 +20,10 @@ from jaxswitch.data.table import FrameTable
 from jaxswitch.data.terms import Lag, Term
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import InputError, one_of, whole_number
-from jaxswitch.estimation.fitting import estimate_of
+from jaxswitch.estimation.fitting import estimate_single
 from jaxswitch.estimation.notes import fit_warnings
-from jaxswitch.estimation.problem import Problem, checked_seed, options_of, shared_design
+from jaxswitch.estimation.options import checked_seed, estimator_options
+from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.mechanisms import MOST_REGIMES
 from jaxswitch.report.progress import progress_bar
@@ -72,7 +73,7 @@ class Ranking(Summarised):
             for _, row in self.table.iterrows()
         )
         notes = [f"{row.candidate}: {row.notes}" for _, row in self.table.iterrows() if row.notes]
-        notes += self.best.problem.deciding_note + self.best.problem.left_out
+        notes += self.best.problem.extreme_rows_note + self.best.problem.omitted_rows_notes
         notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
         parts = [
             f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "
@@ -260,7 +261,7 @@ def choose(
     frame = weighted(FrameTable(data, dates), exclude, weights)
     # A fault in what all candidates share is an error, not a reason to skip each.
     checked_seed(seed)
-    options_of(models, "single", starts)
+    estimator_options(models, "single", starts)
     shared_design(models, frame)
     if isinstance(lags, Mapping):
         for name in lags:
@@ -286,7 +287,7 @@ def choose(
             bar.update()
             model, choice = candidates[name]
             try:
-                fit = Fit(problem, 0, estimate_of(problem, seed, starts), seed=seed)
+                fit = Fit(problem, 0, estimate_single(problem, seed, starts), seed=seed)
             except InputError as error:
                 skipped[name] = str(error)
                 continue

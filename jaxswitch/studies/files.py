@@ -73,7 +73,7 @@ def _statistic(name: str, given: Any, model: Callable[[Any], Model]) -> Any:
     return functools.partial(test, *models, **{key: table[key] for key in options if key in table})
 
 
-def arguments_of(path: str | os.PathLike) -> dict[str, Any]:
+def study_arguments(path: str | os.PathLike) -> dict[str, Any]:
     """Read a study file, and return the keyword arguments for `study`."""
     try:
         content = tomllib.loads(Path(path).read_text("utf-8-sig"))

@@ -58,7 +58,7 @@ def digest(design: Any) -> str:
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def code_in(value: Any) -> list[str]:
+def code_digests(value: Any) -> list[str]:
     """Return hashes of what any custom code computes, in a model, a traced function, or a test and its options."""
     if isinstance(value, TracedFunction):
         return [value.digest]
@@ -69,11 +69,11 @@ def code_in(value: Any) -> list[str]:
             parts.append(mechanism.regimes(len(value.covariates), None, []))
         return [digest for part in parts for digest in part.digests]
     if isinstance(value, functools.partial) and value.func.__module__.startswith("jaxswitch"):
-        return [digest for option in (*value.args, *value.keywords.values()) for digest in code_in(option)]
+        return [digest for option in (*value.args, *value.keywords.values()) for digest in code_digests(option)]
     if hasattr(value, "init") and hasattr(value, "update"):  # an optax optimiser
-        return code_in(TracedFunction(lambda point: value.update(point, value.init(point), point)[0], np.ones(2)))
+        return code_digests(TracedFunction(lambda point: value.update(point, value.init(point), point)[0], np.ones(2)))
     if callable(value):  # a restriction: call it once to learn which parameters it reads, then trace it
         with contextlib.suppress(Exception):
             value(parameters := collections.defaultdict(lambda: np.ones(())))
-            return code_in(TracedFunction(value, dict(parameters)))
+            return code_digests(TracedFunction(value, dict(parameters)))
     return []

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxswitch.errors import InputError, whole_number
-from jaxswitch.estimation.problem import checked_seed
+from jaxswitch.estimation.options import checked_seed
 from jaxswitch.models.descriptions import describe
 from jaxswitch.report.progress import progress_bar
 from jaxswitch.studies import statistics as measures
@@ -19,7 +19,7 @@ from jaxswitch.studies.chunks import Chunk, compute, default_size, finished
 from jaxswitch.studies.designs import DGP, designs_of
 from jaxswitch.studies.folder import Folder
 from jaxswitch.studies.generator import Generator
-from jaxswitch.studies.identity import code_in, digest, plain
+from jaxswitch.studies.identity import code_digests, digest, plain
 from jaxswitch.studies.results import Study
 
 MOST_DRAWS = 30_000_000  # the most rows of `Study.draws`: designs times replications times quantities
@@ -109,7 +109,7 @@ def study(
         "true values": [generator.true_values for generator in generators],
         "models": [describe(design.model) for design in designs],
         "tests": [name for name, statistic in statistics.items() if measures.is_test(statistic)],
-        "code": sorted(code for source in code_sources for code in code_in(source)),
+        "code": sorted(code for source in code_sources for code in code_digests(source)),
         "versions": {name: version(name) for name in ("jaxswitch", "jax")},
     }
     store = None if folder is None else Folder(folder)

@@ -7,7 +7,7 @@ from scipy import stats
 import jaxswitch as js
 from experiments.samples import draw, row
 from jaxswitch.backtests.accuracy import gain_statistic
-from jaxswitch.core.forecasting.scores import ranked_score
+from jaxswitch.core.forecasting.scores import crps_of_draws
 from tests.support import switching_data
 
 DATA = switching_data("threshold", 5, 64).set_axis(pd.date_range("2000", periods=64, freq="QS"))
@@ -30,7 +30,7 @@ def test_linear_forecasts_and_scores_equal_least_squares_by_hand(window):
             (distribution.cdf(each.actual), distribution.logpdf(each.actual))
         )
         drawn = distribution.ppf((np.arange(20_000) + 0.5) / 20_000)
-        assert each.crps == pytest.approx(ranked_score(drawn, np.asarray(each.actual)), rel=1e-3)
+        assert each.crps == pytest.approx(crps_of_draws(drawn, np.asarray(each.actual)), rel=1e-3)
     assert result.nested == ["threshold"]
     assert result.table["forecasts"].tolist() == [12, 12, 11, 11]
 

@@ -107,7 +107,7 @@ def test_a_column_named_like_a_parameter_keeps_both():
     assert list(fit.params.index) == ["Intercept", "`sigma2`", "sigma2"]
 
 
-# A model of y, its regressor's name, and the next y from the last two and the outside series a.
+# A model of y, its regressor's name, and the next y from the last two and the exogenous variables a.
 REBUILT = [
     ("y ~ abs(lag(y, 1) - 2)", lambda y1, y2, a: 1 + 0.4 * abs(y1 - 2)),
     ("y ~ I(lag(y, 1) * lag(y, 2) / 4)", lambda y1, y2, a: 1 + 0.1 * y1 * y2),

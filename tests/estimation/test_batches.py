@@ -80,3 +80,14 @@ def test_a_sample_that_cannot_be_fitted_is_flagged_and_spares_the_rest():
     data = stacked([switching_data("threshold", seed) for seed in range(3)])
     data["z"][1] = np.arange(150) == 7
     assert js.Model("y ~ x", js.Threshold(z="z")).fit_many(data).converged.tolist() == [True, False, True]
+
+
+@pytest.mark.slow
+def test_a_single_fits_effort_under_vmap_gives_each_sample_its_own_fit(x64):
+    template, frames = js.core.blank_model(js.core.markov(2, 1)), [switching_data("markov(z)", s, 48) for s in (1, 2)]
+    y, z = (np.array([frame[name] for frame in frames]) for name in "yz")
+    logliks = jax.jit(jax.vmap(lambda y, z: js.core.fit(template, js.core.make_sample(y, z=z), effort="single").loglik))
+    assert logliks(y, z) == pytest.approx(logliks(y[::-1], z[::-1])[::-1], abs=1e-9)
+    assert logliks(y, z) == pytest.approx(
+        [js.Model("y ~ 1", js.Markov(z="z")).fit(f).loglike for f in frames], abs=1e-4
+    )

@@ -81,8 +81,7 @@ def test_closed_forms_equal_simulated_paths(name):
 def test_the_summary_says_which_figures_are_exact():
     forecast = case("markov").forecast(6)
     assert "Mean and sd: exact. Median and 90% interval: exact to step 1, then from 10,000 paths." in forecast.summary()
-    assert forecast.exact_steps("distribution") == forecast.exact_steps("law") == 1
-    assert forecast.laws is forecast.distributions
+    assert forecast.exact_steps("law") == 1
 
 
 def test_the_fan_chart_draws_the_forecast_of_the_chosen_response():

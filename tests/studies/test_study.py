@@ -28,7 +28,7 @@ from jaxswitch.estimation.assembly import specification_of
 from jaxswitch.estimation.parameters import estimated
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.studies.drawn import DrawnTable
-from jaxswitch.studies.files import arguments_of
+from jaxswitch.studies.files import study_arguments
 from jaxswitch.studies.folder import Folder
 from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.statistics import TESTS, _tested
@@ -395,4 +395,4 @@ def test_bad_studies(call, message):
 def test_bad_files(tmp_path, old, new, message):
     (tmp_path / "study.toml").write_text(TOML.replace(old, new))
     with pytest.raises(js.InputError, match=message):
-        arguments_of(tmp_path / "study.toml")
+        study_arguments(tmp_path / "study.toml")

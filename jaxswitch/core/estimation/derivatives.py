@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.estimation.bounds import active_bounds, within_bounds
-from jaxswitch.core.estimation.least_squares import loglik_of_products, products_under, solves
+from jaxswitch.core.estimation.least_squares import cross_products_under, least_squares_is_exact, loglik_of_products
 from jaxswitch.core.estimation.objective import evaluate_with_terms
 from jaxswitch.core.estimation.standardise import Standardised, standardise
 from jaxswitch.core.models.means.regression import Window
@@ -68,7 +68,7 @@ def _through_cross_products(
 
     No filter is needed: the Hessian depends only on the cross-products, and each score only on its row.
     """
-    sample, sums = standard.sample, products_under(inner, standard, standard.sample.z)
+    sample, sums = standard.sample, cross_products_under(inner, standard, standard.sample.z)
 
     def bounded(at: Array) -> Switching:
         return within_bounds(inner.with_vector(at), ratio)
@@ -95,7 +95,7 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
     inner = standard.inward.convert(model)
     # A parameter on its bound is pushed beyond it, where it is clipped and so has a zero derivative.
     point = inner.vector + active_bounds(inner, ratio).vector
-    least_squares = model.regimes.is_observed and solves(model)
+    least_squares = model.regimes.is_observed and least_squares_is_exact(model)
     differentiate = _through_cross_products if least_squares else _through_filter
     hessian, scores = differentiate(inner, standard, ratio, point)
     return Derivatives(

@@ -91,6 +91,9 @@ def fit_block(
 
     standardised, counts = ordered(estimate.model, estimate.counts, standard.sample)
     model = standard.outward.convert(standardised).with_fixed(template)
+    if template.has_subclassed_part:  # if it converts its units wrongly, the fit fails and is not silently wrong
+        reproduced = jnp.abs(model.loglik(sample) - estimate.loglik) < 1e-6 * standard.nobs
+        estimate = estimate._replace(loglik=jnp.where(reproduced, estimate.loglik, jnp.nan))
     return estimate._replace(
         model=model,
         converged=estimate.converged & jnp.isfinite(estimate.loglik),

@@ -29,10 +29,10 @@ def _needs_linear_fit(template: Switching) -> bool:
         return False
     if template.regimes.is_observed:
         return not template.family.has_information
-    return not template.family.is_normal or bool(template.mean.responses) or template.is_stateful
+    return not template.family.is_normal or bool(template.mean.responses) or not template.has_fast_paths
 
 
-def seeds(smaller: Specification, larger: Specification) -> bool:
+def gives_start(smaller: Specification, larger: Specification) -> bool:
     """Whether the fit of `smaller` gives a start for `larger`, either as it is or with one regime split in two."""
     inner, outer = smaller.template, larger.template
     if not inner.family.is_like(outer.family) or (outer.has_fixed(outer.regimes) and outer.regimes.blends):
@@ -51,14 +51,14 @@ def required_submodels(spec: Specification) -> list[Specification]:
     """The submodels that a model always starts from, smallest first."""
     linear = [spec.linear] if _needs_linear_fit(spec.template) else []
     simpler = map(spec.with_regimes, spec.template.regimes.submodels())
-    return linear + [submodel for submodel in simpler if seeds(submodel, spec)]
+    return linear + [submodel for submodel in simpler if gives_start(submodel, spec)]
 
 
 def with_required_submodels(specs: Sequence[Specification]) -> list[Specification]:
     """The `specs`, which come smallest first, with each missing submodel inserted before the first that needs it."""
     complete = list(specs)
     for extra in itertools.chain(*map(required_submodels, specs)):
-        first_user = next(i for i, spec in enumerate(complete) if seeds(extra, spec))
+        first_user = next(i for i, spec in enumerate(complete) if gives_start(extra, spec))
         if not any(nests(extra, spec) and nests(spec, extra) for spec in complete[: first_user + 1]):
             complete.insert(first_user, extra)
     return complete
@@ -104,10 +104,10 @@ def sources(specs: Sequence[Specification], position: int) -> list[int]:
 
     These are its first submodel without switching, if it has one, and its largest switching submodels.
     """
-    nested = [i for i in range(position) if seeds(specs[i], specs[position])]
+    nested = [i for i in range(position) if gives_start(specs[i], specs[position])]
     linear = [i for i in nested if specs[i].template.k == 1][:1]
     switching = [i for i in nested if specs[i].template.k > 1]
-    largest = [i for i in switching if not any(j > i and seeds(specs[i], specs[j]) for j in nested)]
+    largest = [i for i in switching if not any(j > i and gives_start(specs[i], specs[j]) for j in nested)]
     return linear + largest
 
 

@@ -28,10 +28,10 @@ class Regressed(NamedTuple):
     on_bound: Array
 
 
-def solves(model: Switching) -> bool:
+def least_squares_is_exact(model: Switching) -> bool:
     """Whether `regress` maximises this model's likelihood given its regimes. If not, it only gives a start."""
     mean, family = model.mean, model.family
-    if not family.is_normal or model.is_stateful or mean.memory or model.has_fixed(family):
+    if not family.is_normal or not model.has_fast_paths or mean.memory or model.has_fixed(family):
         return False
     return not (mean.responses and (model.has_fixed(mean) or (family.switches and len(mean.common))))
 
@@ -45,17 +45,17 @@ def regression_columns(model: Switching, sample: Sample) -> Array:
     return jnp.concatenate([x, sample.y if model.mean.responses else sample.y[:, None]], axis=1) * sample.mask[:, None]
 
 
-def products_by_regime(rows: Array, shares: Array) -> tuple[Array, Array]:
+def cross_products_by_regime(rows: Array, shares: Array) -> tuple[Array, Array]:
     """The cross-products and counts that `regress` takes, with the rows weighted by (time, regime, ...) `shares`."""
     return time_sum(lambda period: (outer(period[0], period[0])[:, :, None] * period[1], period[1]), (rows, shares))
 
 
-def products_under(model: Switching, standard: Standardised, z: Array) -> tuple[Array, Array]:
+def cross_products_under(model: Switching, standard: Standardised, z: Array) -> tuple[Array, Array]:
     """The cross-products and counts that `regress` takes, for a model whose regimes are a function of z."""
     if model.k == 1:
         return standard.products[:, :, None], standard.nobs[None]
     shares = jax.vmap(model.regimes.transition_probabilities)(z)[:, 0] * standard.working.mask[:, None]
-    return products_by_regime(regression_columns(model, standard.working), shares)
+    return cross_products_by_regime(regression_columns(model, standard.working), shares)
 
 
 def _residual_products(products: Array, slopes: Array) -> Array:

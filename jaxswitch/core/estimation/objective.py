@@ -47,7 +47,7 @@ def evaluate_with_terms(
 ) -> tuple[Evaluation, Array]:
     """The objective at a (parameter, batch) point, once that is clipped to its bounds; and log f(y_t | past)."""
     bounded, pull_back = jax.vjp(lambda at: within_bounds(template.with_vector(at), variance_ratio).vector, point)
-    method = by_autodiff if template.is_stateful else e_step
+    method = e_step if template.has_fast_paths else by_autodiff
     evaluation, terms = method(template.with_vector(bounded), sample)
     return evaluation._replace(gradient=pull_back(evaluation.gradient)[0]), terms
 

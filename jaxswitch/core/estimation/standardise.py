@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
-from jaxswitch.core.numerics.linalg import identity, outer, product
+from jaxswitch.core.numerics.linalg import identity, outer, product, sum_of_outer_products
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, as_one_kernel, largest, leading, select, time_sum
 from jaxswitch.core.runtime.pytrees import permuted
@@ -202,6 +202,14 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     weights = sample.scale if mean.memory else None  # from here on, only lagged errors need the weights
     working = Sample(y if mean.responses else y[:, 0], x, (sample.z - origin) / spread, sample.mask).with_scale(weights)
     jacobian = 0.0 if sample.scale is None else time_sum(lambda row: row, sample.log_jacobian)
+    if mean.is_custom or model.regimes.is_recursive():  # such a part may read y and x, so they stay as they are
+        level, eye = -outward.shift / outward.y_scale, identity(len(order), 1) * jnp.ones_like(nobs)
+        inner = working._replace(y=sample.y, x=sample.x)
+        working = inner._replace(y=working.y * inward.y_scale)
+        rows = [permuted(inner.x, mean.switching_first, 1), working.y if mean.responses else working.y[:, None]]
+        products = sum_of_outer_products(jnp.concatenate(rows, axis=1) * sample.mask[:, None])
+        inward, outward = units(eye, origin, spread), units(eye, -origin / spread, 1 / spread)
+        return Standardised(inner, working, level, nobs, inward, outward, products, jacobian)
     if has_units:
         return Standardised(working, working, 0 * inward.shift, nobs, inward, outward, products, jacobian)
     # This y cannot be rescaled, so the regressors take the residual's scale, which keeps coefficients of order 1.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.estimation.guesses import clustered_levels, guessed_regimes
-from jaxswitch.core.estimation.least_squares import products_by_regime, regress, regression_columns
+from jaxswitch.core.estimation.least_squares import cross_products_by_regime, regress, regression_columns
 from jaxswitch.core.estimation.standardise import Standardised
 from jaxswitch.core.models.families.elliptical import SMALLEST_VARIANCE
 from jaxswitch.core.models.sample import Sample
@@ -60,7 +60,7 @@ class Hints(NamedTuple):
                 working.y[:, 0] if baseline.mean.responses else working.y, working.mask, baseline.k
             )
         whitened = Whitened.of(baseline, working) if baseline.mean.memory else None
-        return cls(baseline.vector, None if baseline.family.has_units else working, whitened, levels)
+        return cls(baseline.vector, None if working is standard.sample else working, whitened, levels)
 
 
 def _least_squares(baseline: Switching, working: Sample, shares: Array) -> tuple[Switching, Array]:
@@ -68,7 +68,7 @@ def _least_squares(baseline: Switching, working: Sample, shares: Array) -> tuple
     trace = 0.002 / working.mask.sum(0)  # a share of every row, lest a regime with too few be singular
     shares = shares if shares.ndim > 2 else shares[:, None] == leading(np.arange(baseline.k), 1)
     weights = (shares + trace) * working.mask[:, None]
-    products, counts = products_by_regime(regression_columns(baseline, working), weights)
+    products, counts = cross_products_by_regime(regression_columns(baseline, working), weights)
     return regress(baseline, products, counts, 0.004, rounds=1).model, counts
 
 

@@ -15,7 +15,13 @@ from jax import lax
 
 from jaxswitch.core.estimation.bounds import within_bounds
 from jaxswitch.core.estimation.e_step import blank_tally
-from jaxswitch.core.estimation.least_squares import products_under, regress, regression_columns, segment_gain, solves
+from jaxswitch.core.estimation.least_squares import (
+    cross_products_under,
+    least_squares_is_exact,
+    regress,
+    regression_columns,
+    segment_gain,
+)
 from jaxswitch.core.estimation.objective import by_custom_optimiser, evaluate
 from jaxswitch.core.estimation.settings import Estimate, Settings, Status
 from jaxswitch.core.estimation.standardise import Standardised
@@ -154,7 +160,7 @@ class Splitter:
             model = model.replace(regimes=dataclasses.replace(regimes, thresholds=thresholds, variable=variable))
         allowed = fold(jnp.minimum, counts) >= self.min_rows
         converged = allowed & jnp.isfinite(loglik)
-        if not solves(baseline):
+        if not least_squares_is_exact(baseline):
             model, loglik, optimised = _refined(model, self.sample, settings)
             converged = converged & optimised
             on_bound = model.family.variance_ratio <= settings.variance_ratio * 1.000001
@@ -172,7 +178,7 @@ class Splitter:
     def at(self, thresholds: Array, rounds: int = 300) -> tuple[Array, Estimate]:
         """The preference and estimate for one set of (regime - 1, sample) thresholds. This needs no sorting."""
         split = self.baseline.replace(regimes=ThresholdRegimes(thresholds, jnp.ones((1, 1))))
-        sums = products_under(split, self.standard, self.z[:, None])
+        sums = cross_products_under(split, self.standard, self.z[:, None])
         return jax.tree.map(lambda a: a[..., 0, :], self._fit(*(a[..., None, :] for a in (*sums, thresholds)), rounds))
 
     def _chunk_size(self, values: int) -> int:
@@ -187,7 +193,7 @@ class Splitter:
             return self.ranking.split(offsets + leading(np.arange(1, baseline.k), 2) * self.min_rows)
 
         budget, chunk = settings.cuts + 0 * nobs, self._chunk_size(8192 // running.shape[1] ** 2 * 4)
-        if not solves(baseline):
+        if not least_squares_is_exact(baseline):
             budget = settings.optimised_rows // (nobs * (baseline.states // 2)) + 32
             chunk = self._chunk_size(16 if len(running) < 20_000 else 2)
         slack = jnp.maximum(nobs - baseline.k * self.min_rows, 0)
@@ -237,10 +243,10 @@ class Splitter:
     def best(self) -> tuple[Array, Array]:
         """The (regime - 1, sample) best splits by the method that suits the model, and whether it was exhaustive."""
         baseline, mean, all_exhaustive = self.baseline, self.baseline.mean, self.nobs > 0
-        if baseline.k == 2 and solves(baseline):
+        if baseline.k == 2 and least_squares_is_exact(baseline):
             return self.search_single_split(), all_exhaustive
         separable = (
-            solves(baseline)
+            least_squares_is_exact(baseline)
             and not (baseline.fixed or len(mean.common))
             and (baseline.family.switches or not mean.responses)
         )

@@ -14,7 +14,7 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import block_size
 from jaxswitch.core.runtime.compilation import array_function
-from jaxswitch.errors import InputError, one_of
+from jaxswitch.errors import InputError, fraction, one_of, whole_number
 
 
 @jax.custom_jvp
@@ -65,7 +65,10 @@ def fit(
     if isinstance(method, str):
         method = one_of("method", method, tuple(EM_STEPS))
     effort = one_of("effort", effort, get_args(Effort))
-    options = Options(effort, starts, method, trim, variance_ratio, steps)
+    starts = None if starts is None else whole_number("starts", starts, 1, 100_000)
+    steps = None if steps is None else whole_number("steps", steps, 1, 10_000_000)
+    trim = fraction("trim", trim) if trim else 0.0
+    options = Options(effort, starts, method, trim, fraction("variance_ratio", variance_ratio), steps)
     covariates = tuple(range(sample.z.shape[1])) if like.regimes.uses_z else ()
     columns = covariates, tuple(range(sample.x.shape[1]))
 
@@ -73,7 +76,8 @@ def fit(
     def fit_stack(template: Switching, samples: Sample, seeds: Array) -> Estimate:
         """Fit samples that are stacked on their first axis, one block at a time."""
         count, length = samples.mask.shape
-        size = min(count, block_size(length, samples.x.shape[2] + 1, 256))
+        # The search for one fit takes its block for copies of one sample.
+        size = 1 if options.single else min(count, block_size(length, samples.x.shape[2] + 1, 256))
         indices = jnp.arange(-(-count // size) * size).reshape(-1, size)
 
         def fit_one_block(rows: Array) -> Estimate:

@@ -154,7 +154,7 @@ class Predictive:
     def rate(self, outcomes: np.ndarray) -> dict[str, np.ndarray]:
         """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
         if self._is_normal and self.exact.distribution == self.steps:
-            return scores.of_normal(self.mean, np.sqrt(self.variance), outcomes)
+            return scores.normal_scores(self.mean, np.sqrt(self.variance), outcomes)
         batch_size, shape = self.origin.x.shape[-1], self.origin.model.mean.responses
         padded = np.pad(np.nan_to_num(outcomes), [(0, 0), (0, len(self.origin.x) - self.steps), (0, 0)])
         padded = np.broadcast_to(padded, (batch_size, *padded.shape[1:])).reshape(batch_size, -1, *shape)
@@ -172,5 +172,5 @@ class Predictive:
         if self.pooled:
             density = scipy.special.logsumexp(density, 0, 1 / batch_size, keepdims=True)
         with np.errstate(over="ignore", invalid="ignore"):
-            crps = scores.ranked_score(self._sorted_paths, outcomes)
+            crps = scores.crps_of_draws(self._sorted_paths, outcomes)
         return {"log_score": density, "pit": self._by_case(spliced("below")), "crps": crps}

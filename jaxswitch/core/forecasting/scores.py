@@ -73,14 +73,14 @@ def quantiles(mixtures: Mixture, level: Array) -> Array:
     return jax.vmap(jax.vmap(lambda mixture: mixture.quantile(level)))(mixtures)
 
 
-def ranked_score(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def crps_of_draws(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """The unbiased estimate of the continuous ranked probability score (CRPS), from draws sorted on the last axis."""
     count = ordered.shape[-1]
     spread = ordered @ (2 * np.arange(count) - count + 1.0) / (count * (count - 1))
     return np.abs(ordered - outcomes[..., None]).mean(-1) - spread
 
 
-def of_normal(mean: np.ndarray, sd: np.ndarray, outcomes: np.ndarray) -> dict[str, np.ndarray]:
+def normal_scores(mean: np.ndarray, sd: np.ndarray, outcomes: np.ndarray) -> dict[str, np.ndarray]:
     """The log score, the PIT and the CRPS of outcomes under normal distributions, in closed form."""
     with np.errstate(all="ignore"):
         errors = (outcomes - mean) / sd

@@ -13,11 +13,11 @@ from jaxswitch.core.estimation.lattice import (
     compile_fit,
     fit_from,
     fit_specifications,
-    seeds,
+    gives_start,
     sources,
     with_required_submodels,
 )
-from jaxswitch.core.estimation.least_squares import solves
+from jaxswitch.core.estimation.least_squares import least_squares_is_exact
 from jaxswitch.core.estimation.settings import Estimate, Options, Status
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
@@ -70,7 +70,7 @@ def _usable(fit: Estimate) -> np.ndarray:
 
 def by_least_squares(specs: Sequence[Specification]) -> bool:
     """Whether least squares fits every one of `specs`, so that none needs a multistart search."""
-    return all(spec.template.regimes.is_observed and solves(spec.template) for spec in specs)
+    return all(spec.template.regimes.is_observed and least_squares_is_exact(spec.template) for spec in specs)
 
 
 class Bootstrap:
@@ -164,7 +164,7 @@ class Bootstrap:
         """The positions of the specifications that `statistics` read, and of those that their fits start from."""
         needed = {self.place(spec) for statistic in statistics if not statistic.shortcut for spec in statistic.reads}
         for position in reversed(range(len(self.specs))):
-            if any(later > position and seeds(self.specs[position], self.specs[later]) for later in needed):
+            if any(later > position and gives_start(self.specs[position], self.specs[later]) for later in needed):
                 needed.add(position)
         return sorted(needed)
 

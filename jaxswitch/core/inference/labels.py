@@ -34,7 +34,7 @@ def _distances(old: Switching, new: Switching, sample: Sample) -> Array:
     return cost + 2 * sum(map(distance, *(jax.tree.leaves(model.family) for model in (old, new))))
 
 
-def matched(fit: Estimate, original: Estimate, sample: Sample) -> Estimate:
+def with_matched_labels(fit: Estimate, original: Estimate, sample: Sample) -> Estimate:
     """Relabel the regimes of `fit` to be closest to those of `original`, by solving a linear assignment problem.
 
     The estimator orders regimes by their means, so regimes that differ mainly in something else can swap at random.

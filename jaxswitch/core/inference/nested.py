@@ -61,7 +61,7 @@ def wald(at_alternative: Derivatives, null_point: Array, span: Array, cov: Covar
     return uncertainty(at_alternative, cov).wald(distance, fixed)
 
 
-def lagrange(at_null: Derivatives, span: Array, cov: Covariance) -> QuadraticForm:
+def lagrange_multiplier(at_null: Derivatives, span: Array, cov: Covariance) -> QuadraticForm:
     """The Lagrange multiplier (score) statistic for the null that leaves the directions in `span` free.
 
     Only the Hessian's block for those directions is inverted, because the rest is indefinite if the null is false.

@@ -24,7 +24,6 @@ class Period(NamedTuple):
 
     y: Array
     location: Array  # (1 or regime, ...): the mean's prediction of y; just one where z decides the regime
-    z: Array  # (covariate, ...)
     filtered: Array  # (regime, ...): the regimes' probabilities, given y and its past
 
 
@@ -62,9 +61,14 @@ class AbstractPart(eqx.Module):
         return sum(array.size for array in jax.tree.leaves(self))
 
     @property
+    def is_subclass(self) -> bool:
+        """Whether the part's class is defined outside the package."""
+        return not type(self).__module__.startswith("jaxswitch.")
+
+    @property
     def is_custom(self) -> bool:
         """Whether the part runs a user's code, so that what it can express is not known."""
-        return not type(self).__module__.startswith("jaxswitch.")
+        return self.is_subclass
 
     @property
     def digests(self) -> list[str]:

@@ -127,6 +127,16 @@ class Switching(eqx.Module):
     def is_custom(self) -> bool:
         return any(part.is_custom for part in self.parts)
 
+    @property
+    def has_subclassed_part(self) -> bool:
+        """Whether a user wrote a whole part, whose conversion between units the package cannot vouch for."""
+        return any(part.is_subclass for part in self.parts)
+
+    @property
+    def has_fast_paths(self) -> bool:
+        """Whether each period's density stands alone, with a linear mean, as the E-step and least squares need."""
+        return not (self.is_stateful or self.mean.is_custom)
+
     # Parameters
 
     @property
@@ -279,7 +289,7 @@ class Switching(eqx.Module):
         predicted = chain.predict(earlier, jax.nn.log_softmax(log_weights, 1), LOGARITHMS)
         log_filtered = jax.nn.log_softmax(predicted + chain.by_state(log_densities[None])[0], 0)
 
-        seen = Period(y, location, z, folded(chain.by_history(jnp.exp(log_filtered)[None])[0], self.k))
+        seen = Period(y, location, folded(chain.by_history(jnp.exp(log_filtered)[None])[0], self.k))
         updated = tuple(part.update(own, seen) for part, own in zip(self.parts, state.parts))
         counts = mask > 0 if period is None else (mask > 0) | (period < self.presample)
         return RecursiveState(select(counts, updated, state.parts), log_filtered)

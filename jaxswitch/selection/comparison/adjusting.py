@@ -19,7 +19,8 @@ from jaxswitch.data.table import DataTable
 from jaxswitch.data.weights import Weighting
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.fitted import criteria
-from jaxswitch.estimation.problem import Problem, options_of, shared_design
+from jaxswitch.estimation.options import estimator_options
+from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.selection.comparison.lags import MoreLags, missing_lags
 from jaxswitch.selection.comparison.lattice import Models
 
@@ -62,7 +63,7 @@ class Diagnosis(NamedTuple):
 def _estimates(problem: Problem, count: int | None = None) -> list[Estimate]:
     """Estimate the first `count` models, or all. The seed is fixed, so that no adjustment depends on the user's."""
     specs = problem.specs[:count]
-    bootstrap = Bootstrap(specs, problem.block, problem.length, options_of(problem.models, "light"), 0, 0)
+    bootstrap = Bootstrap(specs, problem.block, problem.length, estimator_options(problem.models, "light"), 0, 0)
     return [index_batch(bootstrap.observed[bootstrap.place(spec)], 0) for spec in specs]
 
 

@@ -16,7 +16,7 @@ from jaxswitch.core.estimation.e_step import e_step
 from jaxswitch.core.estimation.objective import by_autodiff
 from jaxswitch.core.models.means.splines import Splines
 from jaxswitch.core.models.regimes.endogenous import SelectedNormal
-from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.data.table import FrameTable
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import specification_of
@@ -124,19 +124,21 @@ def test_simulated_scores_have_mean_zero_and_the_fast_gradient_is_theirs(name, x
     x, z = rng.normal(size=(30, len(point.mean.switches))), rng.normal(size=(30, point.regimes.columns))
     like = core.make_sample(np.ones(30), x, z, skip=point.presample)
 
-    def scores_of(key):
-        sample = core.simulate(point, key, like).sample
-        method = by_autodiff if point.is_stateful else e_step
-        fast = method(*index_batch(jax.tree.map(jnp.asarray, (point, sample)), None))[0].gradient[:, 0]
-        return jax.grad(core.Switching.loglik)(point, sample).vector, fast
+    @compiled
+    def scores_of(point, like, seeds):
+        samples = jax.vmap(lambda seed: core.simulate(point, jax.random.key(seed), like).sample, out_axes=-1)(seeds)
+        scores = jax.vmap(lambda sample: jax.grad(core.Switching.loglik)(point, sample).vector, -1)(samples)
+        method = e_step if point.has_fast_paths else by_autodiff
+        return scores, method(point.broadcast(seeds.shape), samples)[0].gradient.T
 
-    scores, fast = map(np.asarray, jax.jit(jax.vmap(scores_of))(jax.random.split(jax.random.key(0), 2000)))
+    scores, fast = scores_of(point, like, np.arange(2000))
     assert_allclose(fast, scores, atol=1e-8)
     assert (np.abs(scores.mean(0)) <= 4 * scores.std(0) / np.sqrt(len(scores))).all() and scores.std(0).max() > 1
 
 
+@pytest.mark.slow
 def test_a_family_that_converts_its_units_wrongly_is_refused():
-    with pytest.raises(js.InputError, match=r"WronglyScaled.rescaled\(scale\) does not give"):
+    with pytest.raises(js.InputError, match=r"rescaled\(scale\) gives the family of y / scale"):
         dataclasses.replace(MODELS["subclass"], family=WronglyScaled()).fit(data_for(MODELS["subclass"]))
 
 

@@ -80,7 +80,7 @@ def _every_result(family: AbstractFamily, y: Array, key_data: Array) -> list[Any
     """All that the family's own code can compute for one period of one sample."""
     state, location = family.initial_state(), y[None] / 2
     distribution = family.given(state)
-    results = [distribution.log_density(y, location), family.update(state, Period(y, location, y[None], y[None]))]
+    results = [distribution.log_density(y, location), family.update(state, Period(y, location, y[None]))]
     optional = {
         "draw": (jax.random.wrap_key_data(jnp.asarray(key_data)), location),
         "tails": (y, location),
