@@ -32,7 +32,8 @@ from experiments.benchmarks.studies import million, paper
 from experiments.benchmarks.timing import ROOT, in_r, optima, timed, warm
 from experiments.samples import draw, row
 from jaxswitch import core
-from jaxswitch.core.estimation.e_step import blank_tally, evaluate
+from jaxswitch.core.estimation.e_step import blank_tally
+from jaxswitch.core.estimation.objective import evaluate
 from jaxswitch.core.numerics.bfgs import Stopping, advance, begin
 from jaxswitch.core.runtime.batching import in_parallel
 from jaxswitch.core.runtime.compilation import compiled
@@ -58,7 +59,7 @@ def score(model, y, x):
     """Our log-likelihood of a peer's estimates, or minus infinity where they break our bounds."""
     sample = core.make_sample(y, x, skip=model.mean.memory)
     counts = model.probabilities(sample).smoothed.sum(0)
-    allowed = (model.family.ratio >= 1e-3) & (counts >= model.mean.switching_count + 2).all()
+    allowed = (model.family.variance_ratio >= 1e-3) & (counts >= model.mean.switching_count + 2).all()
     return jnp.where(allowed, model.loglik(sample), -jnp.inf)
 
 
