@@ -4,6 +4,7 @@ Each entry is an import string, so that a name can be checked without loading JA
 one that is here must stay.
 """
 
+import functools
 import pkgutil
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ def family_key(name: Any) -> str:
     return keys[one_of("family", name, tuple(keys))]
 
 
+@functools.cache
 def family_named(name: str) -> Any:
     """A built-in family, with one regime's starting values."""
     return pkgutil.resolve_name(f"jaxswitch.{FAMILIES[family_key(name)].path}")()

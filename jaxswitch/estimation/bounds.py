@@ -27,6 +27,8 @@ def _active_bound_messages(
     estimate: Estimate, texts: Callable[[AbstractPart], Mapping[tuple[str, int], str]]
 ) -> list[str]:
     """Return the messages whose bound is active. `texts(part)` gives a part's messages by (field, side)."""
+    if not np.any(estimate.active_bounds):
+        return []
     parts = _active_sides(estimate).parts
     return [text for part in parts for (name, side), text in texts(part).items() if np.any(part.arrays[name] == side)]
 

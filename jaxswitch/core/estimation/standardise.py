@@ -8,7 +8,6 @@ and only its conditioning improves. A y that is not a location plus a shock, suc
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -112,13 +111,10 @@ class _Orthonormalised(NamedTuple):
     passes: Array | int
 
 
-def _orthonormalise(
-    x: Array, y: Array, mask: Array, order: np.ndarray, separate: np.ndarray, unroll_first_pass: bool
-) -> _Orthonormalised:
+def _orthonormalise(x: Array, y: Array, mask: Array, order: np.ndarray, separate: np.ndarray) -> _Orthonormalised:
     """Orthonormalise (time, column, sample) x and y. Columns marked `separate` are not projected out of later ones.
 
-    Cross-products lose precision when columns are nearly collinear, so such samples get further passes. With
-    `unroll_first_pass` the loop runs only if some sample needs a second pass.
+    Cross-products lose precision when columns are nearly collinear, so such samples get further passes.
     """
     nobs, size = mask.sum(0), x.shape[1]
     eye = identity(len(order), 1) * jnp.ones_like(nobs)
@@ -132,7 +128,6 @@ def _orthonormalise(
         columns = jnp.concatenate(row[:2])
         return outer(columns, columns * row[2])
 
-    @jax.jit  # so that it is traced once
     def one_pass(old: _Orthonormalised) -> _Orthonormalised:
         products = time_sum(row_products, (old.x, old.y, mask)) / nobs
         pass_forward, pass_backward = select(old.needs_pass, _gram_schmidt(products, order, separate), (eye, eye))
@@ -146,18 +141,8 @@ def _orthonormalise(
             old.passes + 1,
         )
 
-    def iterate() -> _Orthonormalised:
-        return lax.while_loop(lambda state: state.needs_pass.any() & (state.passes < _MOST_PASSES), one_pass, initial)
-
     initial = _Orthonormalised(x, y, eye, eye, eye, jnp.ones(len(nobs), bool), jnp.zeros((), int))
-    if not unroll_first_pass:
-        return iterate()
-    # The loop copies its columns, and computes them even if the caller reads only the cross-products.
-    # A first pass outside it avoids that, at the cost of compiling the pass twice.
-    first = one_pass(initial)
-    return lax.cond(
-        first.needs_pass.any(), iterate, lambda: _Orthonormalised(*transformed(initial, first.forward), *first[2:])
-    )
+    return lax.while_loop(lambda state: state.needs_pass.any() & (state.passes < _MOST_PASSES), one_pass, initial)
 
 
 def _fill_masked_rows(sample: Sample, presample: int) -> Sample:
@@ -183,11 +168,7 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     separate[mean.switching_first] = is_fixed
     # Switching regressors come before common ones, so that common coefficients stay common; y comes last.
     order = np.append(np.lexsort((separate[:size], np.logical_not(mean.switches))), np.arange(size, len(separate)))
-    # Only in batches with observed regimes is standardisation a large share of the fit's time.
-    unroll_first_pass = model.regimes.is_observed and y.shape[-1] > 1
-    x, y, forward, backward, products, *_ = _orthonormalise(
-        sample.x, y, sample.mask, order, separate, unroll_first_pass
-    )
+    x, y, forward, backward, products, *_ = _orthonormalise(sample.x, y, sample.mask, order, separate)
     nobs, columns = sample.mask.sum(0), np.append(mean.switching_first, order[size:])
     products = nobs * permuted(permuted(products, columns, 0), columns, 1)
 

@@ -27,7 +27,21 @@ class Period(NamedTuple):
     filtered: Array  # (regime, ...): the regimes' probabilities, given y and its past
 
 
-class AbstractPart(eqx.Module):
+class AbstractModule(eqx.Module):
+    """An Equinox module whose methods are ordinary ones.
+
+    Equinox makes a pytree of a method each time that it is read. Small jobs then take up to a third longer.
+    """
+
+    if not TYPE_CHECKING:
+        __getattribute__ = object.__getattribute__
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return dataclasses.replace(self, **changes)
+
+
+class AbstractPart(AbstractModule):
     """A regime process, a mean or a family. Its arrays are its parameters, on a scale without constraints.
 
     Methods take one period, and any batch axes come last on parameters and data alike. The defaults suit a part
@@ -39,13 +53,6 @@ class AbstractPart(eqx.Module):
     # What to tell the user when an array is on its lower (-1) or upper (1) bound: as a warning, or only in the summary.
     bound_warnings: ClassVar[Mapping[tuple[str, int], str]] = {}
     bound_notes: ClassVar[Mapping[tuple[str, int], str]] = {}
-
-    if not TYPE_CHECKING:  # Equinox's own makes each method a pytree, and every read ten times slower
-        __getattribute__ = object.__getattribute__
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with these fields changed."""
-        return dataclasses.replace(self, **changes)
 
     @classmethod
     def overrides(cls, method: str, base: type) -> bool:

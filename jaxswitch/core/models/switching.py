@@ -1,6 +1,5 @@
 """A model: a regime process, a mean and a family. Its log-likelihood is the definition that all else follows."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.core.models.base import AbstractPart, Period
+from jaxswitch.core.models.base import AbstractModule, AbstractPart, Period
 from jaxswitch.core.models.families.base import AbstractDistribution, AbstractFamily, AbstractLocationScale
 from jaxswitch.core.models.means.regression import Regression, Window
 from jaxswitch.core.models.parameters import Address, Natural
@@ -45,7 +44,7 @@ class RecursiveState(NamedTuple):
     log_filtered: Array  # the filter's distribution over the chain's states, since an update may read it
 
 
-class Switching(eqx.Module):
+class Switching(AbstractModule):
     """A regime-switching regression, as a pytree of unconstrained parameters that `jax.grad` and optax take as it is.
 
     The chain's state in a period is a history: the current regime, and the `depth` before it that y depends on.
@@ -150,9 +149,6 @@ class Switching(eqx.Module):
         if len(vector) != (size := size_of(self, len(self.batch))):
             raise InputError(f"The model has {size} parameters, and the vector has {len(vector)}.")
         return unflatten(self, vector, len(self.batch))
-
-    def replace(self, **parts: Any) -> Self:
-        return dataclasses.replace(self, **parts)
 
     def map_arrays(self, function: Callable[[str, str, Array], Any]) -> Self:
         """Replace each array by a function of its part's role, its own name and its values."""

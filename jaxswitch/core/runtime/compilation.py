@@ -40,9 +40,6 @@ _SETTINGS = {
     "transfer_guard": "allow",
 }
 
-# glibc returns large blocks to the system, and faults their pages in again, until it has seen a larger block freed.
-np.empty(31 * 2**20, np.uint8)
-
 # A program takes up to a few hundred memory mappings, and a process that passes Linux's 65,530 crashes.
 _MAX_LOADED = 96
 _ARRAYS = (np.ndarray, np.generic, jax.Array)

@@ -170,7 +170,7 @@ class AbstractFamily(AbstractPart):
 
     def is_like(self, other: "AbstractFamily") -> bool:
         """Whether two families differ in their parameters alone."""
-        return jax.tree.structure(self) == jax.tree.structure(other)
+        return type(self) is type(other) and self.digests == other.digests
 
     def contains(self, smaller: "AbstractFamily") -> bool:
         """Whether every distribution of `smaller` is one of this family, or a limit of them."""

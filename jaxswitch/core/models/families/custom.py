@@ -68,6 +68,9 @@ class CustomDensity(AbstractDistribution):
             named += numbered(f"family.{name}", "density", len(self.values), position)
         return self.stored_in("values", named)
 
+    def is_like(self, other: AbstractFamily) -> bool:
+        return isinstance(other, CustomDensity) and self.traced == other.traced
+
     def perturbed(self, noise: Callable[..., Array]) -> Self:
         return self.replace(values=self.values + 0.7 * noise(*self.values.shape[:2]))
 
