@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from jaxswitch.api.model import Model
+from jaxswitch.core.models.families.base import AbstractFamily
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation.options import checked_seed
 from jaxswitch.models.descriptions import describe
@@ -57,6 +59,13 @@ def _refuse_other_values(store: Folder, stored: pa.Table, recomputed: pa.Table) 
         raise store.other_study("custom code, or in how an earlier release computed it")
 
 
+def _refuse_unimportable(models: Sequence[Model]) -> None:
+    """Dask sends a class of the main script by value, and Equinox then no longer sees the fields of a part."""
+    for family in (model.family for model in models):
+        if isinstance(family, AbstractFamily) and type(family).__module__ == "__main__":
+            raise InputError(f"On Dask, {type(family).__name__} must be defined in a module that workers can import.")
+
+
 def study(
     designs: DGP | Sequence[DGP],
     statistics: Mapping[str, Any],
@@ -95,6 +104,8 @@ def study(
     designs, statistics, seed = designs_of(designs), measures.checked(statistics), checked_seed(seed)
     reps = whole_number("reps", reps, 1, MOST_DRAWS // len(designs) // len(statistics))
     chunk = None if chunk is None else whole_number("chunk", chunk, 1, 1_000_000)
+    if client is not None:
+        _refuse_unimportable([*(design.model for design in designs), *measures.models_in(statistics)])
     if len(set(map(digest, designs))) < len(designs):
         raise InputError("Two designs are the same but for their names, and would get the same samples.")
     generators = [Generator(design, seed, measures.variables(statistics)) for design in designs]

@@ -50,11 +50,14 @@ def checked(statistics: Any) -> dict[str, Any]:
     return dict(statistics)
 
 
+def models_in(statistics: Mapping[str, Any]) -> list[Model]:
+    given = (item for statistic in statistics.values() for item in getattr(statistic, "args", [statistic]))
+    return [model for model in given if isinstance(model, Model)]
+
+
 def variables(statistics: Mapping[str, Any]) -> frozenset[str]:
     """The names of the variables that the statistics' models read."""
-    given = (item for statistic in statistics.values() for item in getattr(statistic, "args", [statistic]))
-    models = [model for model in given if isinstance(model, Model)]
-    return frozenset(name for model in models for name, _ in model.reads)
+    return frozenset(name for model in models_in(statistics) for name, _ in model.reads)
 
 
 def _test_columns(result: TestResult) -> dict[str, np.ndarray]:

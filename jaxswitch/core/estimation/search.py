@@ -56,7 +56,7 @@ def _review(template: Switching, settings: Settings, data: _SampleData, state: O
         sample, settings.trim
     )
     if family.switches and not family.bounds_variance_ratio:
-        allowed &= ~_has_spike(model, sample, settings.variance_ratio)
+        allowed &= ~_has_spike(within_bounds(model, settings.variance_ratio), sample, settings.variance_ratio)
     on_bound = family.variance_ratio <= settings.variance_ratio * 1.0001
     status = jnp.where(on_bound, Status.ON_VARIANCE_BOUND, Status.INTERIOR)
     by_regime = jax.tree.leaves((model.mean.switching, model.mean.ar, family))

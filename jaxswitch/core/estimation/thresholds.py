@@ -29,6 +29,7 @@ from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample, mean_and_spread
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.bfgs import advance, begin
+from jaxswitch.core.numerics.hashed_random import HashedRandom
 from jaxswitch.core.numerics.linalg import outer
 from jaxswitch.core.numerics.partition import best_cuts, best_partition
 from jaxswitch.core.numerics.sorting import ascending
@@ -40,6 +41,7 @@ _LONGEST_PARTITIONED = 20_480  # rows; dynamic programming is quadratic in them
 # Values of z closer than this many standard deviations differ by rounding alone, and are not split.
 _TIE = 1e-8
 _BOUND_PENALTY = 1e9  # ranks every fit on the variance bound below every interior one
+_RECURSION_STARTS = 16
 _RANKING_ROUNDS = 12  # iterations of weighted least squares, while splits are only being ranked
 
 
@@ -127,6 +129,21 @@ def _refined(model: Switching, sample: Sample, settings: Settings) -> tuple[Swit
     return within_bounds(model.with_vector(point), settings.variance_ratio), value, converged
 
 
+def _refined_from_starts(model: Switching, sample: Sample, settings: Settings) -> tuple[Switching, Array, Array]:
+    """`_refined` for one candidate of each sample, from random starts too. A recursion can have several optima."""
+    samples = model.batch[1]
+    number = np.repeat(np.arange(_RECURSION_STARTS), samples)
+    copies, random = (
+        model.with_vector(jnp.tile(model.vector[:, 0], _RECURSION_STARTS)),
+        HashedRandom(np.uint32(0), jnp.asarray(number)),
+    )
+    perturbed = copies.replace(**{part.role: part.perturbed(random.signed) for part in copies.parts})
+    starts = select(number == 0, copies, perturbed).with_fixed(copies).vector
+    optima = _refined(model.with_vector(starts.reshape(-1, _RECURSION_STARTS, samples)), sample, settings)
+    best = jnp.nan_to_num(optima[1], nan=-jnp.inf).argmax(0)
+    return jax.tree.map(lambda a: jnp.take_along_axis(a, best.reshape((1,) * (a.ndim - 1) + (-1,)), axis=-2), optima)
+
+
 def _row_products(row: Array) -> Array:
     return outer(row, row)
 
@@ -149,7 +166,9 @@ class Splitter:
         """The (time + 1, column, column, sample) cross-products of the rows below each split."""
         return running_sum(_row_products, taken(self.rows, self.ranking.order))
 
-    def _fit(self, products: Array, counts: Array, thresholds: Array, rounds: int) -> tuple[Array, Estimate]:
+    def _fit(
+        self, products: Array, counts: Array, thresholds: Array, rounds: int, refine: Callable = _refined
+    ) -> tuple[Array, Estimate]:
         """The preferences and estimates for a (candidate, sample) batch of cross-products by regime."""
         baseline, settings = self.baseline, self.settings
         model, loglik, on_bound = regress(baseline, products, counts, settings.variance_ratio, rounds)
@@ -161,7 +180,7 @@ class Splitter:
         allowed = fold(jnp.minimum, counts) >= self.min_rows
         converged = allowed & jnp.isfinite(loglik)
         if not least_squares_is_exact(baseline):
-            model, loglik, optimised = _refined(model, self.sample, settings)
+            model, loglik, optimised = refine(model, self.sample, settings)
             converged = converged & optimised
             on_bound = model.family.variance_ratio <= settings.variance_ratio * 1.000001
         status = jnp.where(allowed, jnp.where(on_bound, Status.ON_VARIANCE_BOUND, Status.INTERIOR), Status.COLLAPSED)
@@ -179,7 +198,9 @@ class Splitter:
         """The preference and estimate for one set of (regime - 1, sample) thresholds. This needs no sorting."""
         split = self.baseline.replace(regimes=ThresholdRegimes(thresholds, jnp.ones((1, 1))))
         sums = cross_products_under(split, self.standard, self.z[:, None])
-        return jax.tree.map(lambda a: a[..., 0, :], self._fit(*(a[..., None, :] for a in (*sums, thresholds)), rounds))
+        refine = _refined_from_starts if self.baseline.is_stateful else _refined
+        products, counts, thresholds = (a[..., None, :] for a in (*sums, thresholds))
+        return jax.tree.map(lambda a: a[..., 0, :], self._fit(products, counts, thresholds, rounds, refine))
 
     def _chunk_size(self, values: int) -> int:
         """How many candidates to evaluate at once: a power of two, for about `values` in all over the samples."""

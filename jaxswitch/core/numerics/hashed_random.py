@@ -22,7 +22,7 @@ def hashed_uniform(integers: Array) -> Array:
 class HashedRandom:
     """A stream of random arrays for each batch element, fixed by its seed and the number of its start."""
 
-    def __init__(self, seed: Array, number: Array) -> None:
+    def __init__(self, seed: Array | np.uint32, number: Array) -> None:
         self._key = (hashed_uniform(seed * _GOLDEN + number.astype(jnp.uint32)) * 2**32).astype(jnp.uint32)
         self._used = 0
 

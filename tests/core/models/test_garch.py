@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.optimize
+import scipy.special
 import scipy.stats
 
 import jaxswitch as js
@@ -110,3 +111,37 @@ def test_a_fit_is_the_plain_filters_optimum_with_its_standard_errors(tmp_path):
     assert js.load(tmp_path / "fit.json", family=Garch()).params.equals(fit.params)
     with jax.enable_x64(True):
         assert fit.core.loglik(fit.sample) == pytest.approx(fit.loglike)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
+def test_one_regime_is_fitted_from_several_starts():
+    """After an early crash the better optimum starts the recursion from a large variance, far from least squares."""
+    data = plain_sample(4)
+    data.iloc[8] = -25.0
+    fit = MODEL.without_switching().fit(data)
+
+    def loss(point):
+        alpha, beta = scipy.special.softmax([*point[1:], 0])[:2]
+        values = {"omega": np.exp(point[0]), "alpha": alpha, "beta": beta}
+        params = {f"{name}[{j}]": value for name, value in values.items() for j in (0, 1)}
+        return -plain_filter(params | {"p[0->0]": 0.5, "p[1->1]": 0.5}, data.ret)[0]
+
+    starts = [[0, 0, 0], [-2, 0, 3], [-1, 5, 7], [0, 4, 2]]
+    assert fit.loglike > -min(scipy.optimize.minimize(loss, start, method="L-BFGS-B").fun for start in starts) - 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.filterwarnings("ignore::jaxswitch.errors.FitWarning")
+def test_returns_of_exactly_zero_do_not_get_a_regime_without_variance():
+    data = plain_sample(3)
+    data.iloc[::20] = 0.0
+    assert MODEL.fit(data, starts=64).decoded.terms.max() < 3
+
+
+def test_a_class_of_the_main_script_is_refused_on_dask():
+    family = type("Local", (Garch,), {"__module__": "__main__"})()
+    design = js.DGP(js.Model("y ~ 0", family=family), {"omega": 0.1, "alpha": 0.1, "beta": 0.8})
+    with pytest.raises(js.InputError, match="Local must be defined in a module"):
+        js.study(design, {"fit": js.Model("y ~ 1")}, client=object())

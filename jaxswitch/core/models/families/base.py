@@ -82,7 +82,7 @@ class AbstractFamily(AbstractPart):
         if several_responses and not cls.takes_several_responses:
             raise InputError(f"The {name} family takes one response.")
         if error_ar and not cls.takes_error_ar:
-            raise InputError(f"The {name} family has no errors for error_ar: put lags(...) in the formula instead.")
+            raise InputError(f"The {name} family does not take error_ar: put lags(...) in the formula instead.")
 
     @property
     def switches(self) -> bool:
