@@ -63,13 +63,15 @@ def test_only_the_parts_and_the_code_that_solves_one_kind_know_a_concrete_part()
     least_squares = {f"core.estimation.{name}" for name in ("thresholds", "hysteresis")}
     least_squares |= {f"core.inference.{name}" for name in ("auxiliary", "splits", "threshold_sets")}
     samplers = {"bayes.thresholds", "bayes.splines"}
+    # One builds the normal mixture that it derives, and one wraps a plain module. Neither asks a part for its kind.
+    builders = {"core.forecasting.moments", "models.stated"}
     users = {
         name
         for name, path in FILES.items()
         for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(node, ast.Name) and node.id in classes and imported_by(name) & concrete
     }
-    assert {name for name in users if not name.startswith("core.models.")} - least_squares - samplers == set()
+    assert {name for name in users if not name.startswith("core.models.")} <= least_squares | samplers | builders
 
 
 def test_help_and_a_mistyped_column_load_no_jax():

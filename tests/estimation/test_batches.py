@@ -87,7 +87,7 @@ def test_a_single_fits_effort_under_vmap_gives_each_sample_its_own_fit(x64):
     template, frames = js.core.blank_model(js.core.markov(2, 1)), [switching_data("markov(z)", s, 48) for s in (1, 2)]
     y, z = (np.array([frame[name] for frame in frames]) for name in "yz")
     logliks = jax.jit(jax.vmap(lambda y, z: js.core.fit(template, js.core.make_sample(y, z=z), effort="single").loglik))
-    assert logliks(y, z) == pytest.approx(logliks(y[::-1], z[::-1])[::-1], abs=1e-9)
+    np.testing.assert_allclose(logliks(y, z), logliks(y[::-1], z[::-1])[::-1], rtol=0, atol=1e-9)
     assert logliks(y, z) == pytest.approx(
         [js.Model("y ~ 1", js.Markov(z="z")).fit(f).loglike for f in frames], abs=1e-4
     )

@@ -66,7 +66,7 @@ def with_required_submodels(specs: Sequence[Specification]) -> list[Specificatio
 
 def _better(a: Estimate, b: Estimate) -> Estimate:
     """Merge two searches of the same samples: keep the better optimum, by status and then by log-likelihood."""
-    same = (a.status == b.status) & ((a.loglik - b.loglik) ** 2 < SAME_OPTIMUM**2)
+    same = (a.status == b.status) & (a.loglik < b.loglik + SAME_OPTIMUM) & (b.loglik < a.loglik + SAME_OPTIMUM)
     a_wins = (a.status > b.status) | ((a.status == b.status) & (a.loglik >= b.loglik))
     where = a.loglik.__array_namespace__().where
     best = jax.tree.map(lambda x, y: where(a_wins, x, y), a, b)
