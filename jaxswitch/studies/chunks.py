@@ -6,11 +6,11 @@ from collections import abc
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pyarrow as pa
 
 from jaxswitch.core.runtime.batching import in_parallel
+from jaxswitch.core.runtime.plan import plan
 from jaxswitch.errors import InputError
 from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.statistics import COLUMNS, figures_of
@@ -38,8 +38,7 @@ Results = abc.Generator[tuple[Chunk, pa.Table], None, None]
 
 def default_size(length: int) -> int:
     """The replications in a chunk for samples of this length: a second or two of work, in whole estimator blocks."""
-    rows = 204_800 if jax.default_backend() == "cpu" else 3_200_000
-    if blocks := rows // (256 * length):
+    if blocks := plan().chunk_rows // (256 * length):
         return 256 * blocks
     return 64 if length < 20_000 else 4
 

@@ -17,7 +17,7 @@ from jaxswitch.core.models.switching import Switching, natural
 from jaxswitch.core.numerics.linalg import outer
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
-from jaxswitch.core.runtime.loops import scan, time_sum
+from jaxswitch.core.runtime.loops import each_period, time_sum
 from jaxswitch.core.runtime.pytrees import jacobian
 
 _MOST_VALUES = 2**24  # the memory budget of one pass through the filter, in array entries
@@ -75,14 +75,14 @@ def _through_cross_products(
 
     model, pull_back = jax.vjp(bounded, point)
 
-    def score(_: None, period: Sample) -> tuple[None, Array]:
+    def score(period: Sample) -> Array:
         y, x, z, mask = period[:4]
         window, shares = Window(y[None], x[None]), inner.regimes.transition_probabilities(z)[0] * mask
         gradient_of = jax.grad(lambda at: (shares * at.distribution.log_density(y, at.mean.location(window))).sum())
-        return None, pull_back(gradient_of(model))[0]
+        return pull_back(gradient_of(model))[0]
 
     hessian = jacobian(jax.grad(lambda at: loglik_of_products(bounded(at), *sums).sum()), point)
-    return hessian, scan(score, None, sample)[1]
+    return hessian, each_period(score, sample)
 
 
 @compiled

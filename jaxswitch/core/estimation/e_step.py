@@ -24,7 +24,7 @@ from jaxswitch.core.numerics.linalg import (
     sum_of_outer_products,
 )
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, scan, time_sum
+from jaxswitch.core.runtime.loops import add, each_period, time_sum
 from jaxswitch.core.runtime.pytrees import folded
 
 _RIDGE = 1e-6
@@ -116,7 +116,7 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
 
     periods = (windows if memory else None, sample, smoothed, joint, transitions if varies else None, stored)
     by_parts = regimes.has_information and family.has_information
-    terms = None if by_parts else scan(lambda _, period: (None, contribution(period)), None, periods)[1]
+    terms = None if by_parts else each_period(contribution, periods)
     gradient, tally = time_sum(contribution, periods) if terms is None else time_sum(lambda term: term, terms)
     tally = tally if varies else tally._replace(uncertain_moves=jnp.ones((regimes.rows, *model.batch)))
     gradient = to_shared(gradient)[0].vector

@@ -20,6 +20,7 @@ from jaxswitch.core.numerics.bfgs import OptimiserState
 from jaxswitch.core.numerics.multistart import Best, SearchProblem, search
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, largest
+from jaxswitch.core.runtime.plan import CPU, plan
 from jaxswitch.core.runtime.pytrees import flatten
 
 _SAME_REGIMES = 0.02  # regimes whose standardised parameters differ by less in all are one regime
@@ -79,10 +80,12 @@ def _seeded_points(
 
 
 def _width(template: Switching, length: int, samples: int) -> int:
-    """How many starts are optimised at once: as many as keep one evaluation in the processor's cache."""
-    fitting = 2 ** int(np.log2(max(1, 32_768 // (length * template.chain.count))))
+    """How many starts are optimised at once: as many as the plan allows, and as the block's samples can keep busy."""
+    # A single sample's starts depend on the width, so every device takes the CPU's and gives the same fit.
+    limits = CPU if samples == 1 else plan()
+    fitting = 2 ** int(np.log2(max(1, limits.search_values // (length * template.chain.count))))
     fewest = 16 if length < 2_000 else 8 if length < 20_000 else 2
-    return int(np.clip(fitting, fewest, 32 if samples == 1 else 16 if samples <= 16 else 64))
+    return int(np.clip(fitting, fewest, limits.search_slots // (2 if samples == 1 else 4 if samples <= 16 else 1)))
 
 
 def fit_from_starts(

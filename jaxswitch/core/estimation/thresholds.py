@@ -34,7 +34,7 @@ from jaxswitch.core.numerics.linalg import outer
 from jaxswitch.core.numerics.partition import best_cuts, best_partition
 from jaxswitch.core.numerics.sorting import ascending
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import fold, leading, running_sum, scan, select
+from jaxswitch.core.runtime.loops import as_one_kernel, fold, leading, running_extreme, running_sum, select
 from jaxswitch.core.runtime.pytrees import Tree, taken
 
 _LONGEST_PARTITIONED = 20_480  # rows; dynamic programming is quadratic in them
@@ -60,10 +60,10 @@ class SortedCovariate(NamedTuple):
         order = ascending(jnp.where(mask > 0, z - mean, jnp.inf))
         # The sort may misorder values that differ only by rounding, so take their running maximum.
         values = taken(jnp.where(mask > 0, z, jnp.inf), order)
-        values = scan(lambda a, b: (lax.max(a, b),) * 2, values[0], values)[1]
+        values = running_extreme(values, highest=True)
         distinct = jnp.diff(values, axis=0, append=jnp.inf) > _TIE * spread
         splits = jnp.concatenate([rows[:1], jnp.where(distinct | jnp.isinf(values), rows + 1, len(z))])
-        return cls(order, values, scan(lambda a, b: (lax.min(a, b),) * 2, splits[-1], splits, reverse=True)[1])
+        return cls(order, values, running_extreme(splits, highest=False, reverse=True))
 
     def split(self, rank: Array) -> Array:
         """The first split at or after `rank` that separates no ties."""
@@ -246,7 +246,8 @@ class Splitter:
 
         periods = jnp.arange(1, len(self.rows) + 1), self.ranking.order, self.ranking.next_split[1:]
         initial = 0 * total, (jnp.full(len(nobs), -jnp.inf), nobs)
-        (_, (_, best_split)), _ = scan(step, initial, periods)
+        # `scan` is for cheap steps: a GPU's plan would compile eight copies of this one.
+        (_, (_, best_split)), _ = as_one_kernel(functools.partial(lax.scan, step), initial, periods)
         return best_split[None]
 
     def search_partitions(self) -> Array:

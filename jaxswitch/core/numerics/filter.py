@@ -14,7 +14,8 @@ from jax import lax
 
 from jaxswitch.core.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic, Histories, Spells
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, largest, leading, scan
+from jaxswitch.core.runtime.loops import add, each_period, largest, leading, scan
+from jaxswitch.core.runtime.plan import plan
 
 # Added to every transition probability, so that a chain with several stationary distributions gets their even mixture.
 _LEAK = 1e-40
@@ -26,9 +27,7 @@ class ForwardBackward(NamedTuple):
     evidence: Array  # (time, ...): the predictive density f(y_t | past), divided by exp(shift)
     shift: Array  # (time, ...): each period's largest log density, taken out to avoid underflow
     smoothed: Array  # (time, history, ...): the smoothed probabilities P(history_t | all data)
-    joint_smoothed: (
-        Array  # (time, row, regime, ...): the joint smoothed probabilities P(row left, regime entered | all data)
-    )
+    joint_smoothed: Array  # (time, row, regime, ...): P(row left, regime entered | all data)
 
     @property
     def terms(self) -> Array:
@@ -39,9 +38,11 @@ class ForwardBackward(NamedTuple):
     def loglik(self) -> Array:
         """The log-likelihood, which is the sum of `terms`.
 
-        A logarithm costs more than a filter step. So the densities are multiplied, the binary exponent is taken out of
-        the product at each step, and only one logarithm is needed at the end.
+        On a CPU a logarithm costs more than a filter step. So the densities are multiplied, the binary exponent is
+        taken out of the product at each step, and only one logarithm is needed at the end.
         """
+        if plan().wide:
+            return self.terms.sum(0)
 
         def step(state: tuple[Array, Array], period: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
             (product, log_scale), (evidence, shift) = state, period
@@ -116,8 +117,8 @@ def forward_backward(states: Histories, initial: Array, transitions: Array, log_
     `log_densities` is (time, history, ...). If the probabilities underflow, the likelihood terms are not finite.
     """
     rows, k = transitions.shape[1:3]
-    if log_densities.shape[1] > 4:  # the scan stores the maximum, which XLA would recompute for every state
-        shift = scan(lambda _, period: (None, largest(period)), None, lax.stop_gradient(log_densities))[1]
+    if log_densities.shape[1] > 4:  # this stores the maximum, which XLA would recompute for every state
+        shift = each_period(largest, lax.stop_gradient(log_densities))
         densities = jnp.exp(log_densities - shift[:, None])
     else:
         densities, shift = _scaled_weights(log_densities, 1)

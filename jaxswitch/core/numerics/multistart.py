@@ -13,7 +13,8 @@ from jax import lax
 
 from jaxswitch.core.numerics.bfgs import Evaluation, OptimiserState, Stopping, advance, begin
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import gather_batch, select
+from jaxswitch.core.runtime.loops import gather_batch, group_max, group_sum, select
+from jaxswitch.core.runtime.plan import plan
 
 SAME_OPTIMUM = 1e-3  # the resolution at which two log-likelihoods count as equal
 _STEPS_PER_ROUND = 5
@@ -85,20 +86,29 @@ def _grade(status: Array, value: Array) -> Array:
 
 
 def _merge_finished(result: SearchResult, slots: OptimiserState, status: Array, finished: Array) -> SearchResult:
-    """Merge the optima of finished slots into their samples' results. `finished` is a (slot, sample) mask."""
-    best, usable = result.best, finished & jnp.isfinite(slots.value)[:, None]
-    grades = jnp.where(usable, _grade(status, slots.value)[:, None], -jnp.inf)
-    old_grade = _grade(best.status, best.value)
-    top_grade = jnp.maximum(grades.max(0), old_grade)
-    leaders = usable & (grades == top_grade)
-    values = jnp.where(leaders, slots.value[:, None], -jnp.inf)
-    agreed = jnp.where(old_grade == top_grade, best.agreed, 0) + leaders.sum(0)
-    # This is argmax, in a form that runs faster.
-    winner = jnp.where(values == values.max(0), jnp.arange(len(values))[:, None], len(values)).min(0)
-    challenger = gather_batch(Best(slots.point, slots.value, status, slots.converged, status, slots.notes), winner)
-    best = select((top_grade > old_grade) | (values.max(0) > best.value), challenger, best)
-    highest = jnp.maximum(result.highest, jnp.where(usable, slots.value[:, None], -jnp.inf).max(0))
-    return SearchResult(best._replace(agreed=agreed), result.starts + finished.sum(0), highest)
+    """Merge the optima of finished slots into their samples' results. `finished` is each slot's sample, or -1."""
+    best, n_samples, n_slots = result.best, len(result.starts), len(finished)
+
+    def highest_of(values: Array, among: Array) -> Array:
+        return group_max(jnp.where(among, values, -jnp.inf), finished, n_samples)
+
+    def count_of(among: Array) -> Array:
+        return group_sum(among.astype(int), finished, n_samples)
+
+    usable = jnp.isfinite(slots.value)
+    grades, old_grade = _grade(status, slots.value), _grade(best.status, best.value)
+    top_grade = jnp.maximum(highest_of(grades, usable), old_grade)
+    leaders = usable & (grades == gather_batch(top_grade, finished))
+    agreed = jnp.where(old_grade == top_grade, best.agreed, 0) + count_of(leaders)
+    top_value = highest_of(slots.value, leaders)
+    winners = leaders & (slots.value == gather_batch(top_value, finished))
+    first_winner = jnp.minimum(-highest_of(-jnp.arange(n_slots, dtype=float), winners), n_slots - 1).astype(int)
+    challenger = gather_batch(
+        Best(slots.point, slots.value, status, slots.converged, status, slots.notes), first_winner
+    )
+    best = select((top_grade > old_grade) | (top_value > best.value), challenger, best)
+    highest = jnp.maximum(result.highest, highest_of(slots.value, usable))
+    return SearchResult(best._replace(agreed=agreed), result.starts + count_of(finished >= 0), highest)
 
 
 def _starts_needed(result: SearchResult, starts: Starts, fallback: Array, top_status: int) -> Array:
@@ -113,14 +123,14 @@ def search(
     problem: SearchProblem, fallback: Best, wanted: Array, starts: Starts, stopping: Stopping, width: int
 ) -> SearchResult:
     """Find the best optimum of each `wanted` sample with `width` slots, keeping its `fallback` if that is better."""
-    samples = jnp.arange(len(wanted))
+    n_samples, look_up = len(wanted), "scan_unrolled" if plan().wide else "compare_all"
 
     def one_round(queue: _Queue) -> _Queue:
         # Hand the waiting jobs to idle slots, in the order of the samples.
         idle, waiting = queue.sample < 0, queue.allowed - queue.issued
         job, job_ends = jnp.cumsum(idle) - 1, jnp.cumsum(waiting)
-        job_sample = (job[:, None] >= job_ends).sum(1)
-        assigned = idle & (job_sample < len(samples))
+        job_sample = jnp.searchsorted(job_ends, job, side="right", method=look_up)
+        assigned = idle & (job_sample < n_samples)
         sample = jnp.where(assigned, job_sample, queue.sample)
         start_number = jnp.where(assigned, job + gather_batch(queue.allowed - job_ends, job_sample), queue.start_number)
         issued = queue.issued + jnp.clip(idle.sum() - (job_ends - waiting), 0, waiting)
@@ -150,7 +160,7 @@ def search(
         slots = slots._replace(done=slots.done | hopeless)
 
         # Record the finished starts, and grant more to the samples whose starts disagree.
-        result = _merge_finished(queue.result, slots, status, slots.done[:, None] & (sample[:, None] == samples))
+        result = _merge_finished(queue.result, slots, status, jnp.where(slots.done, sample, -1))
         wave_over = result.starts == queue.allowed
         needed = _starts_needed(result, starts, fallback.value, problem.top_status)
         doubled = jnp.where(wave_over & (needed > result.starts), 2 * queue.allowed, 0)
@@ -162,7 +172,7 @@ def search(
         incumbent = select(wave_over | due, result.best, queue.incumbent)
         return _Queue(result, incumbent, allowed, issued, jnp.where(slots.done, -1, sample), start_number, slots)
 
-    zeros = jnp.zeros(len(samples), int)
+    zeros = jnp.zeros(n_samples, int)
     idle_slots = begin(jnp.zeros((len(fallback.point), width)), problem.notes)._replace(done=jnp.ones(width, bool))
     queue = _Queue(
         result=SearchResult(fallback, zeros, fallback.value),

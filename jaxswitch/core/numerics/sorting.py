@@ -1,12 +1,12 @@
 """A fast argsort along the time axis, for each batch element."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import as_one_kernel, leading, row_of
+from jaxswitch.core.runtime.plan import plan
 
 _MIN_NETWORK_BATCH = 16  # smaller batches use XLA's sort
 
@@ -51,7 +51,7 @@ def ascending(values: Array) -> Array:
     bits = lax.bitcast_convert_type(values, jnp.int64)
     keys = jnp.where(bits < 0, ~bits ^ jnp.iinfo(jnp.int64).min, bits)  # integers in the same order as the floats
     keys = ((keys >> index_bits) << index_bits) | leading(jnp.arange(len(values)), 1)
-    if values.shape[1] >= _MIN_NETWORK_BATCH and jax.default_backend() == "cpu":
+    if values.shape[1] >= _MIN_NETWORK_BATCH and not plan().wide:
         keys = _bitonic_sort(keys)
     else:
         keys = lax.sort(keys.T, is_stable=False).T

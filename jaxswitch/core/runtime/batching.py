@@ -7,8 +7,9 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import jax
 import numpy as np
+
+from jaxswitch.core.runtime.plan import plan
 
 R = TypeVar("R")
 
@@ -22,11 +23,10 @@ def padded_length(length: int) -> int:
 def block_size(length: int, columns: int, most: int) -> int:
     """The number of samples in one compiled call: a power of two, smaller when each sample is large.
 
-    It is at most `most` on a CPU, and 16 times that on an accelerator.
+    It is at most `most` on a CPU. A GPU's plan multiplies that, unless the job is a single sample.
     """
-    on_cpu = jax.default_backend() == "cpu"
-    affordable = (2**21 if on_cpu else 2**26) // (length * columns**2)
-    return min(most if on_cpu else 16 * most, 2 ** (max(affordable, 1).bit_length() - 1))
+    affordable = plan().block_values // (length * columns**2)
+    return min(most * plan().block_multiple if most > 1 else 1, 2 ** (max(affordable, 1).bit_length() - 1))
 
 
 def cores() -> int:
@@ -36,7 +36,7 @@ def cores() -> int:
 
 def workers() -> int:
     """The number of threads that run compiled calls: one per core on a CPU, and one on an accelerator."""
-    return cores() if jax.default_backend() == "cpu" else 1
+    return 1 if plan().wide else cores()
 
 
 def blocks(count: int, size: int, last: bool = True) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxswitch.core.runtime.batching import cores
 from jaxswitch.core.runtime.cache import cached
+from jaxswitch.core.runtime.plan import on_cpu, plan
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -65,11 +66,6 @@ def _remember(key: Any, program: Any) -> None:
             _loaded.popitem(last=False)
 
 
-@functools.cache
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def require_float64() -> None:
     """Raise an error unless JAX is in 64-bit mode."""
     if not jax.enable_x64.value:
@@ -103,7 +99,7 @@ def array_function(function: Callable[P, R]) -> Callable[P, R]:
 
 def _compile(lowered: Any) -> Any:
     """Compile with the tuned options, leaving out any that this release of XLA rejects."""
-    options = dict(_CPU_OPTIONS) if _on_cpu() else {}
+    options = dict(_CPU_OPTIONS) if on_cpu() else {}
     while True:
         try:
             return lowered.compile(options)
@@ -133,7 +129,7 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
 
     def executable(arrays: list[Any], structure: Any, static: tuple[Any, ...]) -> Any:
         shapes = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
-        signature = (structure, static, shapes, tuple(_CPU_OPTIONS.items()))
+        signature = (structure, static, shapes, plan().name, tuple(_CPU_OPTIONS.items()))
 
         def build() -> Any:
             # A new function each time, so that JAX's caches release the program when we drop it.
@@ -171,7 +167,7 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
         if keep is not None:
             return jax.tree.unflatten(shape, map(keep, results))
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.
-        return jax.tree.unflatten(shape, map(np.asarray, results) if _on_cpu() else jax.device_get(results))
+        return jax.tree.unflatten(shape, map(np.asarray, results) if on_cpu() else jax.device_get(results))
 
     call.prepare = prepare  # ty: ignore[missing-attribute]
     return call

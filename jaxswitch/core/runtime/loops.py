@@ -1,4 +1,4 @@
-"""Loops and sums in the forms that XLA runs fastest when the batch axis is last."""
+"""Loops and sums in the forms that the device runs fastest when the batch axis is last."""
 
 import contextvars
 import functools
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.core.runtime.plan import plan
 
 if jax.__version_info__ < (0, 11):  # later versions do not need it, and may remove it
     from jax.experimental.xla_metadata import set_xla_metadata
@@ -26,7 +27,7 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     JAX 0.10 otherwise dispatches every operation of every loop step separately, which is three
     times slower. Later versions build such a kernel by themselves.
     """
-    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu" or _in_kernel.get():
+    if jax.__version_info__ >= (0, 11) or plan().wide or _in_kernel.get():
         return function(*args)
     token = _in_kernel.set(True)
     try:
@@ -51,15 +52,17 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def scan(step: Callable[[Any, Any], Any], first: Any, periods: Any, reverse: bool = False) -> Any:
-    """`lax.scan` as a single kernel, for a cheap step over many periods."""
-    return as_one_kernel(functools.partial(lax.scan, step, reverse=reverse), first, periods)
+    """`lax.scan` for a cheap step over many periods: a single kernel on a CPU, and partly unrolled on a GPU."""
+    return as_one_kernel(functools.partial(lax.scan, step, reverse=reverse, unroll=plan().unroll), first, periods)
 
 
 def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
     """The sum of `term(period)` over the first axis of `periods`. Both may be pytrees.
 
-    A loop never stores the terms, and is three times as fast as XLA's reduction.
+    On a CPU a loop never stores the terms, and is three times as fast as XLA's reduction.
     """
+    if plan().wide:
+        return jax.tree.map(lambda terms: terms.sum(0, dtype=terms.dtype), jax.vmap(term)(periods))
     term = jax.jit(term)
     one_period = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), periods)
     zero = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(term, one_period))
@@ -68,6 +71,8 @@ def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
 
 def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
     """Cumulative sums, shaped (time + 1, ...): entry t is the sum of `term(period)` over the first t periods."""
+    if plan().wide:
+        return jnp.cumulative_sum(jax.vmap(term)(periods), axis=0, include_initial=True)
     length = len(jax.tree.leaves(periods)[0])
     first = jax.eval_shape(term, jax.tree.map(lambda a: a[0], periods))
 
@@ -75,6 +80,35 @@ def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
         return total + term(jax.tree.map(lambda a: row_of(a, jnp.minimum(t, length - 1)), periods)), total
 
     return scan(step, jnp.zeros(first.shape, first.dtype), jnp.arange(length + 1))[1]
+
+
+def each_period(function: Callable[[Any], Any], periods: Any) -> Any:
+    """`function(period)` for every period, stacked. A CPU's loop stores values that XLA would compute again."""
+    if plan().wide:
+        return jax.vmap(function)(periods)
+    return scan(lambda _, period: (None, function(period)), None, periods)[1]
+
+
+def running_extreme(values: Array, highest: bool, reverse: bool = False) -> Array:
+    """The highest or lowest of the values up to each period, or with `reverse` from each period on."""
+    if plan().wide:
+        return (lax.cummax if highest else lax.cummin)(jnp.asarray(values), reverse=reverse)
+    extreme = lax.max if highest else lax.min
+    return scan(lambda so_far, value: (extreme(so_far, value),) * 2, values[-1 if reverse else 0], values, reverse)[1]
+
+
+def group_sum(values: Array, groups: Array, count: int) -> Array:
+    """The sum of a vector's values in each of `count` groups. Values whose group is negative are left out."""
+    if plan().wide:
+        return jax.ops.segment_sum(values, groups, count)
+    return jnp.where(groups[:, None] == jnp.arange(count), values[:, None], 0).sum(0)
+
+
+def group_max(values: Array, groups: Array, count: int) -> Array:
+    """Like `group_sum` for the largest of floating-point values, which is -inf in an empty group."""
+    if plan().wide:
+        return jax.ops.segment_max(values, groups, count)
+    return jnp.where(groups[:, None] == jnp.arange(count), values[:, None], -jnp.inf).max(0)
 
 
 def row_of(array: Array, position: Array) -> Array:
