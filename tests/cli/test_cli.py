@@ -92,6 +92,7 @@ def test_bad_input_is_one_line(run, file, arguments, message):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(file):
     import termios
 

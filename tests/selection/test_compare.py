@@ -42,6 +42,7 @@ def test_without_z_the_lattice_has_three_models_and_a_break():
     assert result.verdict == "markov"
 
 
+@pytest.mark.slow
 def test_fits_and_ratios_do_not_depend_on_the_seed():
     data = switching_data("none", 25)
     first, second = (compare(data, seed=seed) for seed in (0, 1))
@@ -61,7 +62,7 @@ def test_an_omitted_lag_is_added_or_else_named():
     assert "A linear model with lag(y, 1) fits far better" in as_typed.explanation
 
 
-@pytest.mark.parametrize("truth", ["none", "threshold", "markov"])
+@pytest.mark.parametrize("truth", ["none", "threshold", pytest.param("markov", marks=pytest.mark.slow)])
 def test_extreme_rows_are_dated_and_do_not_hide_the_mechanism(truth):
     data = quarterly(switching_data(truth, 27))
     data.loc["2020-04":"2020-07", "y"] += [-25, 20]
