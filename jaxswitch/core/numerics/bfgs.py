@@ -62,7 +62,7 @@ def begin(point: Array, notes: Any) -> OptimiserState:
     size, batch = point.shape
     zero, count, false = jnp.zeros_like(point), jnp.zeros(batch, int), jnp.zeros(batch, bool)
     metric = jnp.zeros((size, size, batch))
-    value = jnp.full(batch, -jnp.inf)
+    value = jnp.full(batch, -jnp.inf, float)
     return OptimiserState(point, value, zero, notes, metric, zero, zero[0], count, count, false, false)
 
 

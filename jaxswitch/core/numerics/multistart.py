@@ -146,7 +146,7 @@ def search(
         _, slots = lax.while_loop(
             lambda state: (state[0] < _STEPS_PER_ROUND) & ~state[1].done.all(),
             lambda state: (state[0] + 1, advance(state[1], lambda point: problem.evaluate(data, point), stopping)),
-            (0, slots),
+            (jnp.zeros((), int), slots),
         )
         point, status = problem.review(data, slots)
         moved = (jnp.abs(point - slots.point) > 0).any(0) & (sample >= 0)
@@ -179,7 +179,7 @@ def search(
         incumbent=fallback,
         allowed=jnp.where(wanted, starts.first, zeros),
         issued=zeros,
-        sample=jnp.full(width, -1),
+        sample=jnp.full(width, -1, int),
         start_number=jnp.zeros(width, int),
         slots=idle_slots,
     )
