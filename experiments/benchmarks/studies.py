@@ -57,7 +57,7 @@ def paper(_):
 
     study, seconds = warm(run, 3)
     generator = Generator(DESIGN.designs()[0], 0)
-    blocks = [generator.block(first) for first in range(0, REPS, generator.size)]
+    blocks = [generator.block(first, 1024) for first in range(0, REPS, 1024)]
     data = {name: np.concatenate([block[name].fetch() for block in blocks])[:REPS] for name in "yz"}
     loop(data["y"][:2], data["z"][:2])
     theirs, peer = timed(lambda: loop(data["y"], data["z"]))

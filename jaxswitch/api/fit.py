@@ -40,6 +40,7 @@ from jaxswitch.inference.restrictions import restriction_test
 from jaxswitch.inference.results import TestResult, Tests
 from jaxswitch.inference.tester import BootstrapKeywords, SharedKeywords, Simulation
 from jaxswitch.models.stated import StatedModel
+from jaxswitch.report.progress import compile_progress
 from jaxswitch.report.text import Picture, Summarised, Text
 
 if TYPE_CHECKING:
@@ -413,12 +414,13 @@ def fit_one(model: StatedModel, design: Design, seed: int, *search: Any, summari
     problem = Problem([model], design)
     if summarised:
         threading.Thread(target=_compile_summary, args=[problem]).start()
-    if problem.specs[0].searches_thresholds:
-        # The search takes one core, so the other runs the untrimmed search that the warnings need.
-        searches = [(estimate_single, problem, seed, *search), (unbounded_thresholds, problem, 0)]
-        estimate, unbounded = in_parallel(operator.call, iter(searches))
-    else:
-        estimate, unbounded = estimate_single(problem, seed, *search), None
+    with compile_progress(True):
+        if problem.specs[0].searches_thresholds:
+            # The search takes one core, so the other runs the untrimmed search that the warnings need.
+            searches = [(estimate_single, problem, seed, *search), (unbounded_thresholds, problem, 0)]
+            estimate, unbounded = in_parallel(operator.call, iter(searches))
+        else:
+            estimate, unbounded = estimate_single(problem, seed, *search), None
     fit = Fit(problem, 0, estimate, seed=seed)
     fit.unbounded = unbounded
     for message in warnings_of(fit):

@@ -9,7 +9,7 @@ from jaxswitch.backtests.windows import Windows
 from jaxswitch.bayes.models import Bayesian
 from jaxswitch.core.estimation.settings import Status
 from jaxswitch.core.models.switching import Switching
-from jaxswitch.core.runtime.batching import blocks, in_parallel
+from jaxswitch.core.runtime.batching import Schedule
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Arrays
 from jaxswitch.data.table import FrameTable
@@ -122,7 +122,8 @@ def _forecasts(
     else:
         block_size = int(np.clip(_DRAWS_PER_BLOCK // (plan.steps * plan.paths), 1, 32))
     with progress_bar(len(origins), "forecast", options.progress) as bar:
-        results = in_parallel(block_statistics, blocks(len(origins), block_size))
+        # NumPy sorts and scores the paths, which takes longer than drawing them, so a GPU would only add a transfer.
+        results = Schedule.on_cpu(block_size).each_block(block_statistics, len(origins))
         parts = list(with_progress(results, bar, lambda part: len(part["mean"])))
     statistics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if fits is None:

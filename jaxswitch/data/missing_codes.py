@@ -20,6 +20,13 @@ def _looks_like_code(value: float) -> bool:
     return bool(_CODE.fullmatch(f"{size:.6g}") or (size > 1e5 and _CODE.fullmatch(f"{size:.0f}")))
 
 
+def may_hold_code(values: Any) -> bool:
+    """A screen that reads only the extremes of a NumPy or JAX array. Where it is false, `missing_code` finds none."""
+    extremes = [float(values.min()), float(values.max())] if values.size else []
+    # A gap hides the extremes, and JAX in single precision may round those of eight digits.
+    return any(not abs(value) < 1e7 or _looks_like_code(value) for value in extremes)
+
+
 def missing_code(values: np.ndarray) -> float | None:
     """Return the lowest or highest value if it looks like a code, as -999 and 1e20 do, and lies far from the rest."""
     extremes = [extreme.reduce(values, axis=None, initial=np.nan) for extreme in (np.fmin, np.fmax)]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from jaxswitch.data.dates import ordering_of, panel_in
 from jaxswitch.data.frames import as_frame, is_sample_array, unmasked
-from jaxswitch.data.missing_codes import missing_code
+from jaxswitch.data.missing_codes import may_hold_code, missing_code
 from jaxswitch.data.numbers import first_mistyped
 from jaxswitch.data.periods import holidays, label, spacing_fault
 from jaxswitch.errors import InputError
@@ -260,15 +260,21 @@ class FrameTable(DataTable):
         return names
 
 
+def _by_sample(values: Any) -> Any:
+    """The values as a (sample, time) array. A JAX array of that shape is left on its device."""
+    is_jax_array = hasattr(values, "addressable_shards")  # this module does not import JAX
+    return values if is_jax_array and values.ndim == 2 else np.atleast_2d(unmasked(values))
+
+
 class ArraysTable(DataTable):
     """A batch given as a dict of (sample, time) arrays. It has no dates, and so no holidays."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
-        self._arrays = {str(name): np.atleast_2d(unmasked(values)) for name, values in data.items()}
-        shapes = {name: values.shape for name, values in self._arrays.items()}
+        self.arrays = {str(name): _by_sample(values) for name, values in data.items()}
+        shapes = {name: values.shape for name, values in self.arrays.items()}
         self.names = list(shapes)
         self.samples, self.length, *_ = max(shapes.values(), default=(0, 0))
-        for name, values in self._arrays.items():
+        for name, values in self.arrays.items():
             if values.shape not in ((self.samples, self.length), (1, self.length)):
                 raise InputError(
                     f"Each array must be (samples, time), or (time,) if all samples share it; got {shapes}."
@@ -279,16 +285,16 @@ class ArraysTable(DataTable):
     def check(self, names: Collection[str], in_order: bool) -> None:
         set_aside = None if self.weighting is None else self.set_aside(np.arange(self.samples)).T
         for name in names:
-            if name not in self.names:
+            if name not in self.names or not may_hold_code(self.arrays[name]):
                 continue
-            values = self._arrays[name].astype(float, copy=False)
+            values = np.asarray(self.arrays[name], float)
             if set_aside is not None:
                 values = np.where(set_aside, np.nan, values)
             if (code := missing_code(values)) is not None:
                 raise _code_error(name, code, self.mention(int((values == code).any(1).argmax())))
 
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
-        values = self._arrays[name]
+        values = np.asarray(self.arrays[name])
         return np.ascontiguousarray((values[samples] if len(values) > 1 else values).T, float)
 
 

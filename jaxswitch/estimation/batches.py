@@ -10,15 +10,18 @@ import pandas as pd
 from jaxswitch.core.estimation.derivatives import derivatives
 from jaxswitch.core.estimation.lattice import fit_specification
 from jaxswitch.core.estimation.settings import Estimate, Status
+from jaxswitch.core.inference.bootstrap import by_least_squares
 from jaxswitch.core.inference.covariance import uncertainty
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
+from jaxswitch.core.runtime.batching import Schedule
+from jaxswitch.core.runtime.plan import cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.data.design import Design
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import absent_parameters, specification_of
 from jaxswitch.estimation.blocks import checked_arrays, padded
 from jaxswitch.estimation.fitted import criteria, small_sample_factor, threshold_variable_of
+from jaxswitch.estimation.on_device import on_device
 from jaxswitch.estimation.options import checked_covariance, checked_seed, estimator_options
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.progress import progress_bar
@@ -33,14 +36,16 @@ class Batch:
     def __init__(self, model: StatedModel, design: Design) -> None:
         self.model, self.design = model, design
         self.spec, self.count = specification_of(model, design), design.table.samples
-        columns = len(design.regressors) + len(design.responses)
-        self.size = block_size(max(design.table.length, 1), columns, 64 if self.count <= 256 else 256)
+        shape = max(design.table.length, 1), len(design.regressors) + len(design.responses)
+        # Each block ends with a few slow starts on idle slots, so a large batch takes large blocks.
+        cpu_size = cpu_block_size(*shape, 64 if self.count <= 256 else 256 if self.count < 1024 else 512)
+        self.schedule = Schedule.of(self.count, *shape, cpu_size, light=by_least_squares([self.spec]))
 
         def count_rows(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
             arrays = checked_arrays(design, [self.spec], samples[wanted])
             return np.stack([arrays.rows, arrays.in_likelihood(model.presample).sum(0)])
 
-        rows, observed = joined(list(in_parallel(count_rows, blocks(self.count, self.size))))
+        rows, observed = joined(list(self.schedule.each_block(count_rows, self.count)))
         self.length, self.nobs = int(rows.max()), observed
 
     def each_block(self, work: Callable[[Sample, np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
@@ -54,7 +59,7 @@ class Batch:
             block = padded(self.design.arrays(samples), self.model.presample, self.length)
             return index_batch(work(block, samples, wanted), wanted)
 
-        return in_parallel(run, blocks(self.count, self.size))
+        return self.schedule.each_block(run, self.count)
 
 
 class Fits:
@@ -127,10 +132,11 @@ class Fits:
 
 def fit_batch(model: StatedModel, design: Design, seed: int, progress: bool, *search: Any) -> Fits:
     """Fit the model to each sample of the design. `search` is the starts, method and steps."""
-    options, seed, batch = estimator_options([model], "batch", *search), checked_seed(seed), Batch(model, design)
-    seeds, estimates = np.full(batch.size, seed, np.uint32), []
+    options, seed = estimator_options([model], "batch", *search), checked_seed(seed)
+    batch, estimates = Batch(model, on_device(design)), []
 
     def fit_block(block: Sample, _: np.ndarray, wanted: np.ndarray) -> Estimate:
+        seeds = np.full(len(wanted), seed, np.uint32)
         return fit_specification(batch.spec, block, wanted, seeds, batch.length, options)
 
     with progress_bar(batch.count, "fit", progress) as bar:

@@ -57,9 +57,10 @@ def padded(arrays: Arrays, skip: int, length: int) -> Sample:
     """
 
     def pad(values: np.ndarray, filler: float = 0.0) -> np.ndarray:
-        if isinstance(values, Resident):  # it was padded on the device
-            return values
         return np.concatenate([values, np.full((padded_length(length) - len(values), *values.shape[1:]), filler)])
 
-    block = Sample(*map(pad, arrays[:3]), pad(arrays.in_likelihood(skip)))
+    mask = arrays.in_likelihood(skip)
+    if isinstance(arrays.y, Resident):  # such samples have no gaps, so one column is their mask
+        return Sample(*arrays[:3], np.broadcast_to(pad(mask[:, :1]), (len(arrays.y), mask.shape[1])))
+    block = Sample(*map(pad, arrays[:3]), pad(mask))
     return block if arrays.scale is None else block.weighted(pad(arrays.scale, 1.0))

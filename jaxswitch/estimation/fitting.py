@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxswitch.core.estimation.lattice import fit_from, fit_specification
 from jaxswitch.core.estimation.settings import Estimate, Options, Status
+from jaxswitch.core.inference.bootstrap import by_least_squares
+from jaxswitch.core.runtime.batching import Schedule
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.estimation.failures import refuse_failed
 from jaxswitch.estimation.options import checked_seed, estimator_options
@@ -37,9 +39,14 @@ def _with_equal_regimes(problem: Problem, searched: Estimate, options: Options) 
 def estimate_single(problem: Problem, seed: int, *search: Any) -> Estimate:
     """Fit the problem's one model to its one sample. `search` is the starts, method and steps."""
     options, seeds = estimator_options(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
-    estimate = index_batch(
-        fit_specification(problem.specs[0], problem.block, np.ones(1, bool), seeds, problem.length, options), 0
-    )
+    spec = problem.specs[0]
+
+    def search_sample() -> Estimate:
+        return index_batch(fit_specification(spec, problem.block, np.ones(1, bool), seeds, problem.length, options), 0)
+
+    # One series gains from a GPU only if its periods can be computed in parallel.
+    schedule = Schedule.of(1, problem.length, len(spec.regressors) + 1, 1, light=by_least_squares([spec]))
+    estimate = schedule.once(search_sample) if spec.template.is_parallel_in_time else search_sample()
     refuse_failed(problem.models[0], estimate)
     return _with_equal_regimes(problem, estimate, options) if _regimes_are_spurious(problem, estimate) else estimate
 

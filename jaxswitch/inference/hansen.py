@@ -12,6 +12,7 @@ from jaxswitch.core.inference import splits
 from jaxswitch.core.inference.bootstrap import StatisticValue
 from jaxswitch.core.inference.replicate import Job, Simulated, replicate
 from jaxswitch.core.inference.sieve import Sieve
+from jaxswitch.core.runtime.batching import Schedule
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.weights import Dates, Weights
 from jaxswitch.errors import InputError, one_of, true_or_false
@@ -47,9 +48,12 @@ class _Scanner:
         self.linear = Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
         self.chunk_size = splits.draws_per_chunk(problem.length, len(self.template.mean.switches), variant)
         self.size = min(_MAX_DRAWS_PER_CALL, 64 * self.chunk_size)
+        shape = problem.length, len(self.template.mean.switches) + 1
+        self.schedule = Schedule.of(simulation.reps, *shape, self.size, light=True)
 
-    def __call__(self, sample: int, draws: np.ndarray) -> splits.ThresholdScan:
-        """Scan the draws with these numbers, of which there are at most `size`."""
+    def __call__(self, sample: int, draws: np.ndarray, at_once: int | None = None) -> splits.ThresholdScan:
+        """Scan the draws with these numbers: in chunks that suit a CPU, or as one block of `at_once`."""
+        size, chunk_size = at_once or self.size, (not self.variant.refits and at_once) or self.chunk_size
         problem, template, index = self.problem, self.template, np.array([sample])
         nobs = int(problem.counts[sample])
         trim = estimator_options(problem.models, "batch").trim if problem.specs[1].known is None else 0.0
@@ -60,8 +64,8 @@ class _Scanner:
             splits.rank_grid(template.k, nobs, fewest, self.variant),
             np.asarray(fewest),
             np.array([self.seed, problem.design.table.first + sample], np.uint32),
-            np.resize(draws, self.size).reshape(-1, self.chunk_size),
-            np.asarray(math.ceil(len(draws) / self.chunk_size)),
+            np.resize(draws, size).reshape(-1, chunk_size),
+            np.asarray(math.ceil(len(draws) / chunk_size)),
             self.variant,
             index_batch(self.slopes, index),
         )
@@ -124,9 +128,10 @@ def hansen_test(
 
     def simulated(sample: int, advance: Any) -> np.ndarray:
         def work(job: Job) -> np.ndarray:
-            return np.nan_to_num(scan(sample, job.draws[job.wanted]).statistics, nan=np.inf, posinf=np.inf)[None]
+            scanned = scan(sample, job.draws[job.wanted], len(job.draws) if scan.schedule.is_wide else None)
+            return np.nan_to_num(scanned.statistics[: len(job.draws)], nan=np.inf, posinf=np.inf)[None]
 
-        return replicate(statistics[None, [sample]], work, scan.size, simulation.reps, None, advance)[0].draws
+        return replicate(statistics[None, [sample]], work, scan.schedule, simulation.reps, None, advance)[0].draws
 
     if simulation.reps:
         with progress_bar(simulation.reps * len(statistics), "draw", simulation.progress) as bar:

@@ -22,12 +22,13 @@ from jaxswitch.data.table import table_of
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.failures import refuse_failed
+from jaxswitch.estimation.on_device import on_device
 from jaxswitch.estimation.options import checked_seed, estimator_options
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.results import TestResult
 from jaxswitch.models.stated import StatedModel
-from jaxswitch.report.progress import progress_bar
+from jaxswitch.report.progress import compile_progress, progress_bar
 from jaxswitch.report.text import listed
 
 MAX_REPS = 1_000_000
@@ -113,7 +114,7 @@ class Simulation:
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
         table = weighted(table_of(data, self.dates), self.exclude, self.weights)
-        problem = Problem(models, shared_design(models, table), widen=widen)
+        problem = Problem(models, on_device(shared_design(models, table)), widen=widen)
         if (total := problem.design.table.samples * self.reps) > MAX_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MAX_DRAWS:,}: lower reps.")
         return problem
@@ -218,9 +219,9 @@ class Tester:
         self.positions = range(len(problem.specs)) if positions is None else positions
         options = estimator_options(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         specs = [problem.specs[i] for i in self.positions]
-        self.bootstrap = Bootstrap(
-            specs, problem.block, problem.length, options, simulation.seed, problem.design.table.first, thorough
-        )
+        drawn = simulation.seed, problem.design.table.first, simulation.reps
+        with compile_progress(simulation.progress):
+            self.bootstrap = Bootstrap(specs, problem.block, problem.length, options, *drawn, thorough)
         if not problem.design.table.is_batch:
             for i in self.positions:
                 refuse_failed(problem.models[i], index_batch(self.observed(i), 0))

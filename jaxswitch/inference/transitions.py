@@ -8,7 +8,8 @@ import pandas as pd
 import scipy.special
 
 from jaxswitch.core.inference import auxiliary
-from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
+from jaxswitch.core.runtime.batching import Schedule
+from jaxswitch.core.runtime.plan import cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.inference.linearity import taylor_test, threshold_problem
@@ -92,14 +93,15 @@ def transition_test(
     problem = threshold_problem("transition_test", model, data, simulation, Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
     spec, linear = problem.specs[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
-    size = block_size(problem.length, len(spec.regressors) + 1, 64 if problem.design.table.is_batch else 1)
+    table, shape = problem.design.table, (problem.length, len(spec.regressors) + 1)
+    schedule = Schedule.of(table.samples, *shape, cpu_block_size(*shape, 64 if table.is_batch else 1), light=True)
 
     def by_order(indices: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The F tests of a block, as (order, statistic or df or df2, candidate z, sample)."""
-        arguments = spec.batched(size), *index_batch((linear, spec.select_columns(problem.block)), indices)
+        arguments = spec.batched(len(indices)), *index_batch((linear, spec.select_columns(problem.block)), indices)
         return np.array([auxiliary.taylor_f(*arguments, order) for order in (1, 2, 3)], float)[..., wanted]
 
-    tests = joined(list(in_parallel(by_order, blocks(problem.design.table.samples, size))))
+    tests = joined(list(schedule.each_block(by_order, table.samples)))
     chosen = _evidence(*tests[-1]).argmax(0)
     statistic, df, df2 = np.take_along_axis(tests, chosen[None, None, None], axis=2)[:, :, 0].swapaxes(0, 1)
     with np.errstate(divide="ignore", invalid="ignore"):

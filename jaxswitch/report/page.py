@@ -11,6 +11,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from jaxswitch import __version__
 from jaxswitch.data.writing import writable, write_text
 from jaxswitch.errors import InputError
 from jaxswitch.report.text import Picture, Summarised
@@ -56,7 +57,7 @@ def write_report(
         raise InputError(f"A report is of a fit, comparison, test, forecast or the like; got {type(result).__name__}.")
     title = html.escape(title or "jaxswitch report")
     seed = getattr(result, "seed", None) if seed is None else seed
-    footer = [f"{name} {version(name)}" for name in ("jaxswitch", "jax", "numpy", "pandas")]
+    footer = [f"jaxswitch {__version__}", *(f"{name} {version(name)}" for name in ("jax", "numpy", "pandas"))]
     footer.append(f"Python {platform.python_version()}")
     if seed is not None:
         footer.append(f"seed {seed}")

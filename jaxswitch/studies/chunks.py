@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 from collections import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from jaxswitch.core.runtime.batching import in_parallel
-from jaxswitch.core.runtime.plan import plan
+from jaxswitch.core.runtime.batching import in_turn_at
+from jaxswitch.core.runtime.plan import Place, Plan
 from jaxswitch.errors import InputError
 from jaxswitch.studies.generator import Generator
 from jaxswitch.studies.statistics import COLUMNS, figures_of
@@ -36,16 +36,17 @@ class Chunk(NamedTuple):
 Results = abc.Generator[tuple[Chunk, pa.Table], None, None]
 
 
-def default_size(length: int) -> int:
+def default_size(length: int, plan: Plan) -> int:
     """The replications in a chunk for samples of this length: a second or two of work, in whole estimator blocks."""
-    if blocks := plan().chunk_rows // (256 * length):
+    if blocks := plan.chunk_rows // (256 * length):
         return 256 * blocks
     return 64 if length < 20_000 else 4
 
 
-def _block_table(generator: Generator, statistics: Mapping[str, Any], first: int, count: int) -> pa.Table:
-    """Draw one block of samples, and tabulate every statistic on the first `count` of them."""
-    data, seed = generator.block(first), int(np.bitwise_xor.reduce(generator.stream))
+def _block_table(generator: Generator, statistics: Mapping[str, Any], first: int, wanted: np.ndarray) -> pa.Table:
+    """Draw one block of samples, and tabulate every statistic on those that are `wanted`, which come first."""
+    data, count = generator.block(first, len(wanted)), int(wanted.sum())
+    seed = int(np.bitwise_xor.reduce(generator.stream))
     quantities = {}
     for name, statistic in statistics.items():
         figures = figures_of(statistic, data, first, count, seed) or {"": {"failed": np.ones(count, bool)}}
@@ -59,14 +60,18 @@ def _block_table(generator: Generator, statistics: Mapping[str, Any], first: int
     return pa.table([np.tile(np.arange(first, first + count), len(quantities)), names, *columns], schema=SCHEMA)
 
 
-def compute(generator: Generator, statistics: Mapping[str, Any], chunk: Chunk) -> pa.Table:
+def compute(generator: Generator, statistics: Mapping[str, Any], full_size: int, chunk: Chunk) -> pa.Table:
     """Run a chunk, and return a row for each replication and quantity.
 
+    `full_size` is that of the design's other chunks, whose compiled programs a shorter one shares.
     Where a statistic failed on a whole block, each replication has one failed row under the statistic's name.
     """
-    block_starts = range(chunk.first, chunk.stop, generator.size)
-    jobs = ((generator, statistics, first, min(generator.size, chunk.stop - first)) for first in block_starts)
-    return pa.concat_tables(in_parallel(_block_table, jobs, 1)).combine_chunks()
+    tables = generator.schedule(full_size).each_block(
+        lambda indices, wanted: _block_table(generator, statistics, chunk.first + int(indices[0]), wanted),
+        chunk.stop - chunk.first,
+        spread=False,
+    )
+    return pa.concat_tables(tables).combine_chunks()
 
 
 @contextlib.contextmanager
@@ -107,8 +112,11 @@ def _on_cluster(client: Any, jobs: Iterator[tuple]) -> Results:
             client.cancel(list(chunks))
 
 
-def finished(jobs: Iterator[tuple], client: Any) -> Results:
-    """Yield each chunk with its table, in any order. A job is the arguments of `compute`."""
+def finished(jobs: Iterator[tuple], client: Any, places: Sequence[Place]) -> Results:
+    """Yield each chunk with its table, in any order, from a cluster or else these places.
+
+    A job is the arguments of `compute`.
+    """
     if client is not None:
         return _on_cluster(client, jobs)
-    return in_parallel(lambda *job: (job[-1], compute(*job)), jobs, 1)
+    return in_turn_at(places, lambda *job: (job[-1], compute(*job)), jobs, 1)

@@ -13,7 +13,8 @@ from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.simulate import Stepper, fused, random_inputs, walk
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.batching import block_size
+from jaxswitch.core.runtime.batching import Schedule
+from jaxswitch.core.runtime.plan import cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.design import Design
@@ -95,7 +96,7 @@ def _draw(recipe: Recipe, stream: Array, numbers: Array) -> dict[str, Array]:
 
     exogenous, drawn = jax.vmap(random_numbers, out_axes=-1)(numbers)
     variables = exogenous | {"time": np.arange(1.0 - recipe.lead, recipe.length + 1)[:, None]}
-    zero = jnp.zeros((rows, len(numbers)))
+    zero = lax.optimization_barrier(jnp.zeros((rows, len(numbers))))  # or XLA would fold large constant columns
     columns = [zero + (0 if column is None else evaluate_with(jnp, column, variables)) for column in recipe.columns]
     columns = jnp.stack([zero, *columns], axis=1)[:, 1:]  # the spare first column allows a model with none
     feedback = recipe.feedback
@@ -161,16 +162,17 @@ class Generator:
         )
         self.stream = np.array([seed, *np.frombuffer(bytes.fromhex(digest(design)), "<u4")], np.uint32)
 
-    @property
-    def size(self) -> int:
-        """How many samples are drawn at once."""
-        return block_size(self.recipe.lead + self.recipe.length, 2, 1024)
+    def schedule(self, chunk_size: int) -> Schedule:
+        """Where chunks of this many replications run, and how many of them are drawn at once."""
+        rows = self.recipe.lead + self.recipe.length
+        return Schedule.of(chunk_size, rows, 3, cpu_block_size(rows, 2, 1024))
 
     @property
     def shape(self) -> tuple[tuple[str, ...], int]:
         """The names of a sample's columns, and its length."""
         return ("regime", *self.recipe.series, *self.recipe.responses), self.recipe.length
 
-    def block(self, first: int) -> dict[str, Resident]:
+    def block(self, first: int, size: int | None = None) -> dict[str, Resident]:
         """Draw `size` replications from number `first` on, as (sample, time) arrays by name."""
-        return _draw(self.recipe, self.stream, np.arange(first, first + self.size, dtype=np.uint32))
+        size = size or self.schedule(1).size
+        return _draw(self.recipe, self.stream, np.arange(first, first + size, dtype=np.uint32))

@@ -4,14 +4,16 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.metadata import version
 from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
+import jaxswitch
 from jaxswitch.api.model import Model
 from jaxswitch.core.models.families.base import AbstractFamily
+from jaxswitch.core.runtime.plan import places_for
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation.options import checked_seed
 from jaxswitch.models.descriptions import describe
@@ -110,7 +112,9 @@ def study(
         raise InputError("Two designs are the same but for their names, and would get the same samples.")
     generators = [Generator(design, seed, measures.variables(statistics)) for design in designs]
     by_shape = {shape: measures.frozen(statistics, *shape) for shape in dict.fromkeys(g.shape for g in generators)}
-    inputs = [(generator, by_shape[generator.shape]) for generator in generators]
+    places = places_for(reps * len(designs), max(generator.recipe.length for generator in generators))
+    sizes = [min(reps, chunk or default_size(generator.recipe.length, places[0].plan)) for generator in generators]
+    inputs = [(generator, by_shape[generator.shape], size) for generator, size in zip(generators, sizes)]
     models = {id(design.model): design.model for design in designs}
     code_sources = [*models.values(), *(statistic for frozen in by_shape.values() for statistic in frozen.values())]
     description = {
@@ -121,16 +125,13 @@ def study(
         "models": [describe(design.model) for design in designs],
         "tests": [name for name, statistic in statistics.items() if measures.is_test(statistic)],
         "code": sorted(code for source in code_sources for code in code_digests(source)),
-        "versions": {name: version(name) for name in ("jaxswitch", "jax")},
+        "versions": {"jaxswitch": jaxswitch.__version__, "jax": jax.__version__},
     }
     store = None if folder is None else Folder(folder)
     is_new = store is None or store.is_new(description)
     tables: dict[Chunk, pa.Table] = {} if store is None or is_new else dict(store.chunks())
     done = {number: list(chunks) for number, chunks in itertools.groupby(sorted(tables), lambda chunk: chunk.design)}
-    missing = [
-        list(_missing_chunks(number, done.get(number, []), reps, chunk or default_size(generator.recipe.length)))
-        for number, generator in enumerate(generators)
-    ]
+    missing = [list(_missing_chunks(number, done.get(number, []), reps, size)) for number, size in enumerate(sizes)]
     if store is not None and tables and not store.vouches_for(description):
         # Without comparable digests, recompute a chunk of the first design and of each that is to be extended.
         for number, (first, *_) in done.items():
@@ -142,7 +143,7 @@ def study(
     total = sum(part.stop - part.first for part in pending)
     with (
         progress_bar(total, "replication", progress) as bar,
-        contextlib.closing(finished(jobs, client if pending else None)) as results,
+        contextlib.closing(finished(jobs, client if pending else None, places)) as results,
     ):
         for part, table in results:
             if (draws := len(table) // (part.stop - part.first) * reps * len(designs)) > MOST_DRAWS:

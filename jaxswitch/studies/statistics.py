@@ -13,6 +13,7 @@ import jaxswitch as js
 from jaxswitch.api.model import Model
 from jaxswitch.core.runtime.batching import blocks
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.plan import place
 from jaxswitch.core.runtime.resident import Resident
 from jaxswitch.core.runtime.traced import TracedFunction
 from jaxswitch.errors import InputError
@@ -115,7 +116,7 @@ def _mapped(function: TracedFunction, samples: Mapping[str, Any]) -> Any:
 def custom_values(function: TracedFunction, data: Mapping[str, Resident], count: int) -> Figures:
     """Apply a custom function to a block's first `count` samples. A NaN counts as a failure."""
     parts = []
-    for samples, wanted in blocks(count, _BLOCK, last=False):
+    for samples, wanted in blocks(count, place().block if place().plan.wide else _BLOCK):
         output = _mapped(function, {name: values.take(samples, 0) for name, values in data.items()})
         named = output if isinstance(output, Mapping) else {"": output}
         if any(np.ndim(values) != 1 for values in named.values()):

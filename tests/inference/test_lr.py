@@ -8,6 +8,7 @@ import scipy.stats
 import jaxswitch as js
 from jaxswitch.core.inference.replicate import replicate
 from jaxswitch.core.inference.sequential import EarlyStop
+from jaxswitch.core.runtime.batching import Schedule
 from tests.support import CONTAINS, dataset, reference, switching_data
 
 MODELS = {
@@ -94,8 +95,9 @@ def test_explosive_draws_count_as_exceeding():
 @pytest.mark.parametrize("rule", [EarlyStop(0.05, 0.05), EarlyStop(0.02, 0.05), EarlyStop(0.05, 0.1, 99)])
 def test_stopping_early_keeps_the_p_value_exact_and_nearly_every_decision(rule):
     values = np.random.default_rng(0).normal(size=(10_000, 1000))
+    schedule = Schedule.on_cpu(2**18)
     full, stopped = (
-        replicate(values[None, :, 0], lambda job: values[None, job.samples, job.draws + 1], 2**18, 999, own)[0]
+        replicate(values[None, :, 0], lambda job: values[None, job.samples, job.draws + 1], schedule, 999, own)[0]
         for own in (None, rule)
     )
     assert np.mean((stopped.pvalue <= 0.05) != (full.pvalue <= 0.05)) < 0.003

@@ -26,11 +26,10 @@ from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import in_parallel
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import as_one_kernel
-from jaxswitch.core.runtime.plan import plan
 
 STRIDE = 10  # iterations between the states that are recorded
 RECORDS = 250  # states recorded in one compiled call
-_CHAINS_PER_CALL = 2  # on a CPU
+_CHAINS_PER_CALL = 2
 
 Tally = Array  # (move, 2): how often each move was tried, and how often it was accepted
 
@@ -93,7 +92,7 @@ class Chains:
     ) -> None:
         self.sampler, self.space, self.hyperprior = sampler, space, hyperprior
         self.count, self.likelihood_power = count, likelihood_power
-        size = count if plan().wide else _CHAINS_PER_CALL
+        size = _CHAINS_PER_CALL
         self.streams = [
             [np.random.default_rng([seed, first + i]) for i in range(size)] for first in range(0, count, size)
         ]

@@ -16,6 +16,8 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import in_parallel
+from jaxswitch.core.runtime.compilation import on_first_compile
+from jaxswitch.core.runtime.devices import cores
 
 SubmodelFits = Sequence[tuple[Specification, Estimate]]  # the fits of models that a larger model nests
 
@@ -127,7 +129,7 @@ def fit_from(
     return _search(template, spec.select_columns(sample), wanted, seed, length, options, *_as_submodels(spec, nested))
 
 
-def compile_fit(
+def _compile_fit(
     spec: Specification, nested: Sequence[Specification], sample: Sample, length: int, options: Options
 ) -> None:
     """Compile the program that `fit_from` will run, without waiting for the fits of the `nested` specifications."""
@@ -160,10 +162,19 @@ def fit_specifications(
 ) -> list[Estimate]:
     """Fit each specification in turn to a block of samples. `options` is shared, or a list with one for each."""
     estimates: list[Estimate] = []
-    for position, spec in enumerate(specs):
-        nested = [(specs[i], estimates[i]) for i in sources(specs, position)]
-        spec_options = options[position] if isinstance(options, list) else options
-        estimates.append(fit_from(spec, nested, sample, wanted, seed, length, spec_options))
+    by_spec = options if isinstance(options, list) else [options] * len(specs)
+
+    def compile_later_fits() -> None:
+        """Compile the programs that are still to run in parallel, the largest first."""
+        later = reversed(range(len(estimates), len(specs)))
+        jobs = ((specs[i], [specs[j] for j in sources(specs, i)], sample, length, by_spec[i]) for i in later)
+        # The extra thread traces the next program while every core compiles.
+        list(in_parallel(_compile_fit, jobs, len(specs), cores() + 1))
+
+    with on_first_compile(compile_later_fits):
+        for position, spec in enumerate(specs):
+            nested = [(specs[i], estimates[i]) for i in sources(specs, position)]
+            estimates.append(fit_from(spec, nested, sample, wanted, seed, length, by_spec[position]))
     return estimates
 
 

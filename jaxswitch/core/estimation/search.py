@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxswitch.core.estimation.bounds import within_bounds
 from jaxswitch.core.estimation.e_step import blank_tally
@@ -20,7 +19,7 @@ from jaxswitch.core.numerics.bfgs import OptimiserState
 from jaxswitch.core.numerics.multistart import Best, SearchProblem, search
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, largest
-from jaxswitch.core.runtime.plan import CPU, plan
+from jaxswitch.core.runtime.plan import search_slots
 from jaxswitch.core.runtime.pytrees import flatten
 
 _SAME_REGIMES = 0.02  # regimes whose standardised parameters differ by less in all are one regime
@@ -79,15 +78,6 @@ def _seeded_points(
     return [model.with_fixed(baseline).vector for model in models]
 
 
-def _width(template: Switching, length: int, samples: int) -> int:
-    """How many starts are optimised at once: as many as the plan allows, and as the block's samples can keep busy."""
-    # A single sample's starts depend on the width, so every device takes the CPU's and gives the same fit.
-    limits = CPU if samples == 1 else plan()
-    fitting = 2 ** int(np.log2(max(1, limits.search_values // (length * template.chain.count))))
-    fewest = 16 if length < 2_000 else 8 if length < 20_000 else 2
-    return int(np.clip(fitting, fewest, limits.search_slots // (2 if samples == 1 else 4 if samples <= 16 else 1)))
-
-
 def fit_from_starts(
     baseline: Switching,
     standard: Standardised,
@@ -109,7 +99,8 @@ def fit_from_starts(
         unswitched: The best fit with equal regimes, and its log-likelihood. It wins unless a valid optimum is higher.
     """
     (length, samples), linear_loglik = standard.sample.mask.shape, unswitched[1]
-    points, width = _seeded_points(baseline, standard, settings, submodels), _width(baseline, length, samples)
+    points = _seeded_points(baseline, standard, settings, submodels)
+    width = search_slots(samples, length, baseline.chain.count)
 
     def first_point(data: _SampleData, number: Array, best: Array) -> Array:
         point = start(baseline, data.sample, data.seed, jnp.maximum(number - len(points), 0), best, data.hints)

@@ -34,7 +34,8 @@ from jaxswitch.core.numerics.linalg import outer
 from jaxswitch.core.numerics.partition import best_cuts, best_partition
 from jaxswitch.core.numerics.sorting import ascending
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import as_one_kernel, fold, leading, running_extreme, running_sum, select
+from jaxswitch.core.runtime.loops import fold, leading, running_extreme, running_sum, scan, select
+from jaxswitch.core.runtime.plan import plan, power_of_two
 from jaxswitch.core.runtime.pytrees import Tree, taken
 
 _LONGEST_PARTITIONED = 20_480  # rows; dynamic programming is quadratic in them
@@ -204,7 +205,7 @@ class Splitter:
 
     def _chunk_size(self, values: int) -> int:
         """How many candidates to evaluate at once: a power of two, for about `values` in all over the samples."""
-        return 2 ** int(np.log2(np.clip(values // len(self.nobs), 1, len(self.rows))))
+        return power_of_two(min(values * plan().candidate_multiple // len(self.nobs), len(self.rows)))
 
     def search_grid(self) -> tuple[Array, Array]:
         """The best splits among as many as the budget allows, and whether every split was tried."""
@@ -226,7 +227,7 @@ class Splitter:
     def search_single_split(self) -> Array:
         """The (1, sample) best split into two regimes, by least squares.
 
-        Rows pass to the lower regime one at a time, so no running sums are stored.
+        Rows pass to the lower regime one at a time, so no running sums are stored. That suits a CPU.
         """
         total, nobs, fewest = self.standard.products, self.nobs, self.min_rows
         lowest, highest, upper = fewest.min(), (nobs - fewest).max(), leading(np.arange(2) == 1, 2)
@@ -246,8 +247,7 @@ class Splitter:
 
         periods = jnp.arange(1, len(self.rows) + 1), self.ranking.order, self.ranking.next_split[1:]
         initial = 0 * total, (jnp.full(len(nobs), -jnp.inf), nobs)
-        # `scan` is for cheap steps: a GPU's plan would compile eight copies of this one.
-        (_, (_, best_split)), _ = as_one_kernel(functools.partial(lax.scan, step), initial, periods)
+        (_, (_, best_split)), _ = scan(step, initial, periods)
         return best_split[None]
 
     def search_partitions(self) -> Array:
@@ -266,7 +266,7 @@ class Splitter:
         """The (regime - 1, sample) best splits by the method that suits the model, and whether it was exhaustive."""
         baseline, mean, all_exhaustive = self.baseline, self.baseline.mean, self.nobs > 0
         if baseline.k == 2 and least_squares_is_exact(baseline):
-            return self.search_single_split(), all_exhaustive
+            return self.search_grid() if plan().wide else (self.search_single_split(), all_exhaustive)
         separable = (
             least_squares_is_exact(baseline)
             and not (baseline.fixed or len(mean.common))

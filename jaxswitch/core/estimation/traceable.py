@@ -12,8 +12,8 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.batching import block_size
 from jaxswitch.core.runtime.compilation import array_function
+from jaxswitch.core.runtime.plan import cpu_block_size, gpu_block_size, plan
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
 
 
@@ -76,8 +76,9 @@ def fit(
     def fit_stack(template: Switching, samples: Sample, seeds: Array) -> Estimate:
         """Fit samples that are stacked on their first axis, one block at a time."""
         count, length = samples.mask.shape
-        # The search for one fit takes its block for copies of one sample.
-        size = 1 if options.single else min(count, block_size(length, samples.x.shape[2] + 1, 256))
+        shape = length, samples.x.shape[2] + 1
+        size = gpu_block_size(count, *shape) if plan().wide else cpu_block_size(*shape, 256)
+        size = 1 if options.single else min(count, size)  # one fit's search takes its block for copies of one sample
         indices = jnp.arange(-(-count // size) * size).reshape(-1, size)
 
         def fit_one_block(rows: Array) -> Estimate:

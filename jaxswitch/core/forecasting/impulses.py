@@ -19,7 +19,7 @@ from jaxswitch.core.numerics.filter import softmax
 from jaxswitch.core.numerics.linalg import eliminate
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
-from jaxswitch.core.runtime.loops import entry, largest
+from jaxswitch.core.runtime.loops import entry, largest, mapped
 from jaxswitch.core.runtime.pytrees import index_batch, map_batch
 
 DIVERGENCE_FACTOR = 100.0  # a path has diverged once it is this many observed ranges from the data's centre
@@ -153,9 +153,9 @@ def responses(models: Switching, inputs: InSampleInputs, shocks: Shocks, seed: A
     def of_model(model: Switching) -> Array:
         random_numbers = _random_numbers(model, jax.random.key(seed), steps, count)
         probabilities = _start_probabilities(model, inputs.sample)
-        return lax.map(lambda start: from_regime(model, random_numbers, *start), (probabilities, jnp.arange(model.k)))
+        return mapped(lambda start: from_regime(model, random_numbers, *start), (probabilities, jnp.arange(model.k)))
 
-    return lax.map(of_model, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
+    return mapped(of_model, jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), models))
 
 
 class Divergences(NamedTuple):

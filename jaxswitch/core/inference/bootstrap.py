@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxswitch.core.estimation.lattice import (
-    compile_fit,
     fit_from,
     fit_specifications,
     gives_start,
@@ -26,7 +25,8 @@ from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.batching import block_size, blocks, in_parallel
+from jaxswitch.core.runtime.batching import Schedule
+from jaxswitch.core.runtime.plan import cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 
 
@@ -84,35 +84,31 @@ class Bootstrap:
         options: Options,
         seed: int,
         first: int,
+        reps: int = 1,
         thorough: bool = False,
     ) -> None:
         """Fit the observed samples.
 
-        `first` is the number of the first sample, on which its draws depend. With `thorough`, a single sample gets
-        a deeper search that does not depend on the seed.
+        `first` is the number of the first sample, on which its draws depend, and `reps` the draws to expect for each
+        sample. With `thorough`, a single sample gets a deeper search that does not depend on the seed.
         """
         self.specs, self.samples = with_required_submodels(specs), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
-        self.quick, columns = by_least_squares(self.specs), samples.x.shape[1] + 1
+        self.quick, columns, count = by_least_squares(self.specs), samples.x.shape[1] + 1, samples.mask.shape[1]
         if thorough or options.effort == "light":  # small blocks let a test stop early
-            self.size = block_size(length, 1, 16 if length < 5_000 else 4)
+            size = cpu_block_size(length, 1, 16 if length < 5_000 else 4)
         else:
-            self.size = block_size(length, columns, 64)
+            size = cpu_block_size(length, columns, 64 if count <= 256 else 256)
             if self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it
-                self.size *= 2
+                size *= 2
+        self.drawing = self.observing = Schedule.of(count * max(reps, 1), length, columns, size, light=self.quick)
+        if count == 1:  # as a block of copies, the sample shares the program of any draws on the CPU
+            self.observing = Schedule.on_cpu(1 if self.quick and not reps else size)
         self.deeper: dict[int, Options] = {}  # by position, where draws need a deeper search than `options`
-        if not self.quick:
-            self._compile()
         self._as_draws: dict[tuple, Estimate] = {}
         self.observed = (
             self.fit_observed(options._replace(effort="tested"), 0) if thorough else self.fit_observed(options)
         )
-
-    def _compile(self) -> None:
-        """Compile each specification's estimator in parallel. Fitting would compile them one by one."""
-        block, specs = index_batch(self.samples, np.zeros(self.size, int)), self.specs
-        jobs = ((specs[i], [specs[j] for j in sources(specs, i)]) for i in reversed(range(len(specs))))
-        list(in_parallel(lambda *job: compile_fit(*job, block, self.length, self.options), jobs, len(specs)))
 
     def place(self, spec: Specification) -> int:
         """The position of `spec` in `specs` and `observed`."""
@@ -124,18 +120,20 @@ class Bootstrap:
         def trimmed(indices: np.ndarray, wanted: np.ndarray) -> list:
             return index_batch(work(indices, wanted), slice(wanted.sum()))
 
-        return joined(list(in_parallel(trimmed, blocks(self.samples.mask.shape[1], self.size))))
+        return joined(list(self.observing.each_block(trimmed, self.samples.mask.shape[1])))
 
     def _fit(self, positions: Sequence[int], block: Sample, wanted: np.ndarray) -> list[Estimate]:
         specs, options = [self.specs[i] for i in positions], [self.deeper.get(i, self.options) for i in positions]
-        return fit_specifications(specs, block, wanted, np.full(self.size, self.seed, np.uint32), self.length, options)
+        return fit_specifications(
+            specs, block, wanted, np.full(len(wanted), self.seed, np.uint32), self.length, options
+        )
 
     def fit_observed(self, options: Options, seed: int | None = None) -> list[Estimate]:
         """Fit every specification to the observed samples."""
-        seeds = np.full(self.size, self.seed if seed is None else seed, np.uint32)
+        seeds = np.full(self.observing.size, self.seed if seed is None else seed, np.uint32)
         return self.each_block(
             lambda indices, wanted: fit_specifications(
-                self.specs, index_batch(self.samples, indices), wanted, seeds, self.length, options
+                self.specs, index_batch(self.samples, indices), wanted, seeds[: len(wanted)], self.length, options
             )
         )
 
@@ -144,8 +142,9 @@ class Bootstrap:
         key = (position, *sorted((i, options.effort) for i, options in self.deeper.items() if i <= position))
         if key not in self._as_draws:
             submodels = [(self.specs[i], self.as_a_draw(i)) for i in sources(self.specs, position)]
-            block, wanted = index_batch(self.samples, np.zeros(self.size, int)), np.arange(self.size) == 0
-            search = np.full(self.size, self.seed, np.uint32), self.length, self.deeper.get(position, self.options)
+            size = self.observing.size
+            block, wanted = index_batch(self.samples, np.zeros(size, int)), np.arange(size) == 0
+            search = np.full(size, self.seed, np.uint32), self.length, self.deeper.get(position, self.options)
             self._as_draws[key] = fit_from(self.specs[position], submodels, block, wanted, *search)
         return self._as_draws[key]
 
@@ -217,7 +216,7 @@ class Bootstrap:
             running = np.unique(owners[job.running])
             positions = self._needed([statistics[i] for i in running])
             all_fits = dict(zip(positions, self._fit(positions, block, job.wanted & valid)))
-            values = np.full((len(owners), self.size), np.nan)
+            values = np.full((len(owners), len(job.wanted)), np.nan)
             for i in running:
                 if shortcut := statistics[i].shortcut:
                     fits, drawn = [], shortcut(block)
@@ -230,4 +229,4 @@ class Bootstrap:
             return values
 
         observed_values = np.array([value.statistic for values in observed for value in values])
-        return replicate(observed_values, work, self.size, reps, rule, advance)
+        return replicate(observed_values, work, self.drawing, reps, rule, advance)

@@ -14,7 +14,7 @@ from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
-from jaxswitch.core.runtime.loops import leading
+from jaxswitch.core.runtime.loops import leading, mapped
 
 _EDGES = np.concatenate([[0], scipy.special.ndtr(np.linspace(-3, 3, 19)), [1]])
 _WEIGHTS = np.diff(_EDGES)
@@ -70,7 +70,8 @@ def centred_ratios(null: Switching, rival: Switching, null_sample: Sample, rival
         return ratio(y) - (jax.vmap(jax.vmap(ratio))(outcomes) * weights * probabilities).sum((0, 1))
 
     keys = jax.random.split(jax.random.key(0), len(null_sample.y))
-    terms = lax.map(period, (null_sample.y, keys, predictive(null, null_sample), predictive(rival, rival_sample)))
+    periods = null_sample.y, keys, predictive(null, null_sample), predictive(rival, rival_sample)
+    terms = mapped(period, periods, at_once=8)
     return jnp.where(null_sample.mask > 0, terms, 0)
 
 

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxswitch.core.estimation.derivatives import Derivatives
 from jaxswitch.core.estimation.nesting import embed
@@ -21,6 +20,7 @@ from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.loops import mapped
 from jaxswitch.core.runtime.pytrees import jacobian
 
 BANDWIDTHS = np.geomspace(0.01, 2.0, 14)  # in standard deviations of z
@@ -104,5 +104,5 @@ def misclassification(larger: Switching, threshold: Switching, sample: Sample, p
         return loglik(model.replace(regimes=sticky))
 
     grid = np.meshgrid(BANDWIDTHS, STICKINESS if larger.regimes.rows > 1 else np.zeros(1))
-    gains = lax.map(blurred, tuple(map(np.ravel, grid))) - loglik(sharp)
+    gains = mapped(blurred, tuple(map(np.ravel, grid)), at_once=8) - loglik(sharp)
     return 2 * jax.nn.relu(jnp.where(jnp.isfinite(gains), gains, 0).max(0))

@@ -1,4 +1,4 @@
-"""The loop that runs every bootstrap: draws of any statistics for any samples, in blocks spread over the cores."""
+"""The loop that runs every bootstrap: draws of any statistics for any samples, in blocks on the cores or GPUs."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxswitch.core.inference.sequential import EarlyStop, looks, pvalues
-from jaxswitch.core.runtime.batching import blocks, in_parallel
+from jaxswitch.core.runtime.batching import Schedule
 
 TIE = 1e-6  # statistics that differ by less count as equal
 
@@ -55,34 +55,42 @@ class Simulated(NamedTuple):
 def replicate(
     statistics: np.ndarray,
     work: Callable[[Job], np.ndarray],
-    size: int,
+    schedule: Schedule,
     reps: int,
     rule: EarlyStop | None = None,
     advance: Callable[[int], object] = int,
 ) -> list[Simulated]:
     """Make up to `reps` draws of each of the (statistic, sample) `statistics`.
 
-    `work` returns the (statistic, size) values of one job, and `advance` is told how many draws have finished.
+    `work` returns the (statistic, element) values of one job, and `advance` is told how many draws have finished.
     A statistic gets no more draws once the stopping `rule` has settled it.
     """
     draws, running = np.full((*statistics.shape, reps), np.nan), ~np.isnan(statistics)
     made, remaining = 0, reps * statistics.shape[1]
-    stages = [look[:3] for look in looks(rule, reps)] if rule else [(reps, 0, reps)]
-    for stop, fewest, most in stages:
-        samples, count = np.flatnonzero(running.any(0)), stop - made
-        jobs = (
-            (Job(samples[pairs // count], made + pairs % count, wanted, np.any(running, axis=1)),)
-            for pairs, wanted in blocks(count * len(samples), size)
-        )
-        with contextlib.closing(in_parallel(lambda job: (job, work(job)), jobs)) as finished:
+
+    def draw(samples: np.ndarray, first: int, count: int) -> None:
+        """Make `count` draws for each of the samples, from number `first` on."""
+        nonlocal remaining
+
+        def of_block(pairs: np.ndarray, wanted: np.ndarray) -> tuple[Job, np.ndarray]:
+            job = Job(samples[pairs // count], first + pairs % count, wanted, np.any(running, axis=1))
+            return job, work(job)
+
+        with contextlib.closing(schedule.each_block(of_block, count * len(samples))) as finished:
             for job, values in finished:
-                drawn_for = job.samples[job.wanted]
-                draws[:, drawn_for, job.draws[job.wanted]] = np.where(
-                    running[:, drawn_for], values[:, job.wanted], np.nan
-                )
+                drawn_for, numbers = job.samples[job.wanted], job.draws[job.wanted]
+                draws[:, drawn_for, numbers] = np.where(running[:, drawn_for], values[:, job.wanted], np.nan)
                 advance(len(drawn_for))
                 remaining -= len(drawn_for)
-        exceeding, made = (draws[..., :stop] >= statistics[..., None] - TIE).sum(2), stop
+
+    for stop, fewest, most in [look[:3] for look in looks(rule, reps)] if rule else [(reps, 0, reps)]:
+        if made < stop and len(samples := np.flatnonzero(running.any(0))):
+            # A GPU makes a block of draws as fast as a few, so it runs ahead of the look.
+            until = min(max(stop, made + schedule.size // len(samples)), reps) if schedule.is_wide else stop
+            draw(samples, made, until - made)
+            made = until
+        exceeding = (draws[..., :stop] >= statistics[..., None] - TIE).sum(2)
         running = running & (fewest <= exceeding) & (exceeding <= most)
+        draws[~running, stop:made] = np.nan
     advance(remaining)
     return [Simulated(*pair, rule) for pair in zip(statistics, draws)]

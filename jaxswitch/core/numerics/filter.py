@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxswitch.core.numerics.parallel_filter import binary_exponent, forward_and_backward, two_to_the
 from jaxswitch.core.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic, Histories, Spells
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, each_period, largest, leading, scan
@@ -19,6 +20,7 @@ from jaxswitch.core.runtime.plan import plan
 
 # Added to every transition probability, so that a chain with several stationary distributions gets their even mixture.
 _LEAK = 1e-40
+MOST_PARALLEL_STATES = 4  # in parallel over time, a step costs the cube of the states
 
 
 class ForwardBackward(NamedTuple):
@@ -47,9 +49,8 @@ class ForwardBackward(NamedTuple):
         def step(state: tuple[Array, Array], period: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
             (product, log_scale), (evidence, shift) = state, period
             product = product * evidence
-            exponent = (lax.bitcast_convert_type(lax.stop_gradient(product), jnp.int64) >> 52) - 1023
-            scale = lax.bitcast_convert_type((1023 - exponent) << 52, float)
-            return (product * scale, log_scale + shift + math.log(2) * exponent), None
+            exponent = binary_exponent(product)
+            return (product * two_to_the(-exponent), log_scale + shift + math.log(2) * exponent), None
 
         one = jnp.ones_like(self.shift[0])
         product, log_scale = scan(step, (one, 0 * one), (self.evidence, self.shift))[0]
@@ -128,6 +129,14 @@ def forward_backward(states: Histories, initial: Array, transitions: Array, log_
         evidence = add(joint, 1)
         smoothed = joint / evidence[:, None]
         return ForwardBackward(evidence, shift, smoothed, smoothed[:, None])
+
+    if plan().wide and states.count == rows == k <= MOST_PARALLEL_STATES:
+        steps = transitions * densities[:, None]
+        previous_filtered, beta = forward_and_backward(states.spread(initial), steps)
+        joint_filtered = previous_filtered[:, :, None] * steps
+        joint = joint_filtered * beta[:, None]
+        joint = joint / add(add(joint, 1), 1)[:, None, None]
+        return ForwardBackward(add(add(joint_filtered, 1), 1), shift, add(joint, 1), joint)
 
     first = states.spread(initial)
     has_lagged_regimes = log_densities.shape[1] > k

@@ -8,13 +8,13 @@ depend on the other samples.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxswitch.core.numerics.bfgs import Evaluation, OptimiserState, Stopping, advance, begin
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import gather_batch, group_max, group_sum, select
-from jaxswitch.core.runtime.plan import plan
+from jaxswitch.core.runtime.loops import count_up_to, gather_batch, select
 
 SAME_OPTIMUM = 1e-3  # the resolution at which two log-likelihoods count as equal
 _STEPS_PER_ROUND = 5
@@ -90,10 +90,10 @@ def _merge_finished(result: SearchResult, slots: OptimiserState, status: Array, 
     best, n_samples, n_slots = result.best, len(result.starts), len(finished)
 
     def highest_of(values: Array, among: Array) -> Array:
-        return group_max(jnp.where(among, values, -jnp.inf), finished, n_samples)
+        return jax.ops.segment_max(jnp.where(among, values, -jnp.inf), finished, n_samples)
 
     def count_of(among: Array) -> Array:
-        return group_sum(among.astype(int), finished, n_samples)
+        return jax.ops.segment_sum(among.astype(int), finished, n_samples)
 
     usable = jnp.isfinite(slots.value)
     grades, old_grade = _grade(status, slots.value), _grade(best.status, best.value)
@@ -123,13 +123,13 @@ def search(
     problem: SearchProblem, fallback: Best, wanted: Array, starts: Starts, stopping: Stopping, width: int
 ) -> SearchResult:
     """Find the best optimum of each `wanted` sample with `width` slots, keeping its `fallback` if that is better."""
-    n_samples, look_up = len(wanted), "scan_unrolled" if plan().wide else "compare_all"
+    n_samples = len(wanted)
 
     def one_round(queue: _Queue) -> _Queue:
         # Hand the waiting jobs to idle slots, in the order of the samples.
         idle, waiting = queue.sample < 0, queue.allowed - queue.issued
         job, job_ends = jnp.cumsum(idle) - 1, jnp.cumsum(waiting)
-        job_sample = jnp.searchsorted(job_ends, job, side="right", method=look_up)
+        job_sample = count_up_to(job_ends, job)
         assigned = idle & (job_sample < n_samples)
         sample = jnp.where(assigned, job_sample, queue.sample)
         start_number = jnp.where(assigned, job + gather_batch(queue.allowed - job_ends, job_sample), queue.start_number)

@@ -22,6 +22,8 @@ import jaxlib
 import platformdirs
 from jax.stages import Compiled
 
+from jaxswitch.core.runtime.devices import is_out_of_memory
+from jaxswitch.core.runtime.plan import place
 from jaxswitch.core.runtime.sources import are_as_imported, source_files
 
 # Marks custom code in a signature. Such programs are never stored: the source is unknown, so they could go stale.
@@ -48,11 +50,11 @@ def folder() -> Path | None:
 
 
 @functools.cache
-def _environment() -> bytes:
+def _environment(device: jax.Device) -> bytes:
     """A hash of what a program depends on besides its arguments: hardware, versions, XLA flags and our sources."""
     from jaxlib import xla_client
 
-    hardware = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
+    hardware = xla_client.get_topology_for_devices([device]).fingerprint()
     versions = (sys.version, jax.__version__, jaxlib.__version__, equinox.__version__)
     digest = hashlib.sha256(repr((hardware, versions, os.environ.get("XLA_FLAGS"))).encode())
     for source in source_files():
@@ -68,8 +70,8 @@ def _load(path: Path) -> Compiled:
     if not _is_private(path) or checksum != hashlib.sha256(path.name.encode() + payload).digest():
         raise OSError(f"{path} is damaged")
     program, inputs, example = pickle.loads(payload)
-    outputs, device = jax.tree.structure(example), jax.devices()[:1]
-    return serialize_executable.deserialize_and_load(program, inputs, outputs, execution_devices=device)
+    outputs, device = jax.tree.structure(example), place().device
+    return serialize_executable.deserialize_and_load(program, inputs, outputs, device.client, [device])
 
 
 def _store(path: Path, program: Compiled) -> None:
@@ -100,7 +102,7 @@ def _path_of(signature: str) -> Path | None:
     """The file for this signature, or None if the program cannot be cached."""
     with contextlib.suppress(Exception):
         if FOREIGN not in signature and (directory := folder()) is not None:
-            name = hashlib.sha256(_environment() + signature.encode()).hexdigest()
+            name = hashlib.sha256(_environment(place().device) + signature.encode()).hexdigest()
             return directory / f"{name}.xla" if are_as_imported() else None
     return None
 
@@ -124,7 +126,9 @@ class _LoadedProgram:
             return self._program(*arguments)
         try:
             results = jax.block_until_ready(self._program(*arguments))
-        except Exception:
+        except Exception as error:
+            if is_out_of_memory(error):  # no fault of the program's
+                raise
             with contextlib.suppress(OSError):
                 self._path.unlink()
             self._program = _build_and_store(self._path, build)

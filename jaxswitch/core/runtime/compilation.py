@@ -3,17 +3,19 @@
 import collections
 import contextlib
 import functools
+import gc
 import threading
 from collections.abc import Callable, Generator
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.core
 import numpy as np
 
-from jaxswitch.core.runtime.batching import cores
 from jaxswitch.core.runtime.cache import cached
-from jaxswitch.core.runtime.plan import on_cpu, plan
+from jaxswitch.core.runtime.devices import cores
+from jaxswitch.core.runtime.plan import Plan, place, placed, plan
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,6 +50,22 @@ _loaded: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _loading = threading.Lock()
 # Tracing holds the GIL and compiling does not, so threads finish soonest if they trace one at a time.
 _tracing = threading.RLock()
+# Makes a context that lasts while one program is compiled. The progress line is shown through it.
+while_compiling: ContextVar[Callable[[], Any]] = ContextVar("while_compiling", default=contextlib.nullcontext)
+_look_ahead: ContextVar[Callable[[], None] | None] = ContextVar("look_ahead", default=None)
+
+
+@contextlib.contextmanager
+def on_first_compile(look_ahead: Callable[[], None] | None) -> Generator[None]:
+    """Call `look_ahead` before this code waits for a program that is not loaded, so that it can prepare several.
+
+    Code whose programs are all loaded pays nothing for it.
+    """
+    token = _look_ahead.set(look_ahead)
+    try:
+        yield
+    finally:
+        _look_ahead.reset(token)
 
 
 def _recall(key: Any) -> Any:
@@ -97,9 +115,26 @@ def array_function(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Generator[None]:
+    """Tracing makes millions of objects that stay in use. Scanning them again and again takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _moved(array: Any, device: jax.Device) -> Any:
+    """A JAX array on this device. A program takes NumPy arrays to its device by itself."""
+    return jax.device_put(array, device) if isinstance(array, jax.Array) and array.devices() != {device} else array
+
+
 def _compile(lowered: Any) -> Any:
     """Compile with the tuned options, leaving out any that this release of XLA rejects."""
-    options = dict(_CPU_OPTIONS) if on_cpu() else {}
+    options = dict(_CPU_OPTIONS) if place().device.platform == "cpu" else {}
     while True:
         try:
             return lowered.compile(options)
@@ -112,9 +147,9 @@ def _compile(lowered: Any) -> Any:
 def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None = None) -> Callable[P, R]:
     """Compile a function of pytrees. Arrays are traced; every other argument is static.
 
-    Called on concrete arrays, it runs in 64 bits whatever the caller's precision, and returns NumPy arrays. If `keep`
-    is given, each result stays on the device and is wrapped by `keep` instead. Called inside a JAX transformation, it
-    becomes part of the caller's program. The attribute `prepare` compiles it without running it.
+    Called on concrete arrays, it runs at the current `place`, in 64 bits whatever the caller's precision, and returns
+    NumPy arrays. If `keep` is given, each result stays on the device and is wrapped by `keep` instead. Called inside a
+    JAX transformation, it becomes part of the caller's program. The attribute `prepare` compiles it without running it.
     """
 
     def flat(arrays: list[Any], structure: Any, static: tuple[Any, ...]) -> R:
@@ -122,27 +157,36 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
         args, kwargs = jax.tree.unflatten(structure, leaves)
         return function(*args, **kwargs)
 
-    flat.__name__ = getattr(function, "__name__", "compiled")
-    nested = jax.jit(flat, static_argnums=(1, 2))
+    name = getattr(function, "__name__", "compiled")
+
+    @functools.partial(jax.jit, static_argnums=(1, 2, 3))
+    def nested(arrays: list[Any], structure: Any, static: tuple[Any, ...], _: Plan) -> R:
+        """The plan is an argument so that JAX keeps a trace for each."""
+        return flat(arrays, structure, static)
 
     compiling: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
 
     def executable(arrays: list[Any], structure: Any, static: tuple[Any, ...]) -> Any:
         shapes = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
-        signature = (structure, static, shapes, plan().name, tuple(_CPU_OPTIONS.items()))
+        where = place()
+        signature = (structure, static, shapes, str(where.device), where.plan.name, tuple(_CPU_OPTIONS.items()))
 
         def build() -> Any:
             # A new function each time, so that JAX's caches release the program when we drop it.
             jitted = jax.jit(lambda arrays: flat(arrays, structure, static))
-            with _tracing:
-                lowered = jitted.lower(arrays)
-            return _compile(lowered)
+            with while_compiling.get()(), placed(where), jax.default_device(where.device):
+                with _tracing, _without_garbage_collection():
+                    lowered = jitted.lower([_moved(array, where.device) for array in arrays])
+                return _compile(lowered)
 
         key = (flat, signature)
         if (program := _recall(key)) is None:
+            if look_ahead := _look_ahead.get():
+                with on_first_compile(None):
+                    look_ahead()
             with compiling[signature]:
                 if (program := _recall(key)) is None:  # another thread may have compiled it meanwhile
-                    program = cached(f"{function.__module__}.{flat.__name__}{signature}", build)
+                    program = cached(f"{function.__module__}.{name}{signature}", build)
                     _remember(key, program)
         return program
 
@@ -161,13 +205,16 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         arrays, structure, static = split(args, kwargs)
         if any(isinstance(array, jax.core.Tracer) for array in arrays):
-            return array_function(nested)(arrays, structure, static)
+            return array_function(nested)(arrays, structure, static, plan())
+        device = place().device
         with package_settings():
+            arrays = [_moved(array, device) for array in arrays]
             results, shape = jax.tree.flatten(executable(arrays, structure, static)(arrays))
         if keep is not None:
             return jax.tree.unflatten(shape, map(keep, results))
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.
-        return jax.tree.unflatten(shape, map(np.asarray, results) if on_cpu() else jax.device_get(results))
+        on_host = map(np.asarray, results) if device.platform == "cpu" else jax.device_get(results)
+        return jax.tree.unflatten(shape, on_host)
 
     call.prepare = prepare  # ty: ignore[missing-attribute]
     return call

@@ -97,18 +97,16 @@ def running_extreme(values: Array, highest: bool, reverse: bool = False) -> Arra
     return scan(lambda so_far, value: (extreme(so_far, value),) * 2, values[-1 if reverse else 0], values, reverse)[1]
 
 
-def group_sum(values: Array, groups: Array, count: int) -> Array:
-    """The sum of a vector's values in each of `count` groups. Values whose group is negative are left out."""
-    if plan().wide:
-        return jax.ops.segment_sum(values, groups, count)
-    return jnp.where(groups[:, None] == jnp.arange(count), values[:, None], 0).sum(0)
+def mapped(function: Callable[[Any], Any], items: Any, at_once: int | None = None) -> Any:
+    """`function(item)` for each costly item, stacked: in turn on a CPU, and on a GPU all or `at_once` at a time."""
+    if not plan().wide:
+        return lax.map(function, items)
+    return jax.vmap(function)(items) if at_once is None else lax.map(function, items, batch_size=at_once)
 
 
-def group_max(values: Array, groups: Array, count: int) -> Array:
-    """Like `group_sum` for the largest of floating-point values, which is -inf in an empty group."""
-    if plan().wide:
-        return jax.ops.segment_max(values, groups, count)
-    return jnp.where(groups[:, None] == jnp.arange(count), values[:, None], -jnp.inf).max(0)
+def count_up_to(ascending: Array, values: Array) -> Array:
+    """For each value, how many entries of the `ascending` vector are at most that."""
+    return jnp.searchsorted(ascending, values, side="right", method="scan_unrolled" if plan().wide else "compare_all")
 
 
 def row_of(array: Array, position: Array) -> Array:

@@ -1,6 +1,5 @@
 """Arrays that pass from one compiled program to the next without leaving the device."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.plan import Place, place, placed
 
 
 class Resident:
@@ -18,9 +18,10 @@ class Resident:
     It supports no arithmetic, which outside a compiled program would round it to 32 bits or copy it to the host.
     """
 
-    def __init__(self, whole: jax.Array, picks: dict[int, np.ndarray] | None = None) -> None:
+    def __init__(self, whole: jax.Array, picks: dict[int, np.ndarray] | None = None, home: Place | None = None) -> None:
         """`picks` maps an axis to the positions kept along it. They are gathered only when a program reads them."""
-        self._whole, self._picks = whole, picks or {}
+        self._whole, self._picks, self.home = whole, picks or {}, home or place()
+        self._selected = None if picks else whole
         self.shape = tuple(len(self._picks.get(axis, range(size))) for axis, size in enumerate(whole.shape))
         self.ndim = len(self.shape)
 
@@ -34,12 +35,15 @@ class Resident:
         """Select positions along an axis, without computing anything yet."""
         axis %= self.ndim
         kept = self._picks[axis][positions] if axis in self._picks else positions
-        return Resident(self._whole, self._picks | {axis: kept})
+        return Resident(self._whole, self._picks | {axis: kept}, self.home)
 
-    @functools.cached_property
+    @property
     def on_device(self) -> jax.Array:
         """The JAX array of the selected positions."""
-        return _gathered(self._whole, self._picks).on_device if self._picks else self._whole
+        if self._selected is None:  # not a `cached_property`, whose lock in Python 3.11 all instances share
+            with placed(self.home):  # so that another device is sent only what it reads
+                self._selected = _gathered(self._whole, self._picks).on_device
+        return self._selected
 
     def fetch(self) -> np.ndarray:
         """Copy the array to the host."""

@@ -14,6 +14,7 @@ from jaxswitch.inference.nested import default_draws
 from jaxswitch.inference.ratios import RatioTester
 from jaxswitch.inference.results import TestResult
 from jaxswitch.inference.tester import Simulation, exogeneity_note
+from jaxswitch.report.progress import compile_progress
 from jaxswitch.selection.comparison.adjusting import adjusted
 from jaxswitch.selection.comparison.checks import run_checks
 from jaxswitch.selection.comparison.lattice import lattice, with_rivals
@@ -92,11 +93,12 @@ def compare(
             raise InputError(f"{name} takes only two values, and compare is for a continuous response.")
     exogeneity_note(unadjusted)  # refuses terms that cannot be drawn, before any fitting
     table = unadjusted.design.table
-    adjustment = adjusted(with_rivals(models, trim, table), table, adjust)
+    with compile_progress(progress):
+        adjustment = adjusted(with_rivals(models, trim, table), table, adjust)
+        tester = RatioTester(adjustment.problem, simulation, "light")
 
     problem, names = adjustment.problem, list(adjustment.models)
     results: dict[PairKey, TestResult] = {}
-    tester = RatioTester(problem, simulation, "light")
     fits = {name: Fit(problem, i, index_batch(tester.observed(i), 0), seed=seed) for i, name in enumerate(names)}
 
     def run(pair: PairKey, test_level: float) -> float:

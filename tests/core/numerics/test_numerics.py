@@ -52,10 +52,9 @@ def test_values_that_differ_by_rounding_stay_below_their_threshold():
 
 
 @pytest.mark.parametrize("cores", [1, 2, 7])
-def test_blocks_hold_each_sample_once_and_keep_the_cores_busy(cores, monkeypatch):
-    monkeypatch.setattr(batching, "workers", lambda: cores)
+def test_blocks_hold_each_sample_once_and_keep_the_cores_busy(cores):
     for count, size in itertools.product([0, 1, 9, 50, 64, 199, 1000], [1, 4, 64]):
-        blocks = list(batching.blocks(count, size))
+        blocks = list(batching.blocks(count, size, cores))
         assert [i for indices, wanted in blocks for i in indices[wanted]] == list(range(count))
         assert all(len(indices) == size and wanted[0] and indices.max() < count for indices, wanted in blocks)
         assert len(blocks) % cores == 0 or count < cores * size or size == 1
