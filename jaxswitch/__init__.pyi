@@ -1,5 +1,7 @@
 from . import core as core
 from . import datasets as datasets
+from .api.devices import Devices as Devices
+from .api.devices import devices as devices
 from .api.fit import Fit as Fit
 from .api.loading import load as load
 from .api.model import Model as Model

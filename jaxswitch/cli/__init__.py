@@ -9,6 +9,7 @@ import warnings
 import typer
 
 from jaxswitch.cli.bayes import bayes
+from jaxswitch.cli.devices import devices
 from jaxswitch.cli.forecasts import backtest, forecast
 from jaxswitch.cli.hypotheses import test
 from jaxswitch.cli.models import compare, fit
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, choose, compare, test, forecast, backtest, bayes, study):
+for command in (fit, choose, compare, test, forecast, backtest, bayes, study, devices):
     app.command()(command)
 
 

@@ -34,15 +34,16 @@ class Batch:
     """
 
     def __init__(self, model: StatedModel, design: Design) -> None:
-        self.model, self.design = model, design
         self.spec, self.count = specification_of(model, design), design.table.samples
+        light = by_least_squares([self.spec])
+        self.model, self.design = model, on_device(design, light)
         shape = max(design.table.length, 1), len(design.regressors) + len(design.responses)
         # Each block ends with a few slow starts on idle slots, so a large batch takes large blocks.
         cpu_size = cpu_block_size(*shape, 64 if self.count <= 256 else 256 if self.count < 1024 else 512)
-        self.schedule = Schedule.of(self.count, *shape, cpu_size, light=by_least_squares([self.spec]))
+        self.schedule = Schedule.of(self.count, *shape, cpu_size, light)
 
         def count_rows(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-            arrays = checked_arrays(design, [self.spec], samples[wanted])
+            arrays = checked_arrays(self.design, [self.spec], samples[wanted])
             return np.stack([arrays.rows, arrays.in_likelihood(model.presample).sum(0)])
 
         rows, observed = joined(list(self.schedule.each_block(count_rows, self.count)))
@@ -133,7 +134,7 @@ class Fits:
 def fit_batch(model: StatedModel, design: Design, seed: int, progress: bool, *search: Any) -> Fits:
     """Fit the model to each sample of the design. `search` is the starts, method and steps."""
     options, seed = estimator_options([model], "batch", *search), checked_seed(seed)
-    batch, estimates = Batch(model, on_device(design)), []
+    batch, estimates = Batch(model, design), []
 
     def fit_block(block: Sample, _: np.ndarray, wanted: np.ndarray) -> Estimate:
         seeds = np.full(len(wanted), seed, np.uint32)

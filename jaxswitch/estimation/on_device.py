@@ -141,12 +141,15 @@ class DeviceDesign(Design):
             super().check_variation(super().arrays(suspects), checks, suspects)
 
 
-def on_device(design: Design) -> Design:
-    """The design as a `DeviceDesign`, if it is a batch of arrays without gaps or weights that a GPU will fit."""
+def on_device(design: Design, light: bool) -> Design:
+    """The design as a `DeviceDesign`, if it is a batch of arrays without gaps or weights that a GPU will fit.
+
+    `light` is whether the job may need no numerical search.
+    """
     table, columns = design.table, (*design.responses, *design.regressors, *design.covariates)
     if not isinstance(table, ArraysTable) or table.weighting is not None or table.length <= max(design.lags):
         return design
-    where = places_for(table.samples, table.length)[0]
+    where = places_for(table.samples, table.length, light)[0]
     # A block's budget is for many working copies, so the data alone may take a few times as many values.
     if not where.plan.wide or table.samples * table.length * len(columns) > 4 * affordable_values(where.device):
         return design

@@ -114,7 +114,7 @@ class Simulation:
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
         table = weighted(table_of(data, self.dates), self.exclude, self.weights)
-        problem = Problem(models, on_device(shared_design(models, table)), widen=widen)
+        problem = Problem(models, on_device(shared_design(models, table), light=True), widen=widen)
         if (total := problem.design.table.samples * self.reps) > MAX_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MAX_DRAWS:,}: lower reps.")
         return problem

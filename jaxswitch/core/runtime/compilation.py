@@ -26,6 +26,7 @@ _CPU_OPTIONS = {
     "xla_cpu_parallel_codegen_split_count": min(cores(), 8),
     # The library fusions store their inputs, which costs more than they save on arrays this small.
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "apply-xla-transforms",  # a hook for plug-ins, which copies the whole program twice
 }
 if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
@@ -212,6 +213,8 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
             results, shape = jax.tree.flatten(executable(arrays, structure, static)(arrays))
         if keep is not None:
             return jax.tree.unflatten(shape, map(keep, results))
+        for result in results:  # this raises any error, where reading a result that was never allocated would abort
+            result.block_until_ready()
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.
         on_host = map(np.asarray, results) if device.platform == "cpu" else jax.device_get(results)
         return jax.tree.unflatten(shape, on_host)

@@ -13,7 +13,7 @@ import jax
 
 from jaxswitch.core.runtime.devices import accelerators, cores, forced_plan, free_bytes, host
 
-ROWS_PER_CORE = 25_000  # a core fits about this many rows in the time that a GPU needs for its smallest job
+_ROWS_PER_CORE = 25_000  # a core fits about this many rows in the time that a GPU needs for its smallest job
 LIGHT_ROWS = 16  # this many rows of least squares or simulation cost about as much as one row of a search
 THREADS_PER_GPU = 2  # one prepares a block while the other's runs
 _BYTES_PER_VALUE = 64  # a fit's working memory, for each of a block's samples * rows * columns ** 2
@@ -93,6 +93,11 @@ def plan() -> Plan:
     return GPU if accelerators() else CPU
 
 
+def fewest_rows_for_gpu(samples: int) -> int:
+    """The total rows from which a GPU fits this many samples sooner than the CPU. One fit keeps two cores busy."""
+    return _ROWS_PER_CORE * min(cores(), 2 * samples)
+
+
 def places_for(samples: int, rows: int, light: bool = False) -> list[Place]:
     """The places that share a job: every GPU if it is large, or else the CPU. A job inside another stays with it.
 
@@ -100,8 +105,7 @@ def places_for(samples: int, rows: int, light: bool = False) -> list[Place]:
     """
     if where := _placed.get():
         return [where]
-    busy_cores = min(cores(), 2 * samples)  # one fit runs as two halves
-    is_large = samples * rows >= ROWS_PER_CORE * busy_cores * (LIGHT_ROWS if light else 1)
+    is_large = samples * rows >= fewest_rows_for_gpu(samples) * (LIGHT_ROWS if light else 1)
     devices = accelerators() if is_large or forced_plan() == "gpu" else []
     return [Place(device, GPU) for device in devices] or [on_cpu()]
 

@@ -47,7 +47,7 @@ class Resident:
 
     def fetch(self) -> np.ndarray:
         """Copy the array to the host."""
-        return np.asarray(self.on_device)
+        return np.asarray(self.on_device.block_until_ready())
 
 
 def resident(function: Callable[..., Any]) -> Callable[..., Any]:

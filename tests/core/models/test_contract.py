@@ -17,6 +17,9 @@ from jaxswitch.core.estimation.objective import by_autodiff
 from jaxswitch.core.models.means.splines import Splines
 from jaxswitch.core.models.regimes.endogenous import SelectedNormal
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.devices import host
+from jaxswitch.core.runtime.plan import GPU, Place, placed
+from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.table import FrameTable
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import specification_of
@@ -134,6 +137,25 @@ def test_simulated_scores_have_mean_zero_and_the_fast_gradient_is_theirs(name, x
     scores, fast = scores_of(point, like, np.arange(2000))
     assert_allclose(fast, scores, atol=1e-8)
     assert (np.abs(scores.mean(0)) <= 4 * scores.std(0) / np.sqrt(len(scores))).all() and scores.std(0).max() > 1
+
+
+@each_part
+def test_the_gpus_plan_gives_the_definitions_gradient(name, x64):
+    point, data = random_point(MODELS[name]), data_for(MODELS[name])
+    x, y = (
+        np.ones((len(data), len(point.mean.switches))),
+        data.y.where(data.index != 20) if not point.presample else data.y,
+    )
+    sample = core.make_sample(y.to_numpy(), x, data[["z"]].to_numpy()[:, : point.regimes.columns], skip=point.presample)
+
+    @compiled
+    def evaluated(point, sample):
+        method = e_step if point.has_fast_paths else by_autodiff
+        return method(*index_batch((point, sample), None))[0].gradient
+
+    with placed(Place(host(), GPU)):
+        gradient = evaluated(point, sample)[:, 0]
+    assert_allclose(gradient, compiled(jax.grad(core.Switching.loglik))(point, sample).vector, atol=1e-8)
 
 
 @pytest.mark.slow
