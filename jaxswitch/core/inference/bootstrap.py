@@ -96,7 +96,7 @@ class Bootstrap:
         self.length, self.options, self.seed, self.first = length, options, seed, first
         self.quick, columns, count = by_least_squares(self.specs), samples.x.shape[1] + 1, samples.mask.shape[1]
         if thorough or options.effort == "light":  # small blocks let a test stop early
-            size = cpu_block_size(length, 1, 16 if length < 5_000 else 4)
+            size = cpu_block_size(length, 1, 32 if length < 1_000 else 16 if length < 5_000 else 4)
         else:
             size = cpu_block_size(length, columns, 64 if count <= 256 else 256)
             if self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it

@@ -139,6 +139,6 @@ def search_slots(samples: int, rows: int, states: int) -> int:
     if limits.wide:
         most = max(min(8 * samples, limits.search_slots), samples // 8)
     else:
-        most = 16 if 1 < samples <= 16 else limits.search_slots
+        most = 16 if 1 < samples <= 32 else limits.search_slots
     fewest = 16 if rows < 2_000 else 8 if rows < 20_000 else 2
     return max(fewest, min(most, power_of_two(limits.search_values // (rows * states))))
