@@ -285,7 +285,7 @@ class ArraysTable(DataTable):
     def check(self, names: Collection[str], in_order: bool) -> None:
         set_aside = None if self.weighting is None else self.set_aside(np.arange(self.samples)).T
         for name in names:
-            if name not in self.names or not may_hold_code(self.arrays[name]):
+            if name not in self.names or (set_aside is None and not may_hold_code(self.arrays[name])):
                 continue
             values = np.asarray(self.arrays[name], float)
             if set_aside is not None:

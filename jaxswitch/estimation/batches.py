@@ -14,7 +14,7 @@ from jaxswitch.core.inference.bootstrap import by_least_squares
 from jaxswitch.core.inference.covariance import uncertainty
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.batching import Schedule
-from jaxswitch.core.runtime.plan import cpu_block_size
+from jaxswitch.core.runtime.plan import cpu_batch_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.data.design import Design
 from jaxswitch.estimation import parameters
@@ -34,20 +34,23 @@ class Batch:
     """
 
     def __init__(self, model: StatedModel, design: Design) -> None:
+        self.model, self.design = model, design
         self.spec, self.count = specification_of(model, design), design.table.samples
-        light = by_least_squares([self.spec])
-        self.model, self.design = model, on_device(design, light)
-        shape = max(design.table.length, 1), len(design.regressors) + len(design.responses)
-        # Each block ends with a few slow starts on idle slots, so a large batch takes large blocks.
-        cpu_size = cpu_block_size(*shape, 64 if self.count <= 256 else 256 if self.count < 1024 else 512)
-        self.schedule = Schedule.of(self.count, *shape, cpu_size, light)
+        self._placed: tuple[Design, Schedule] | None = self._place()
+        design, schedule = self._placed
 
         def count_rows(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-            arrays = checked_arrays(self.design, [self.spec], samples[wanted])
+            arrays = checked_arrays(design, [self.spec], samples[wanted])
             return np.stack([arrays.rows, arrays.in_likelihood(model.presample).sum(0)])
 
-        rows, observed = joined(list(self.schedule.each_block(count_rows, self.count)))
+        rows, observed = joined(list(schedule.each_block(count_rows, self.count)))
         self.length, self.nobs = int(rows.max()), observed
+
+    def _place(self) -> tuple[Design, Schedule]:
+        """The schedule of the blocks, and the design with its columns where they will run."""
+        design, light = self.design, by_least_squares([self.spec])
+        shape = max(design.table.length, 1), len(design.regressors) + len(design.responses)
+        return on_device(design, light), Schedule.of(self.count, *shape, cpu_batch_size(self.count, *shape), light)
 
     def each_block(self, work: Callable[[Sample, np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
         """Yield `work(block, samples, wanted)` for each block, computed in parallel.
@@ -55,12 +58,14 @@ class Batch:
         `samples` holds the numbers of the block's samples, and `wanted` is False for those that only pad it. `work`
         returns arrays whose last axis is the sample, and the padding is dropped from them.
         """
+        design, schedule = self._placed or self._place()
+        self._placed = None  # so that the results hold no device or its memory, and can be pickled
 
         def run(samples: np.ndarray, wanted: np.ndarray) -> Any:
-            block = padded(self.design.arrays(samples), self.model.presample, self.length)
-            return index_batch(work(block, samples, wanted), wanted)
+            block = padded(design.arrays(samples), self.model.presample, self.length)
+            return index_batch(work(block, samples, wanted), slice(wanted.sum()))
 
-        return self.schedule.each_block(run, self.count)
+        return schedule.each_block(run, self.count)
 
 
 class Fits:

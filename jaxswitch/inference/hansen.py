@@ -13,6 +13,7 @@ from jaxswitch.core.inference.bootstrap import StatisticValue
 from jaxswitch.core.inference.replicate import Job, Simulated, replicate
 from jaxswitch.core.inference.sieve import Sieve
 from jaxswitch.core.runtime.batching import Schedule
+from jaxswitch.core.runtime.plan import on_cpu, placed
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.weights import Dates, Weights
 from jaxswitch.errors import InputError, one_of, true_or_false
@@ -48,12 +49,16 @@ class _Scanner:
         self.linear = Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
         self.chunk_size = splits.draws_per_chunk(problem.length, len(self.template.mean.switches), variant)
         self.size = min(_MAX_DRAWS_PER_CALL, 64 * self.chunk_size)
-        shape = problem.length, len(self.template.mean.switches) + 1
-        self.schedule = Schedule.of(simulation.reps, *shape, self.size, light=True)
+        if problem.design.table.is_batch:  # its samples are scanned in turn, which would leave a GPU waiting
+            self.schedule = Schedule.on_cpu(self.size)
+        else:
+            shape = problem.length, len(self.template.mean.switches) + 1
+            self.schedule = Schedule.of(simulation.reps, *shape, self.size, light=True)
 
     def __call__(self, sample: int, draws: np.ndarray, at_once: int | None = None) -> splits.ThresholdScan:
         """Scan the draws with these numbers: in chunks that suit a CPU, or as one block of `at_once`."""
-        size, chunk_size = at_once or self.size, (not self.variant.refits and at_once) or self.chunk_size
+        size = at_once or self.size
+        chunk_size = self.chunk_size if at_once is None or self.variant.refits else at_once
         problem, template, index = self.problem, self.template, np.array([sample])
         nobs = int(problem.counts[sample])
         trim = estimator_options(problem.models, "batch").trim if problem.specs[1].known is None else 0.0
@@ -73,7 +78,8 @@ class _Scanner:
     def observed(self) -> tuple[np.ndarray, list[splits.ThresholdScan]]:
         """Each observed sample's statistic, NaN if it allows no threshold, and its scan."""
         table = self.problem.design.table
-        scans = [self(sample, np.full(1, splits.OBSERVED)) for sample in range(table.samples)]
+        with placed(on_cpu()):
+            scans = [self(sample, np.full(1, splits.OBSERVED)) for sample in range(table.samples)]
         statistics = np.array([np.nan if np.isnan(scan.path).all() else scan.statistics[0] for scan in scans])
         if not table.is_batch and np.isnan(statistics[0]):
             raise no_threshold_error(self.problem.models[1])

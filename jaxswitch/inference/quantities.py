@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxswitch.core.inference.covariance import by_sample, finite
 from jaxswitch.core.models.parameters import Natural, Parameter
-from jaxswitch.core.runtime.compilation import package_settings
+from jaxswitch.core.runtime.precision import package_settings
 from jaxswitch.data.terms import evaluate_with, parse_factor
 from jaxswitch.errors import InputError
 

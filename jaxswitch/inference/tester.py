@@ -219,9 +219,9 @@ class Tester:
         self.positions = range(len(problem.specs)) if positions is None else positions
         options = estimator_options(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         specs = [problem.specs[i] for i in self.positions]
-        drawn = simulation.seed, problem.design.table.first, simulation.reps
+        samples, stream = (problem.block, problem.length), (simulation.seed, problem.design.table.first)
         with compile_progress(simulation.progress):
-            self.bootstrap = Bootstrap(specs, problem.block, problem.length, options, *drawn, thorough)
+            self.bootstrap = Bootstrap(specs, *samples, options, *stream, thorough, will_draw=simulation.reps > 0)
         if not problem.design.table.is_batch:
             for i in self.positions:
                 refuse_failed(problem.models[i], index_batch(self.observed(i), 0))

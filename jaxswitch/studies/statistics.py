@@ -116,7 +116,7 @@ def _mapped(function: TracedFunction, samples: Mapping[str, Any]) -> Any:
 def custom_values(function: TracedFunction, data: Mapping[str, Resident], count: int) -> Figures:
     """Apply a custom function to a block's first `count` samples. A NaN counts as a failure."""
     parts = []
-    for samples, wanted in blocks(count, place().block if place().plan.wide else _BLOCK):
+    for samples, wanted in blocks(count, len(data["regime"]) if place().plan.wide else _BLOCK):
         output = _mapped(function, {name: values.take(samples, 0) for name, values in data.items()})
         named = output if isinstance(output, Mapping) else {"": output}
         if any(np.ndim(values) != 1 for values in named.values()):

@@ -12,8 +12,8 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import array_function
 from jaxswitch.core.runtime.plan import cpu_block_size, gpu_block_size, plan
+from jaxswitch.core.runtime.precision import array_function
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
 
 

@@ -26,8 +26,10 @@ from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import Schedule
-from jaxswitch.core.runtime.plan import cpu_block_size
+from jaxswitch.core.runtime.plan import cpu_batch_size, cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
+
+_LIKELY_DRAWS = 100  # of a test that may stop early
 
 
 class StatisticValue(NamedTuple):
@@ -84,13 +86,13 @@ class Bootstrap:
         options: Options,
         seed: int,
         first: int,
-        reps: int = 1,
         thorough: bool = False,
+        will_draw: bool = True,
     ) -> None:
         """Fit the observed samples.
 
-        `first` is the number of the first sample, on which its draws depend, and `reps` the draws to expect for each
-        sample. With `thorough`, a single sample gets a deeper search that does not depend on the seed.
+        `first` is the number of the first sample, on which its draws depend. With `thorough`, a single sample gets
+        a deeper search that does not depend on the seed.
         """
         self.specs, self.samples = with_required_submodels(specs), samples
         self.length, self.options, self.seed, self.first = length, options, seed, first
@@ -98,12 +100,13 @@ class Bootstrap:
         if thorough or options.effort == "light":  # small blocks let a test stop early
             size = cpu_block_size(length, 1, 32 if length < 1_000 else 16 if length < 5_000 else 4)
         else:
-            size = cpu_block_size(length, columns, 64 if count <= 256 else 256)
+            size = cpu_batch_size(count, length, columns)
             if self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it
                 size *= 2
-        self.drawing = self.observing = Schedule.of(count * max(reps, 1), length, columns, size, light=self.quick)
-        if count == 1:  # as a block of copies, the sample shares the program of any draws on the CPU
-            self.observing = Schedule.on_cpu(1 if self.quick and not reps else size)
+        self._schedule = functools.partial(Schedule.of, rows=length, columns=columns, cpu_size=size, light=self.quick)
+        # One sample is fitted as a block of copies, which shares the program of any draws on the CPU.
+        copies = size if will_draw or not self.quick else 1
+        self.observing = self._schedule(count) if count > 1 else Schedule.on_cpu(copies)
         self.deeper: dict[int, Options] = {}  # by position, where draws need a deeper search than `options`
         self._as_draws: dict[tuple, Estimate] = {}
         self.observed = (
@@ -229,4 +232,7 @@ class Bootstrap:
             return values
 
         observed_values = np.array([value.statistic for values in observed for value in values])
-        return replicate(observed_values, work, self.drawing, reps, rule, advance)
+        count, schedule = self.samples.mask.shape[1], self.observing
+        if not schedule.is_wide:
+            schedule = self._schedule(count * reps, likely=count * min(reps, _LIKELY_DRAWS) if rule else None)
+        return replicate(observed_values, work, schedule, reps, rule, advance)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxswitch.core.models.parameters import Address, Labels, Parameter, numbered
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import package_settings
+from jaxswitch.core.runtime.precision import package_settings
 from jaxswitch.errors import InputError
 
 RULED_OUT = -1e30  # a finite log weight, so that gradients through a ruled-out regime are zero and not NaN

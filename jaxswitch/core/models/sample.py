@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import array_function
+from jaxswitch.core.runtime.precision import array_function
 from jaxswitch.errors import InputError
 
 

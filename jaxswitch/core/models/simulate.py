@@ -17,8 +17,8 @@ from jaxswitch.core.numerics import batched_random
 from jaxswitch.core.numerics.filter import softmax
 from jaxswitch.core.numerics.states import next_row
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import array_function
 from jaxswitch.core.runtime.loops import add, as_one_kernel, entry, leading
+from jaxswitch.core.runtime.precision import array_function
 from jaxswitch.core.runtime.pytrees import map_batch
 
 

@@ -19,8 +19,8 @@ from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.numerics import filter as hamilton
 from jaxswitch.core.numerics.states import LOGARITHMS, Histories, Spells, spells, states_of
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import array_function, require_float64
 from jaxswitch.core.runtime.loops import leading, select
+from jaxswitch.core.runtime.precision import array_function, require_float64
 from jaxswitch.core.runtime.pytrees import flatten, folded, size_of, taken, unflatten
 from jaxswitch.errors import InputError
 

@@ -89,18 +89,21 @@ class Schedule:
     """Where a job runs, and how many of its samples go into one compiled call."""
 
     def __init__(self, places: Sequence[Place], size: int) -> None:
-        self.places, self.size = [where._replace(block=size) for where in places], size
-        self.is_wide = places[0].plan.wide
+        self.places, self.size, self.is_wide = places, size, places[0].plan.wide
 
     @classmethod
-    def of(cls, samples: int, rows: int, columns: int, cpu_size: int, light: bool = False) -> "Schedule":
-        """The schedule that suits a job of this size. `light` is as for `places_for`."""
-        places = places_for(samples, rows, light)
-        if not places[0].plan.wide:
-            return cls(places, cpu_size)
-        share = max(-(-samples // len(places)), places[0].block)
-        values = min(affordable_values(where.device) for where in places)
-        return cls(places, gpu_block_size(share, rows, columns, values))
+    def of(
+        cls, samples: int, rows: int, columns: int, cpu_size: int, light: bool = False, likely: int | None = None
+    ) -> "Schedule":
+        """The schedule that suits a job of this size.
+
+        `light` is as for `places_for`. A job that may stop early is placed by the samples that it will `likely` need.
+        """
+        places, size = places_for(likely or samples, rows, light), cpu_size
+        if places[0].plan.wide:
+            share = max(-(-samples // len(places)), places[0].block)
+            size = gpu_block_size(share, rows, columns, min(affordable_values(where.device) for where in places))
+        return cls([where._replace(block=min(size, samples)) for where in places], size)
 
     @classmethod
     def on_cpu(cls, size: int) -> "Schedule":
@@ -137,6 +140,5 @@ class Schedule:
             with placed(on_cpu()):
                 return [work(indices, wanted)]
         self.size = min(self.size, -(-len(indices) // 2))
-        self.places = [where._replace(block=self.size) for where in self.places]
         halves = zip(np.array_split(indices, 2), np.array_split(wanted, 2))
         return [part for half in halves if half[1].any() for part in self._within_memory(work, *half)]

@@ -1,4 +1,4 @@
-"""How compiled code is run: in 64 bits, under the package's JAX settings, with tuned compiler options."""
+"""Compiling a function once for each shape and place, with tuned compiler options, and running it there."""
 
 import collections
 import contextlib
@@ -16,6 +16,7 @@ import numpy as np
 from jaxswitch.core.runtime.cache import cached
 from jaxswitch.core.runtime.devices import cores
 from jaxswitch.core.runtime.plan import Plan, place, placed, plan
+from jaxswitch.core.runtime.precision import array_function, package_settings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,18 +32,6 @@ _CPU_OPTIONS = {
 if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # halves compile time; later versions lack the option
 
-# These override the user's settings, which could change the random numbers or reject arithmetic that is intended.
-_SETTINGS = {
-    "enable_x64": True,
-    "default_prng_impl": "threefry2x32",
-    "threefry_partitionable": True,
-    "numpy_rank_promotion": "allow",
-    "numpy_dtype_promotion": "standard",
-    "debug_nans": False,
-    "debug_infs": False,
-    "disable_jit": False,
-    "transfer_guard": "allow",
-}
 
 # A program takes up to a few hundred memory mappings, and a process that passes Linux's 65,530 crashes.
 _MAX_LOADED = 96
@@ -83,37 +72,6 @@ def _remember(key: Any, program: Any) -> None:
         _loaded[key] = program
         if len(_loaded) > _MAX_LOADED:
             _loaded.popitem(last=False)
-
-
-def require_float64() -> None:
-    """Raise an error unless JAX is in 64-bit mode."""
-    if not jax.enable_x64.value:
-        raise RuntimeError(
-            "jaxswitch computes in 64 bits: run this under `with jax.enable_x64(True):`, "
-            'or call `jax.config.update("jax_enable_x64", True)` first.'
-        )
-
-
-@contextlib.contextmanager
-def package_settings() -> Generator[None]:
-    """Apply the package's JAX settings in this thread only, so that the calling program's are left alone."""
-    with contextlib.ExitStack() as stack:
-        for name, value in _SETTINGS.items():
-            if hasattr(jax, name):  # JAX drops a setting once only its default is left
-                stack.enter_context(getattr(jax, name)(value))
-        yield
-
-
-def array_function(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a function that users call from their JAX code: require 64 bits, and apply the package's settings."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        require_float64()
-        with package_settings():
-            return function(*args, **kwargs)
-
-    return call
 
 
 @contextlib.contextmanager
@@ -182,13 +140,14 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
 
         key = (flat, signature)
         if (program := _recall(key)) is None:
-            if look_ahead := _look_ahead.get():
-                with on_first_compile(None):
+            look_ahead = _look_ahead.get()
+            with on_first_compile(None):  # a second look, from under the locks, would wait for itself
+                if look_ahead is not None:
                     look_ahead()
-            with compiling[signature]:
-                if (program := _recall(key)) is None:  # another thread may have compiled it meanwhile
-                    program = cached(f"{function.__module__}.{name}{signature}", build)
-                    _remember(key, program)
+                with compiling[signature]:
+                    if (program := _recall(key)) is None:  # another thread may have compiled it meanwhile
+                        program = cached(f"{function.__module__}.{name}{signature}", build)
+                        _remember(key, program)
         return program
 
     def split(*arguments: Any) -> tuple[list[Any], Any, tuple[Any, ...]]:
@@ -206,7 +165,8 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         arrays, structure, static = split(args, kwargs)
         if any(isinstance(array, jax.core.Tracer) for array in arrays):
-            return array_function(nested)(arrays, structure, static, plan())
+            with on_first_compile(None):  # other threads cannot take part in the caller's trace
+                return array_function(nested)(arrays, structure, static, plan())
         device = place().device
         with package_settings():
             arrays = [_moved(array, device) for array in arrays]

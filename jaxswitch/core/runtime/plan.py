@@ -13,7 +13,7 @@ import jax
 
 from jaxswitch.core.runtime.devices import accelerators, cores, forced_plan, free_bytes, host
 
-_ROWS_PER_CORE = 25_000  # a core fits about this many rows in the time that a GPU needs for its smallest job
+_ROWS_PER_CORE = 50_000  # a core fits about this many rows in the time that a GPU needs for its smallest job
 LIGHT_ROWS = 16  # this many rows of least squares or simulation cost about as much as one row of a search
 THREADS_PER_GPU = 2  # one prepares a block while the other's runs
 _BYTES_PER_VALUE = 64  # a fit's working memory, for each of a block's samples * rows * columns ** 2
@@ -61,7 +61,7 @@ class Place(NamedTuple):
 
     device: jax.Device
     plan: Plan
-    block: int = 1  # the size of the block that runs there, which any job inside it should match
+    block: int = 1  # the samples in a full block there; a job inside a shorter one compiles for as many
 
 
 _placed: ContextVar[Place | None] = ContextVar("placed", default=None)
@@ -118,6 +118,12 @@ def power_of_two(most: int) -> int:
 def cpu_block_size(rows: int, columns: int, most: int) -> int:
     """The samples in one compiled call on a CPU: `most`, or a smaller power of two when each sample is large."""
     return min(most, power_of_two(CPU.block_values // (rows * columns**2)))
+
+
+def cpu_batch_size(samples: int, rows: int, columns: int) -> int:
+    """`cpu_block_size` for a batch. Each block ends with a few slow starts, so a large batch takes large blocks."""
+    samples = max(samples, place().block)
+    return cpu_block_size(rows, columns, 64 if samples <= 256 else 256 if samples < 1024 else 512)
 
 
 def affordable_values(device: jax.Device) -> int:

@@ -9,7 +9,7 @@ import jax.core
 import jax.numpy as jnp
 
 from jaxswitch.core.runtime.cache import FOREIGN
-from jaxswitch.core.runtime.compilation import package_settings
+from jaxswitch.core.runtime.precision import package_settings
 from jaxswitch.errors import InputError
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,6 @@ from jaxswitch.core.runtime import devices, plan
 from jaxswitch.core.runtime.batching import Schedule
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.data.table import ArraysTable
-from jaxswitch.estimation.on_device import DeviceDesign
 from jaxswitch.report.progress import compile_progress
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -43,8 +43,8 @@ def batch(samples=20, rows=30):
         (1, 135, False, False),
         (1, 100_000, False, True),
         (999, 114, False, False),
-        (2000, 200, False, True),
-        (2000, 200, True, False),
+        (5000, 200, False, True),
+        (5000, 200, True, False),
         (100_000, 200, True, True),
     ],
 )
@@ -54,7 +54,7 @@ def test_only_large_jobs_go_to_a_gpu(samples, rows, light, wide, gpu):
 
 
 def test_a_job_inside_another_stays_on_its_device_and_shares_its_shape(gpu):
-    outer = Schedule.of(5000, 100, 3, 64)
+    outer = Schedule.of(5000, 200, 3, 64)
     inner = list(outer.each_block(lambda *_: Schedule.of(7, 100, 3, 64), 5000))
     assert [(schedule.is_wide, schedule.size) for schedule in inner] == [(True, 8192)]
 
@@ -112,7 +112,8 @@ def test_jax_arrays_are_fitted_without_a_copy_to_the_host(monkeypatch, x64):
     monkeypatch.setenv("JAXSWITCH_PLAN", "gpu")
     monkeypatch.setattr(ArraysTable, "_numbers", None)
     fits = MODEL.fit_many({name: jnp.asarray(values) for name, values in batch().items()})
-    assert isinstance(fits.batch.design, DeviceDesign) and isinstance(fits.batch.design.table.arrays["y"], jax.Array)
+    assert isinstance(fits.batch.design.table.arrays["y"], jax.Array)
+    fits = pickle.loads(pickle.dumps(fits))
     np.testing.assert_allclose(fits.params, expected.params, rtol=1e-9)
     np.testing.assert_array_equal(fits.nobs, expected.nobs)
 
@@ -130,7 +131,7 @@ def test_bad_input_gets_the_same_message_on_a_gpu(rows, value, message, monkeypa
 
 
 def test_devices_says_what_runs_where(gpu, monkeypatch):
-    assert "and one series from 50,000" in str(js.devices())
+    assert "and one series from 100,000" in str(js.devices())
     monkeypatch.setenv("JAXSWITCH_PLAN", "cpu")
     assert not js.devices().gpus and "every job" in str(js.devices())
 

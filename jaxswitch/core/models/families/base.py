@@ -11,8 +11,8 @@ import numpy as np
 from jaxswitch.core.models.base import AbstractPart
 from jaxswitch.core.models.parameters import Natural
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.compilation import package_settings
 from jaxswitch.core.runtime.loops import add
+from jaxswitch.core.runtime.precision import package_settings
 from jaxswitch.core.runtime.pytrees import taken
 from jaxswitch.errors import InputError
 
