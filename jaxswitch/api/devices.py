@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jaxswitch.core.runtime.devices import accelerators, cores, forced_plan, free_bytes
-from jaxswitch.core.runtime.plan import LIGHT_ROWS, fewest_rows_for_gpu
+from jaxswitch.core.runtime.plan import Workload
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,9 +26,11 @@ class Devices:
         if forced:
             large = "every fit, bootstrap and study, since JAXSWITCH_PLAN is gpu"
         else:
+            many, one = Workload(self.cores, 1), Workload(1, 1)
             large = (
-                f"batches, bootstraps and studies from {fewest_rows_for_gpu(self.cores):,} rows in all, and one series "
-                f"from {fewest_rows_for_gpu(1):,}; {LIGHT_ROWS} times as many for least squares and impulse responses"
+                f"batches, bootstraps and studies from {many.fewest_rows:,} rows in all "
+                f"({many._replace(light=True).fewest_rows:,} for least squares), "
+                f"and one series from {one.fewest_rows:,}"
             )
         lines = [f"{gpu}: {'a share of ' if len(self.gpus) > 1 else ''}{large}." for gpu in self.gpus]
         return "\n".join([*lines, f"{cpu}: {'' if forced else 'smaller jobs, '}forecasts and Bayesian samplers."])

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxswitch.core.estimation.derivatives import derivatives
 from jaxswitch.core.estimation.lattice import fit_specification
 from jaxswitch.core.estimation.settings import Estimate, Status
-from jaxswitch.core.inference.bootstrap import by_least_squares
+from jaxswitch.core.estimation.workload import workload_of
 from jaxswitch.core.inference.covariance import uncertainty
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.batching import Schedule
@@ -48,9 +48,9 @@ class Batch:
 
     def _place(self) -> tuple[Design, Schedule]:
         """The schedule of the blocks, and the design with its columns where they will run."""
-        design, light = self.design, by_least_squares([self.spec])
-        shape = max(design.table.length, 1), len(design.regressors) + len(design.responses)
-        return on_device(design, light), Schedule.of(self.count, *shape, cpu_batch_size(self.count, *shape), light)
+        design, rows = self.design, max(self.design.table.length, 1)
+        workload, columns = workload_of([self.spec], self.count, rows), len(design.regressors) + len(design.responses)
+        return on_device(design, workload), Schedule.of(workload, columns, cpu_batch_size(self.count, rows, columns))
 
     def each_block(self, work: Callable[[Sample, np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
         """Yield `work(block, samples, wanted)` for each block, computed in parallel.

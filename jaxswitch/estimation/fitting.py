@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxswitch.core.estimation.lattice import fit_from, fit_specification
 from jaxswitch.core.estimation.settings import Estimate, Options, Status
-from jaxswitch.core.inference.bootstrap import by_least_squares
+from jaxswitch.core.estimation.workload import workload_of
 from jaxswitch.core.runtime.batching import Schedule
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.estimation.failures import refuse_failed
@@ -44,9 +44,7 @@ def estimate_single(problem: Problem, seed: int, *search: Any) -> Estimate:
     def search_sample() -> Estimate:
         return index_batch(fit_specification(spec, problem.block, np.ones(1, bool), seeds, problem.length, options), 0)
 
-    # One series gains from a GPU only if its periods can be computed in parallel.
-    schedule = Schedule.of(1, problem.length, len(spec.regressors) + 1, 1, light=by_least_squares([spec]))
-    estimate = schedule.once(search_sample) if spec.template.is_parallel_in_time else search_sample()
+    estimate = Schedule.of(workload_of([spec], 1, problem.length), len(spec.regressors) + 1, 1).once(search_sample)
     refuse_failed(problem.models[0], estimate)
     return _with_equal_regimes(problem, estimate, options) if _regimes_are_spurious(problem, estimate) else estimate
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.core.runtime.compilation import compiled
-from jaxswitch.core.runtime.plan import affordable_values, placed, places_for
+from jaxswitch.core.runtime.plan import Workload, affordable_values, placed, places_for
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.design import ONE_SAMPLE, Arrays, Design
@@ -141,15 +141,12 @@ class DeviceDesign(Design):
             super().check_variation(super().arrays(suspects), checks, suspects)
 
 
-def on_device(design: Design, light: bool) -> Design:
-    """The design as a `DeviceDesign`, if it is a batch of arrays without gaps or weights that a GPU will fit.
-
-    `light` is whether the job may need no numerical search.
-    """
+def on_device(design: Design, workload: Workload) -> Design:
+    """The design as a `DeviceDesign`, if it is a batch of arrays without gaps or weights that a GPU will fit."""
     table, columns = design.table, (*design.responses, *design.regressors, *design.covariates)
     if not isinstance(table, ArraysTable) or table.weighting is not None or table.length <= max(design.lags):
         return design
-    where = places_for(table.samples, table.length, light)[0]
+    where = places_for(workload)[0]
     # A block's budget is for many working copies, so the data alone may take a few times as many values.
     if not where.plan.wide or table.samples * table.length * len(columns) > 4 * affordable_values(where.device):
         return design

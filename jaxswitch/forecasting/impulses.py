@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxswitch.core.forecasting.impulses import DIVERGENCE_FACTOR, Shocks, responses
 from jaxswitch.core.runtime.batching import Schedule
+from jaxswitch.core.runtime.plan import Workload
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.errors import FitWarning, InputError, fraction, true_or_false, whole_number
 from jaxswitch.estimation.fitted import FittedModel
@@ -132,7 +133,7 @@ def impulse_responses(
     record, seeds = Forecaster(problem, fit.position, 1).record(), np.asarray(checked_seed(seed), np.uint32)
     shocks = Shocks(shock_sizes, np.asarray(position), np.asarray(orthogonal), np.asarray(float(levels)))
     periods = steps * fit.core.k * (len(shock_sizes) + 1)  # simulated for each path
-    schedule = Schedule.of(1, paths * periods, len(names), 1, light=True)
+    schedule = Schedule.of(Workload(1, paths * periods, light=True, sequential=False), len(names), 1)
     effects = schedule.once(lambda: responses(index_batch(fit.core, None), record, shocks, seeds, paths, steps)[0])
     regime, size, step, response = np.indices(effects.shape).reshape(4, -1)
     table = pd.DataFrame(
@@ -162,7 +163,7 @@ def impulse_responses(
         block = index_batch(models, indices)
         return np.asarray(responses(block, record, shocks, seeds, _PATHS_PER_REFIT, steps))[wanted]
 
-    schedule = Schedule.of(reps, _PATHS_PER_REFIT * periods, len(names), 8, light=True)
+    schedule = Schedule.of(Workload(reps, _PATHS_PER_REFIT * periods, light=True, sequential=False), len(names), 8)
     with progress_bar(reps, "draw", True) as bar:
         draws = np.concatenate(list(with_progress(schedule.each_block(block_effects, reps), bar, len)))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

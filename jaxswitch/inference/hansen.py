@@ -13,7 +13,7 @@ from jaxswitch.core.inference.bootstrap import StatisticValue
 from jaxswitch.core.inference.replicate import Job, Simulated, replicate
 from jaxswitch.core.inference.sieve import Sieve
 from jaxswitch.core.runtime.batching import Schedule
-from jaxswitch.core.runtime.plan import on_cpu, placed
+from jaxswitch.core.runtime.plan import Workload, on_cpu, placed
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.weights import Dates, Weights
 from jaxswitch.errors import InputError, one_of, true_or_false
@@ -52,8 +52,8 @@ class _Scanner:
         if problem.design.table.is_batch:  # its samples are scanned in turn, which would leave a GPU waiting
             self.schedule = Schedule.on_cpu(self.size)
         else:
-            shape = problem.length, len(self.template.mean.switches) + 1
-            self.schedule = Schedule.of(simulation.reps, *shape, self.size, light=True)
+            workload = Workload(simulation.reps, problem.length, light=True)
+            self.schedule = Schedule.of(workload, len(self.template.mean.switches) + 1, self.size)
 
     def __call__(self, sample: int, draws: np.ndarray, at_once: int | None = None) -> splits.ThresholdScan:
         """Scan the draws with these numbers: in chunks that suit a CPU, or as one block of `at_once`."""

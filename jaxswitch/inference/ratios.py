@@ -7,13 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from jaxswitch.core.estimation.settings import Effort
-from jaxswitch.core.inference.bootstrap import (
-    FittedBatch,
-    Statistic,
-    StatisticValue,
-    by_least_squares,
-    likelihood_ratio,
-)
+from jaxswitch.core.estimation.workload import by_least_squares
+from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue, likelihood_ratio
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.pytrees import index_batch

@@ -17,6 +17,7 @@ from jaxswitch.core.inference.replicate import Simulated
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.inference.sieve import Sieve
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
+from jaxswitch.core.runtime.plan import Workload
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.table import table_of
 from jaxswitch.data.weights import Dates, Weights, weighted
@@ -114,7 +115,8 @@ class Simulation:
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
         table = weighted(table_of(data, self.dates), self.exclude, self.weights)
-        problem = Problem(models, on_device(shared_design(models, table), light=True), widen=widen)
+        design = on_device(shared_design(models, table), Workload(table.samples, table.length, light=True))
+        problem = Problem(models, design, widen=widen)
         if (total := problem.design.table.samples * self.reps) > MAX_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MAX_DRAWS:,}: lower reps.")
         return problem

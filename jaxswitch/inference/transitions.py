@@ -9,7 +9,7 @@ import scipy.special
 
 from jaxswitch.core.inference import auxiliary
 from jaxswitch.core.runtime.batching import Schedule
-from jaxswitch.core.runtime.plan import cpu_block_size
+from jaxswitch.core.runtime.plan import Workload, cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 from jaxswitch.errors import InputError, fraction
 from jaxswitch.inference.linearity import taylor_test, threshold_problem
@@ -93,8 +93,9 @@ def transition_test(
     problem = threshold_problem("transition_test", model, data, simulation, Smooth)
     level, linearity = fraction("level", level), taylor_test(problem, simulation, "Test of linearity", 3)
     spec, linear = problem.specs[1], Tester(problem, simulation, [0]).observed(0).model if problem.skip else None
-    table, shape = problem.design.table, (problem.length, len(spec.regressors) + 1)
-    schedule = Schedule.of(table.samples, *shape, cpu_block_size(*shape, 64 if table.is_batch else 1), light=True)
+    table, columns = problem.design.table, len(spec.regressors) + 1
+    cpu_size = cpu_block_size(problem.length, columns, 64 if table.is_batch else 1)
+    schedule = Schedule.of(Workload(table.samples, problem.length, light=True), columns, cpu_size)
 
     def by_order(indices: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The F tests of a block, as (order, statistic or df or df2, candidate z, sample)."""

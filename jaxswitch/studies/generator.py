@@ -14,7 +14,7 @@ from jaxswitch.core.models.simulate import Stepper, fused, random_inputs, walk
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import Schedule
-from jaxswitch.core.runtime.plan import cpu_block_size
+from jaxswitch.core.runtime.plan import Workload, cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.design import Design
@@ -165,7 +165,7 @@ class Generator:
     def schedule(self, chunk_size: int) -> Schedule:
         """Where chunks of this many replications run, and how many of them are drawn at once."""
         rows = self.recipe.lead + self.recipe.length
-        return Schedule.of(chunk_size, rows, 3, cpu_block_size(rows, 2, 1024))
+        return Schedule.of(Workload(chunk_size, rows), 3, cpu_block_size(rows, 2, 1024))
 
     @property
     def shape(self) -> tuple[tuple[str, ...], int]:

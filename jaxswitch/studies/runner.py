@@ -13,7 +13,7 @@ import pyarrow as pa
 import jaxswitch
 from jaxswitch.api.model import Model
 from jaxswitch.core.models.families.base import AbstractFamily
-from jaxswitch.core.runtime.plan import places_for
+from jaxswitch.core.runtime.plan import Workload, places_for
 from jaxswitch.errors import InputError, whole_number
 from jaxswitch.estimation.options import checked_seed
 from jaxswitch.models.descriptions import describe
@@ -112,7 +112,7 @@ def study(
         raise InputError("Two designs are the same but for their names, and would get the same samples.")
     generators = [Generator(design, seed, measures.variables(statistics)) for design in designs]
     by_shape = {shape: measures.frozen(statistics, *shape) for shape in dict.fromkeys(g.shape for g in generators)}
-    places = places_for(reps * len(designs), max(generator.recipe.length for generator in generators))
+    places = places_for(Workload(reps, max(generator.recipe.length for generator in generators)))
     sizes = [min(reps, chunk or default_size(generator.recipe.length, places[0].plan)) for generator in generators]
     inputs = [(generator, by_shape[generator.shape], size) for generator, size in zip(generators, sizes)]
     models = {id(design.model): design.model for design in designs}

@@ -15,6 +15,7 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.partition import best_cuts
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import gather_batch, leading, scan
+from jaxswitch.core.runtime.plan import plan
 
 
 def best_hysteresis(template: Switching, standard: Standardised, settings: Settings) -> Array:
@@ -71,7 +72,8 @@ def best_hysteresis(template: Switching, standard: Standardised, settings: Setti
             )
 
         slack = jnp.maximum(nobs.astype(int) - 2 * fewest, 0)
-        chunk, budget = max(1, 64 // samples), jnp.maximum(settings.scanned_rows // nobs, 64) // 2
+        chunk = int(np.clip(64 * plan().candidate_multiple // samples, 1, 64))
+        budget = jnp.maximum(settings.scanned_rows // nobs, 64) // 2
         offsets, _ = best_cuts(
             lambda candidates: fitted(candidates)[0].max(0), 2, slack, length, budget, chunk, settings.repeats_sample
         )

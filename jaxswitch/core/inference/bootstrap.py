@@ -16,9 +16,9 @@ from jaxswitch.core.estimation.lattice import (
     sources,
     with_required_submodels,
 )
-from jaxswitch.core.estimation.least_squares import least_squares_is_exact
 from jaxswitch.core.estimation.settings import Estimate, Options, Status
 from jaxswitch.core.estimation.specification import Specification
+from jaxswitch.core.estimation.workload import by_least_squares, workload_of
 from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.core.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.core.inference.sequential import EarlyStop
@@ -26,7 +26,7 @@ from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import Schedule
-from jaxswitch.core.runtime.plan import cpu_batch_size, cpu_block_size
+from jaxswitch.core.runtime.plan import Workload, cpu_batch_size, cpu_block_size
 from jaxswitch.core.runtime.pytrees import index_batch, joined
 
 _LIKELY_DRAWS = 100  # of a test that may stop early
@@ -70,11 +70,6 @@ def _usable(fit: Estimate) -> np.ndarray:
     return np.asarray(fit.converged) | fit.model.regimes.may_stall
 
 
-def by_least_squares(specs: Sequence[Specification]) -> bool:
-    """Whether least squares fits every one of `specs`, so that none needs a multistart search."""
-    return all(spec.template.regimes.is_observed and least_squares_is_exact(spec.template) for spec in specs)
-
-
 class Bootstrap:
     """Fits `specs`, smallest first, to a batch of padded samples and to draws from any of those fits."""
 
@@ -103,10 +98,12 @@ class Bootstrap:
             size = cpu_batch_size(count, length, columns)
             if self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it
                 size *= 2
-        self._schedule = functools.partial(Schedule.of, rows=length, columns=columns, cpu_size=size, light=self.quick)
+        self._schedule = functools.partial(Schedule.of, columns=columns, cpu_size=size)
         # One sample is fitted as a block of copies, which shares the program of any draws on the CPU.
         copies = size if will_draw or not self.quick else 1
-        self.observing = self._schedule(count) if count > 1 else Schedule.on_cpu(copies)
+        self.observing = (
+            self._schedule(workload_of(self.specs, count, length)) if count > 1 else Schedule.on_cpu(copies)
+        )
         self.deeper: dict[int, Options] = {}  # by position, where draws need a deeper search than `options`
         self._as_draws: dict[tuple, Estimate] = {}
         self.observed = (
@@ -234,5 +231,6 @@ class Bootstrap:
         observed_values = np.array([value.statistic for values in observed for value in values])
         count, schedule = self.samples.mask.shape[1], self.observing
         if not schedule.is_wide:
-            schedule = self._schedule(count * reps, likely=count * min(reps, _LIKELY_DRAWS) if rule else None)
+            workload = Workload(count * reps, self.length, self.quick)
+            schedule = self._schedule(workload, likely=count * min(reps, _LIKELY_DRAWS) if rule else None)
         return replicate(observed_values, work, schedule, reps, rule, advance)

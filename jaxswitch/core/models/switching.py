@@ -136,12 +136,6 @@ class Switching(AbstractModule):
         """Whether each period's density stands alone, with a linear mean, as the E-step and least squares need."""
         return not (self.is_stateful or self.mean.is_custom)
 
-    @property
-    def is_parallel_in_time(self) -> bool:
-        """Whether the E-step can do without a loop over the periods."""
-        few_states = self.chain.count == self.k <= hamilton.MOST_PARALLEL_STATES
-        return self.has_fast_paths and (few_states or not self.remembers)
-
     # Parameters
 
     @property

@@ -14,6 +14,7 @@ from jaxswitch.core.runtime.devices import cores, is_out_of_memory
 from jaxswitch.core.runtime.plan import (
     THREADS_PER_GPU,
     Place,
+    Workload,
     affordable_values,
     gpu_block_size,
     on_cpu,
@@ -92,14 +93,10 @@ class Schedule:
         self.places, self.size, self.is_wide = places, size, places[0].plan.wide
 
     @classmethod
-    def of(
-        cls, samples: int, rows: int, columns: int, cpu_size: int, light: bool = False, likely: int | None = None
-    ) -> "Schedule":
-        """The schedule that suits a job of this size.
-
-        `light` is as for `places_for`. A job that may stop early is placed by the samples that it will `likely` need.
-        """
-        places, size = places_for(likely or samples, rows, light), cpu_size
+    def of(cls, workload: Workload, columns: int, cpu_size: int, likely: int | None = None) -> "Schedule":
+        """The schedule that suits a job. One that may stop early is placed by the samples that it `likely` needs."""
+        samples, rows, size = workload.samples, workload.rows, cpu_size
+        places = places_for(workload._replace(samples=likely or samples))
         if places[0].plan.wide:
             share = max(-(-samples // len(places)), places[0].block)
             size = gpu_block_size(share, rows, columns, min(affordable_values(where.device) for where in places))

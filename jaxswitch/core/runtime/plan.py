@@ -14,7 +14,8 @@ import jax
 from jaxswitch.core.runtime.devices import accelerators, cores, forced_plan, free_bytes, host
 
 _ROWS_PER_CORE = 50_000  # a core fits about this many rows in the time that a GPU needs for its smallest job
-LIGHT_ROWS = 16  # this many rows of least squares or simulation cost about as much as one row of a search
+_SAMPLES_PER_CORE = 32  # a core takes this many through a period in about the time of a kernel launch
+_LIGHT_ROWS = 16  # this many rows of least squares or simulation cost about as much as one row of a search
 THREADS_PER_GPU = 2  # one prepares a block while the other's runs
 _BYTES_PER_VALUE = 64  # a fit's working memory, for each of a block's samples * rows * columns ** 2
 _WIDEST_BLOCK = 2**16
@@ -93,20 +94,30 @@ def plan() -> Plan:
     return GPU if accelerators() else CPU
 
 
-def fewest_rows_for_gpu(samples: int) -> int:
-    """The total rows from which a GPU fits this many samples sooner than the CPU. One fit keeps two cores busy."""
-    return _ROWS_PER_CORE * min(cores(), 2 * samples)
+class Workload(NamedTuple):
+    """What decides whether a job gains from a GPU."""
+
+    samples: int
+    rows: int  # of each sample
+    light: bool = False  # whether it needs no numerical search
+    sequential: bool = True  # whether it loops over the rows, so that only many samples can fill a GPU
+
+    @property
+    def fewest_rows(self) -> int:
+        """The total rows from which a GPU is sooner done than the CPU, on which one fit keeps two cores busy."""
+        return _ROWS_PER_CORE * min(cores(), 2 * self.samples) * (_LIGHT_ROWS if self.light else 1)
+
+    @property
+    def is_large(self) -> bool:
+        is_wide = not self.sequential or self.samples >= _SAMPLES_PER_CORE * cores()
+        return is_wide and self.samples * self.rows >= self.fewest_rows
 
 
-def places_for(samples: int, rows: int, light: bool = False) -> list[Place]:
-    """The places that share a job: every GPU if it is large, or else the CPU. A job inside another stays with it.
-
-    A `light` job needs no numerical search.
-    """
+def places_for(workload: Workload) -> list[Place]:
+    """The places that share a job: every GPU if it is large, or else the CPU. A job inside another stays with it."""
     if where := _placed.get():
         return [where]
-    is_large = samples * rows >= fewest_rows_for_gpu(samples) * (LIGHT_ROWS if light else 1)
-    devices = accelerators() if is_large or forced_plan() == "gpu" else []
+    devices = accelerators() if workload.is_large or forced_plan() == "gpu" else []
     return [Place(device, GPU) for device in devices] or [on_cpu()]
 
 

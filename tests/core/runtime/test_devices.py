@@ -18,6 +18,7 @@ from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.runtime import devices, plan
 from jaxswitch.core.runtime.batching import Schedule
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.plan import Workload
 from jaxswitch.data.table import ArraysTable
 from jaxswitch.report.progress import compile_progress
 
@@ -38,24 +39,25 @@ def batch(samples=20, rows=30):
 
 
 @pytest.mark.parametrize(
-    "samples, rows, light, wide",
+    "workload, wide",
     [
-        (1, 135, False, False),
-        (1, 100_000, False, True),
-        (999, 114, False, False),
-        (5000, 200, False, True),
-        (5000, 200, True, False),
-        (100_000, 200, True, True),
+        (Workload(1, 135, sequential=False), False),
+        (Workload(1, 100_000, sequential=False), True),
+        (Workload(20, 100_000), False),
+        (Workload(999, 114), False),
+        (Workload(5000, 200), True),
+        (Workload(5000, 200, light=True), False),
+        (Workload(100_000, 200, light=True), True),
     ],
 )
-def test_only_large_jobs_go_to_a_gpu(samples, rows, light, wide, gpu):
-    assert Schedule.of(samples, rows, 3, 64, light).is_wide == wide
+def test_only_large_jobs_go_to_a_gpu(workload, wide, gpu):
+    assert Schedule.of(workload, 3, 64).is_wide == wide
     assert plan.place().plan == plan.CPU
 
 
 def test_a_job_inside_another_stays_on_its_device_and_shares_its_shape(gpu):
-    outer = Schedule.of(5000, 200, 3, 64)
-    inner = list(outer.each_block(lambda *_: Schedule.of(7, 100, 3, 64), 5000))
+    outer = Schedule.of(Workload(5000, 200), 3, 64)
+    inner = list(outer.each_block(lambda *_: Schedule.of(Workload(7, 100), 3, 64), 5000))
     assert [(schedule.is_wide, schedule.size) for schedule in inner] == [(True, 8192)]
 
 
@@ -63,7 +65,7 @@ def test_blocks_follow_the_free_memory(gpu, monkeypatch):
     sizes = []
     for free in (80e9, 8e9, 1e9, 0):
         monkeypatch.setattr(plan, "free_bytes", lambda _, free=free: int(free))
-        sizes.append(Schedule.of(100_000, 200, 3, 64).size)
+        sizes.append(Schedule.of(Workload(100_000, 200), 3, 64).size)
     assert sizes == [65_536, 32_768, 4096, 1]
 
 
@@ -83,7 +85,7 @@ def test_running_out_of_memory_halves_the_block_and_loses_no_sample(most, gpu):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
         return indices[wanted]
 
-    schedule = Schedule(plan.places_for(300, 10**6), 64)
+    schedule = Schedule(plan.places_for(Workload(10**6, 200)), 64)
     assert np.concatenate(list(schedule.each_block(work, 300))).tolist() == list(range(300))
     assert schedule.size == plan.power_of_two(most)
     assert failures.count(64) <= plan.THREADS_PER_GPU
@@ -100,7 +102,7 @@ def test_drawing_ahead_of_the_looks_changes_no_p_value(gpu):
     values, rule = np.random.default_rng(0).normal(size=(2, 30, 1000)), EarlyStop(0.05, 0.2)
     narrow, wide = (
         replicate(values[..., 0], lambda job: values[:, job.samples, job.draws + 1], schedule, 999, rule)
-        for schedule in (Schedule.on_cpu(64), Schedule(plan.places_for(30, 10**6), 4096))
+        for schedule in (Schedule.on_cpu(64), Schedule(plan.places_for(Workload(10**6, 200)), 4096))
     )
     for ours, expected in zip(wide, narrow):
         np.testing.assert_array_equal(ours.draws, expected.draws)
