@@ -11,7 +11,10 @@ from jaxswitch.core.runtime import compilation
 os.environ.setdefault("JAXSWITCH_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"))
 os.environ.setdefault("MPLBACKEND", "agg")
 # The tests' own small programs take far longer to optimise than to run. The package sets its own level.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+FLAGS = ["--xla_backend_optimization_level=0"]
+if "xla_cpu_use_fusion_emitters" in compilation._CPU_OPTIONS:
+    FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 gc.set_threshold(200_000, 50, 50)  # tracing makes millions of objects
 
 

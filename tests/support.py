@@ -44,10 +44,14 @@ def dataset(file):
     return js.read(SHARED_DATA / file)
 
 
-def slow_if(is_slow, cases):
-    """Cases for `parametrize`, of which some run only with `-m ""`."""
+def slow_if(is_slow, cases, is_exhaustive=lambda *_: False):
+    """Cases for `parametrize`, of which some run only with `-m ""`. CI leaves out the slow ones that are exhaustive."""
+
+    def marks(*case):
+        return [pytest.mark.slow, *[pytest.mark.exhaustive] * bool(is_exhaustive(*case))] if is_slow(*case) else []
+
     cases = [case if isinstance(case, tuple) else (case,) for case in cases]
-    return [pytest.param(*case, marks=[pytest.mark.slow] * bool(is_slow(*case))) for case in cases]
+    return [pytest.param(*case, marks=marks(*case)) for case in cases]
 
 
 def sampled(cases, every):

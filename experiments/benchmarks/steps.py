@@ -20,6 +20,7 @@ from experiments.benchmarks.gpu import JOBS
 from experiments.benchmarks.timing import timed
 from jaxswitch.core.numerics import multistart
 from jaxswitch.core.runtime import batching, compilation
+from jaxswitch.core.runtime.plan import plan
 
 SIZES = {"regressions": 8192, "study": 8192, "long_series": 100_000, "bootstrap": 999, "thresholds": 8192, "compare": 1}
 TOTALS = collections.Counter()
@@ -57,7 +58,8 @@ def time_programs():
 
 
 def count(name, amount):
-    jax.debug.callback(lambda value: TOTALS.update({name: int(value)}), amount)
+    if plan().wide:  # work that stays on the CPU is not counted
+        jax.debug.callback(lambda value: TOTALS.update({name: int(value)}), amount)
 
 
 def count_steps():

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import padded_length
@@ -61,8 +62,10 @@ def _not_finite(data: Mapping[str, Any], columns: tuple[Any, ...]) -> Array:
 def _invalid_samples(data: Mapping[str, Any], columns: tuple[Any, ...], rows: int, checks: Checks) -> Array:
     """Flag, (sample,), those with values that are not finite or too large, or that fail the `checks`."""
     y, samples = columns[0], columns[0].shape[-1]
-    observed = jnp.broadcast_to(jnp.arange(len(y))[:, None] < rows, (len(y), samples))
-    flags = [fault.samples for fault in faults((*columns, observed), checks)] + [is_not_count(y) & checks.counts]
+    # Without the barrier XLA would spend seconds folding sums over this large constant.
+    observed = lax.optimization_barrier(jnp.broadcast_to(jnp.arange(len(y))[:, None] < rows, (len(y), samples)))
+    flags = [fault.samples for fault in faults((*columns, observed), checks)]
+    flags += [is_not_count(y)] if checks.counts else []
     return jnp.concatenate([flag.reshape(-1, samples) for flag in flags]).any(0) | _not_finite(data, columns)
 
 

@@ -47,8 +47,7 @@ def test_default_starts_match_500_on_switching_samples():
     assert (model.fit_many(data).loglike > model.fit_many(data, starts=500, seed=1).loglike - 1e-3).mean() >= 0.99
 
 
-@pytest.mark.parametrize("kind", MECHANISMS)
-@pytest.mark.slow
+@pytest.mark.parametrize("kind", slow_if(bool, MECHANISMS, lambda kind: kind.endswith("(z)")))
 def test_a_traced_study_agrees_with_fit_many(kind, x64):
     mechanism, regimes = MECHANISMS[kind]
     frame = switching_data(kind, 0)

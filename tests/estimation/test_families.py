@@ -42,6 +42,17 @@ SAMPLED = {
     ("t", 0, "markov"),
     ("gaussian", 0, "endogenous"),
 }
+# With those, each mechanism under normal errors and under another family.
+COVERING = {
+    *(("gaussian", 0, mechanism) for mechanism in MECHANISMS),
+    ("gaussian", 1, "threshold"),
+    ("gaussian", 1, "markov"),
+    ("multivariate", 0, "smooth"),
+    ("multivariate", 0, "markov"),
+    ("poisson", 0, "duration"),
+    ("poisson", 0, "independent(z)"),
+    ("t", 0, "markov(z)"),
+}
 
 
 def is_refused(family, error_ar, mechanism):
@@ -64,7 +75,9 @@ def parameter_count(family, error_ar, mechanism):
 @pytest.mark.parametrize(
     ("family", "error_ar", "mechanism"),
     slow_if(
-        lambda *case: not (is_refused(*case) or case in SAMPLED), itertools.product(DISTRIBUTIONS, [0, 1], MECHANISMS)
+        lambda *case: not (is_refused(*case) or case in SAMPLED),
+        itertools.product(DISTRIBUTIONS, [0, 1], MECHANISMS),
+        lambda *case: case not in COVERING,
     ),
 )
 def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
@@ -95,7 +108,9 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
     assert family != "poisson" or (drawn.y[:3] % 1 == 0).all()
 
 
-@pytest.mark.parametrize("name", slow_if(lambda name: not name.startswith(("custom", "missing")), FAMILIES))
+@pytest.mark.parametrize(
+    "name", slow_if(lambda name: not name.startswith(("custom", "missing")), FAMILIES, lambda name: name == "duration")
+)
 def test_each_family_recovers_its_parameters(name, unoptimised):
     many, scaled = errors(name, 12, 300)
     assert many.converged.all()
@@ -104,6 +119,7 @@ def test_each_family_recovers_its_parameters(name, unoptimised):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_twenty_regimes():
     rng = np.random.default_rng(0)
     regimes = np.repeat([rng.permutation(20) for _ in range(3)], 15)

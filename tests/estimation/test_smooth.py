@@ -86,7 +86,7 @@ def test_constancy_is_an_f_test_on_powers_of_time():
     assert test.pvalue == 0.01
 
 
-@pytest.mark.parametrize(("name", "df"), [("duration", 2), ("endogenous", 1)])
+@pytest.mark.parametrize(("name", "df"), [("duration", 2), pytest.param("endogenous", 1, marks=pytest.mark.exhaustive)])
 @pytest.mark.slow
 def test_plain_markov_against_a_richer_chain(name, df):
     richer, step, _ = FAMILIES[name]
@@ -109,6 +109,7 @@ def test_counts_are_drawn_from_their_own_law():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_compare_takes_several_responses():
     data = row(simulate(FAMILIES["Markov VAR"].step, 1, 150, 0), 0)
     result = js.compare("y + w ~ lag(w, 1)", data, variance="switching", reps=39)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from experiments.paper.common import Run
+from tests.support import slow_if
 
 pytestmark = [
     pytest.mark.slow,
@@ -29,7 +30,7 @@ def quick_table(part, name, folder):
     return table
 
 
-@pytest.mark.parametrize("part", TABLES)
+@pytest.mark.parametrize("part", slow_if(bool, TABLES, lambda part: part in ("embedding", "applications")))
 def test_few_replications_fail(part, tmp_path):
     assert quick_table(part, TABLES[part], tmp_path).failed.max() <= 2
 

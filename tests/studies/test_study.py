@@ -210,6 +210,20 @@ def test_every_test_gives_a_study_what_it_gives_the_same_samples_as_a_batch(name
     jax.tree.map(partial(assert_allclose, rtol=1e-11), found, expected)  # a sieve is estimated by NumPy on the host
 
 
+@pytest.mark.parametrize("name", slow_if(bool, TESTS, lambda name: name in ("lm_test", "embedding_test")))
+def test_every_test_gives_the_same_under_the_gpus_plan(name, monkeypatch):
+    test = partial(getattr(js, name), *EVERY_TEST[name], **({"cause": "z"} if name == "granger_test" else {}))
+    data = Generator(js.DGP(SHARP, SHIFT.designs()[1].params, 60), 0).block(0)
+    table = ArraysTable({name: values.fetch()[:24] for name, values in data.items()})
+    expected = _tested(test, table, 3)
+    monkeypatch.setenv("JAXSWITCH_PLAN", "gpu")
+    for ours, theirs in zip(*map(jax.tree.leaves, (_tested(test, table, 3), expected)), strict=True):
+        # These samples have no Markov regimes, so rounding may lead a search for them to another optimum.
+        assert np.isclose(ours, theirs, rtol=1e-2, atol=1e-2, equal_nan=True).mean() >= (
+            0.9 if MARKOV in test.args else 1
+        )
+
+
 def test_a_folder_extends_and_refuses_another_study(tmp_path):
     run(reps=100, folder=tmp_path, chunk=64)
     before = contents(tmp_path)

@@ -212,6 +212,7 @@ def test_quantile_residuals_of_simulated_samples_are_standard_normal(name):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive  # the contract test does this for each part
 @some_shapes
 def test_simulated_samples_have_scores_of_mean_zero(name):
     """The simulator and the likelihood describe one model."""

@@ -74,10 +74,12 @@ def test_loaded_programs_are_bounded(folder, monkeypatch):
     monkeypatch.setattr(compilation, "_loaded", collections.OrderedDict())
     doubled, client = compilation.compiled(lambda x: 2 * x), jax.devices()[0].client
     counts = []
+    gc.freeze()  # or each collection would scan all that earlier tests left
     for size in range(1, 7):
         assert doubled(np.ones(size)).sum() == 2 * size
         gc.collect()
         counts.append(len(client.live_executables()))
+    gc.unfreeze()
     assert counts[-1] <= counts[1]
 
 

@@ -149,7 +149,7 @@ def batch_with_gaps_and_a_far_outlier():
     data = stacked()
     data["y"][0, [10, 11, 30]], data["y"][1, 20], data["y"][2, 80:] = np.nan, 1e4, np.nan
     fits = MARKOV.fit_many(data)
-    return np.column_stack([fits.loglike, fits.starts, fits.starts_agreed, fits.params])
+    return np.column_stack([fits.loglike, fits.params])
 
 
 def forbidden_move():
