@@ -210,7 +210,7 @@ def test_every_test_gives_a_study_what_it_gives_the_same_samples_as_a_batch(name
     jax.tree.map(partial(assert_allclose, rtol=1e-11), found, expected)  # a sieve is estimated by NumPy on the host
 
 
-@pytest.mark.parametrize("name", slow_if(bool, TESTS, lambda name: name in ("lm_test", "embedding_test")))
+@pytest.mark.parametrize("name", slow_if(bool, TESTS, lambda name: name in ("lm_test", "cox_test", "embedding_test")))
 def test_every_test_gives_the_same_under_the_gpus_plan(name, monkeypatch):
     test = partial(getattr(js, name), *EVERY_TEST[name], **({"cause": "z"} if name == "granger_test" else {}))
     data = Generator(js.DGP(SHARP, SHIFT.designs()[1].params, 60), 0).block(0)

@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxswitch.core.numerics.bfgs import Evaluation, OptimiserState, Stopping, advance, begin
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import count_up_to, gather_batch, select
+from jaxswitch.core.runtime.loops import gather_batch, select
 
 SAME_OPTIMUM = 1e-3  # the resolution at which two log-likelihoods count as equal
 _STEPS_PER_ROUND = 5
@@ -129,7 +129,7 @@ def search(
         # Hand the waiting jobs to idle slots, in the order of the samples.
         idle, waiting = queue.sample < 0, queue.allowed - queue.issued
         job, job_ends = jnp.cumsum(idle) - 1, jnp.cumsum(waiting)
-        job_sample = count_up_to(job_ends, job)
+        job_sample = jnp.searchsorted(job_ends, job, side="right", method="scan_unrolled")
         assigned = idle & (job_sample < n_samples)
         sample = jnp.where(assigned, job_sample, queue.sample)
         start_number = jnp.where(assigned, job + gather_batch(queue.allowed - job_ends, job_sample), queue.start_number)

@@ -104,11 +104,6 @@ def mapped(function: Callable[[Any], Any], items: Any, at_once: int | None = Non
     return jax.vmap(function)(items) if at_once is None else lax.map(function, items, batch_size=at_once)
 
 
-def count_up_to(ascending: Array, values: Array) -> Array:
-    """For each value, how many entries of the `ascending` vector are at most that."""
-    return jnp.searchsorted(ascending, values, side="right", method="scan_unrolled" if plan().wide else "compare_all")
-
-
 def row_of(array: Array, position: Array) -> Array:
     """`array[position]` without the checks of ordinary indexing. The position must be in range."""
     return lax.dynamic_index_in_dim(array, position, keepdims=False, allow_negative_indices=False)

@@ -134,7 +134,8 @@ def cpu_block_size(rows: int, columns: int, most: int) -> int:
 def cpu_batch_size(samples: int, rows: int, columns: int) -> int:
     """`cpu_block_size` for a batch. Each block ends with a few slow starts, so a large batch takes large blocks."""
     samples = max(samples, place().block)
-    return cpu_block_size(rows, columns, 64 if samples <= 256 else 256 if samples < 1024 else 512)
+    # With 512, each of a sample's rows would fall in the same set of the processor's cache.
+    return cpu_block_size(rows, columns, 64 if samples <= 256 else 256 if samples < 1024 else 520)
 
 
 def affordable_values(device: jax.Device) -> int:

@@ -54,7 +54,6 @@ def test_each_form_of_a_sum_equals_numpys(name, x64):
             (loops.running_extreme(array, highest=True), np.maximum.accumulate(values)),
             (loops.running_extreme(array, highest=False, reverse=True), np.minimum.accumulate(values[::-1])[::-1]),
             (loops.mapped(jnp.sum, array, at_once=8), values.sum(1)),
-            (loops.count_up_to(jnp.array([1, 1, 4]), jnp.arange(6)), [0, 2, 2, 2, 3, 3]),
         ]
     for computed, expected in pairs:
         np.testing.assert_allclose(computed, expected, rtol=1e-12)
