@@ -173,8 +173,7 @@ def compiled(function: Callable[P, R], keep: Callable[[jax.Array], Any] | None =
             results, shape = jax.tree.flatten(executable(arrays, structure, static)(arrays))
         if keep is not None:
             return jax.tree.unflatten(shape, map(keep, results))
-        for result in results:  # this raises any error, where reading a result that was never allocated would abort
-            result.block_until_ready()
+        jax.block_until_ready(results[:1])  # raises any error; reading a result that was never allocated would abort
         # On a CPU these are views. Elsewhere `device_get` copies them all at once.
         on_host = map(np.asarray, results) if device.platform == "cpu" else jax.device_get(results)
         return jax.tree.unflatten(shape, on_host)
