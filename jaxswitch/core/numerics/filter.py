@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxswitch.core.numerics.parallel_filter import binary_exponent, forward_and_backward, two_to_the
+from jaxswitch.core.numerics.parallel_filter import forward_and_backward
 from jaxswitch.core.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic, Histories, Spells
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, each_period, largest, leading, scan
@@ -49,8 +49,9 @@ class ForwardBackward(NamedTuple):
         def step(state: tuple[Array, Array], period: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
             (product, log_scale), (evidence, shift) = state, period
             product = product * evidence
-            exponent = binary_exponent(product)
-            return (product * two_to_the(-exponent), log_scale + shift + math.log(2) * exponent), None
+            exponent = (lax.bitcast_convert_type(lax.stop_gradient(product), jnp.int64) >> 52) - 1023
+            scale = lax.bitcast_convert_type((1023 - exponent) << 52, float)
+            return (product * scale, log_scale + shift + math.log(2) * exponent), None
 
         one = jnp.ones_like(self.shift[0])
         product, log_scale = scan(step, (one, 0 * one), (self.evidence, self.shift))[0]

@@ -11,43 +11,35 @@ from jax import lax
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, largest
 
-_EXPONENT_OF_ZERO = -(2**40)
-
-
-def binary_exponent(values: Array) -> Array:
-    """The floor of log2 of positive numbers, read from their bits."""
-    return (lax.bitcast_convert_type(lax.stop_gradient(values), jnp.int64) >> 52) - 1023
-
-
-def two_to_the(exponents: Array) -> Array:
-    """Exact powers of two, for exponents up to 1023. The exponent -1023 gives 0."""
-    return lax.bitcast_convert_type((exponents + 1023) << 52, float)
+_LOG_OF_ZERO = -1e30  # finite, so that differences of it are defined
 
 
 class _Scaled(NamedTuple):
-    """A matrix for each period, whose row i is `rows[:, i] * 2 ** exponents[:, i]`.
+    """A matrix for each period, up to a factor: its row i is `rows[:, i] * exp(log_scales[:, i])`.
 
     One scale for a whole matrix would not do. Where moves are forbidden, the only row that the chain can be in may be
-    smaller than another by more than a float can hold.
+    smaller than another by more than a float can hold. Nor would powers of two: XLA may work a sum out twice with
+    different rounding, and a sum near 1 would then get two exponents.
     """
 
     rows: Array  # (time, from, to, ...)
-    exponents: Array  # (time, from, ...)
+    log_scales: Array  # (time, from, ...)
+
+
+def _normalised(rows: Array, log_scales: Array | float) -> _Scaled:
+    """The same matrices with rows that sum to 1 or 0. Any scale would be as right, so it has no derivative."""
+    totals = lax.stop_gradient(add(rows, 2))
+    divisors = jnp.where(totals > 0, totals, 1)
+    log_scales = jnp.where(totals > 0, log_scales + jnp.log(divisors), _LOG_OF_ZERO)
+    return _Scaled(rows / divisors[:, :, None], log_scales - largest(log_scales, 1)[:, None])
 
 
 def _product(left: _Scaled, right: _Scaled) -> _Scaled:
-    """Each period's product, scaled so that the largest term of each row is near 1."""
-    sizes = jnp.where(left.rows > 0, binary_exponent(left.rows), _EXPONENT_OF_ZERO) + right.exponents[:, None]
-    top = largest(sizes, 2)
-    weights = left.rows * two_to_the(jnp.clip(right.exponents[:, None] - top[:, :, None], -1023, 1023))
-    return _normalised(add(weights[:, :, :, None] * right.rows[:, None], 2), left.exponents + top)
-
-
-def _normalised(rows: Array, exponents: Array | int) -> _Scaled:
-    totals = add(rows, 2)
-    own = binary_exponent(totals)
-    exponents = jnp.where(totals > 0, jnp.maximum(exponents + own, _EXPONENT_OF_ZERO), _EXPONENT_OF_ZERO)
-    return _Scaled(rows * two_to_the(-own)[:, :, None], exponents)
+    """Each period's product. A row of it is a weighted mean of the rows of `right` that it can reach."""
+    reached = jnp.where(left.rows > 0, right.log_scales[:, None], _LOG_OF_ZERO)
+    top = largest(reached, 2)
+    weights = _normalised(left.rows * jnp.exp(reached - top[:, :, None]), left.log_scales + top)
+    return weights._replace(rows=add(weights.rows[:, :, :, None] * right.rows[:, None], 2))
 
 
 def forward_and_backward(initial: Array, steps: Array) -> tuple[Array, Array]:
