@@ -6,6 +6,7 @@ one that is here must stay.
 
 import functools
 import pkgutil
+import re
 from typing import Any, NamedTuple
 
 from jaxswitch.errors import one_of
@@ -21,7 +22,13 @@ DEFAULT_FAMILY = "gaussian"
 FAMILIES = {
     "gaussian": Registered("core.models.families.gaussian:Gaussian", "Gaussian", ("normal",)),
     "t": Registered("core.models.families.student:StudentT", "Student-t", ("student-t",)),
+    "skewed t": Registered("core.models.families.skewed:SkewedT", "skewed t", ("skew t", "skewt")),
     "poisson": Registered("core.models.families.poisson:Poisson", "Poisson"),
+    "negative binomial": Registered(
+        "core.models.families.negative_binomial:NegativeBinomial", "negative binomial", ("negbin",)
+    ),
+    "binomial": Registered("core.models.families.binomial:Binomial", "binomial", ("binary", "bernoulli", "logit")),
+    "beta-binomial": Registered("core.models.families.binomial:BetaBinomial", "beta-binomial"),
 }
 MECHANISMS = {
     "markov": Registered("models.mechanisms:Markov", "Markov"),
@@ -35,8 +42,10 @@ MECHANISMS_IN_TEXT = ("none", *(name for name in MECHANISMS if name != "custom")
 
 
 def family_key(name: Any) -> str:
-    """The key in `FAMILIES` of a name or alias, in any letter case."""
+    """The key in `FAMILIES` of a name or alias, in any letter case, and with a space, a hyphen or an underscore."""
     keys = {alias: key for key, family in FAMILIES.items() for alias in (key, *family.aliases)}
+    spellings = {re.sub("[ _-]", "", alias): alias for alias in keys}
+    name = spellings.get(re.sub("[ _-]", "", str(name).lower()), name)
     return keys[one_of("family", name, tuple(keys))]
 
 

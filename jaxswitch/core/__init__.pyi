@@ -7,8 +7,14 @@ from .models.families.base import AbstractDistribution as AbstractDistribution
 from .models.families.base import AbstractFamily as AbstractFamily
 from .models.families.base import AbstractLocationScale as AbstractLocationScale
 from .models.families.base import ErrorScale as ErrorScale
+from .models.families.binomial import BetaBinomial as BetaBinomial
+from .models.families.binomial import Binomial as Binomial
+from .models.families.garch import Garch as Garch
+from .models.families.garch import garch as garch
 from .models.families.gaussian import Gaussian as Gaussian
+from .models.families.negative_binomial import NegativeBinomial as NegativeBinomial
 from .models.families.poisson import Poisson as Poisson
+from .models.families.skewed import SkewedT as SkewedT
 from .models.families.student import StudentT as StudentT
 from .models.feedback import Feedback as Feedback
 from .models.means.regression import Regression as Regression

@@ -8,7 +8,7 @@ import numpy as np
 from jaxswitch.data.formula import INTERCEPT, Formula
 from jaxswitch.data.table import DataTable
 from jaxswitch.data.terms import Category, Expression, Variable, evaluate, renamed, variables_read
-from jaxswitch.data.variation import LARGEST, Checks, faults, is_not_count
+from jaxswitch.data.variation import LARGEST, Checks, faults, is_not_count, trials_of
 from jaxswitch.errors import InputError
 
 ONE_SAMPLE = np.zeros(1, int)
@@ -227,15 +227,30 @@ class Design:
         y = values[:, :y_end] if y_end > 1 else values[:, 0]
         return Arrays(y, values[:, y_end:x_end], values[:, x_end : len(columns)], first, rows, observed, scale)
 
+    def _refuse_non_counts(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
+        most = np.broadcast_to(trials_of(arrays.x, checks), arrays.y.shape)
+        if not (not_counts := is_not_count(arrays.y, most) & arrays.observed).any():
+            return
+        row, sample = np.argwhere(not_counts)[0]
+        name, place = self.responses[0].name, self.table.place(arrays.first[sample] + row, samples[sample])
+        found, trials = f"{name} is {arrays.y[row, sample]:g}", most[row, sample]
+        if checks.trials == 1:
+            raise InputError(
+                f"A binary response is 0 or 1, but {found} at {place}: for a count of successes, give trials."
+            )
+        if trials < LARGEST:
+            raise InputError(
+                f"This family needs a whole number of successes and of trials, but {found} of {trials:g} at {place}."
+            )
+        raise InputError(f"This family needs counts, but {found} at {place}.")
+
     def check_variation(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
         """Refuse constant columns, and collinear ones within a set of regressors or covariates used together.
 
         If `checks` asks for counts, also refuse a response that is not a count.
         """
-        if checks.counts and (not_counts := is_not_count(arrays.y)).any():
-            row, sample = np.argwhere(not_counts)[0]
-            name, place = self.responses[0].name, self.table.place(arrays.first[sample] + row, samples[sample])
-            raise InputError(f"The Poisson family needs counts, but {name} is {arrays.y[row, sample]:g} at {place}.")
+        if checks.counts:
+            self._refuse_non_counts(arrays, checks, samples)
         names = ["a constant", *(column.name for column in (*self.responses, *self.regressors, *self.covariates))]
         for fault in faults((*arrays[:3], arrays.observed), checks):
             if not fault.samples.any():

@@ -16,6 +16,8 @@ class Checks(NamedTuple):
     joint_x: tuple[tuple[int, ...], ...] = ()  # the sets of regressors that are used together
     joint_z: tuple[tuple[int, ...], ...] = ()  # and those of covariates
     counts: bool = False  # whether the response must be a count
+    trials: int | None = None  # the most that it may be,
+    trials_column: int | None = None  # or the column of x that says so
 
 
 class Fault(NamedTuple):
@@ -55,6 +57,11 @@ def faults(arrays: Sequence[Any], checks: Checks) -> Iterator[Fault]:
         yield Fault((columns[i][:, None] == y).all(0).any(0), i, columns[i], None)
 
 
-def is_not_count(y: Any) -> Any:
-    """Flag the values that are negative or not whole numbers."""
-    return (y < 0) | (y != y.round())
+def trials_of(x: Any, checks: Checks) -> Any:
+    """The most that each row's count may be."""
+    return (checks.trials or LARGEST) if checks.trials_column is None else x[:, checks.trials_column]
+
+
+def is_not_count(y: Any, most: Any = LARGEST) -> Any:
+    """Flag the values that are not whole numbers from 0 to `most`, which must be a whole number too."""
+    return (y < 0) | (y != y.round()) | (y > most) | (most % 1 != 0)

@@ -21,6 +21,9 @@ from jaxswitch.models.mechanisms import Mechanism
 from jaxswitch.models.stated import StatedModel, mechanisms_of
 from jaxswitch.report.text import listed
 
+# The family's array behind each parameter that `common` or `switching` can list.
+_ARRAYS = {name: f"log_{name}" for name in ("omega", "alpha", "beta", "df", "skew")} | {"leverage": "log_falls"}
+
 
 def _known_thresholds(mechanism: Mechanism, design: Design) -> np.ndarray | None:
     """Those in `at`. A date becomes the time of the last row that is not after it."""
@@ -109,17 +112,25 @@ def specification_of(
     if model.has_custom_family:
         refuse_size(model.family, least=int(model.variance == "switching"))
     switching, terms = model.switching_terms, [term.name for term in model.terms.regressors]
-    regressors = tuple(i for i, column in enumerate(design.regressors) if widen or column.term in terms)
+    terms += [term.name for other in beside for term in other.terms.regressors] if widen else []
+    regressors, for_family = (
+        tuple(i for i, column in enumerate(design.regressors) if column.term in names)
+        for names in (terms, [term.name for term in model.family_terms])
+    )
     template = blank_model(
         regimes,
         [design.regressors[i].term in switching or model.k == 1 for i in regressors],
-        switching_variance=model.variance == "switching",
+        switching_variance=model.variance_switches,
         error_ar=model.error_ar,
         switching_ar="error_ar" in switching,
-        family=model.family,
+        family=model.family_part,
         responses=len(design.responses),
     )
-    spec = _restricted(model, design, Specification(template, covariates, regressors))
+    copies = {_ARRAYS[name]: 1 for name in model.common_parameters} | {
+        _ARRAYS[name]: model.k for name in model.switching_shapes
+    }
+    template = template.replace(family=template.family.with_copies(copies))
+    spec = _restricted(model, design, Specification(template, covariates, regressors, for_family))
     if spec.template.nparams < 1:
         raise InputError("The model has no parameter left to estimate.")
     return spec

@@ -23,6 +23,7 @@ from jaxswitch.estimation.blocks import checked_arrays, padded
 from jaxswitch.estimation.fitted import criteria, small_sample_factor, threshold_variable_of
 from jaxswitch.estimation.on_device import on_device
 from jaxswitch.estimation.options import checked_covariance, checked_seed, estimator_options
+from jaxswitch.estimation.returns import refuse_unlike_returns
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.progress import progress_bar
 
@@ -41,6 +42,7 @@ class Batch:
 
         def count_rows(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
             arrays = checked_arrays(design, [self.spec], samples[wanted])
+            refuse_unlike_returns(design, [self.spec], arrays, samples[wanted])
             return np.stack([arrays.rows, arrays.in_likelihood(model.presample).sum(0)])
 
         rows, observed = joined(list(schedule.each_block(count_rows, self.count)))
@@ -50,7 +52,8 @@ class Batch:
         """The schedule of the blocks, and the design with its columns where they will run."""
         design, rows = self.design, max(self.design.table.length, 1)
         workload, columns = workload_of([self.spec], self.count, rows), len(design.regressors) + len(design.responses)
-        return on_device(design, workload), Schedule.of(workload, columns, cpu_batch_size(self.count, rows, columns))
+        design = design if self.model.has_garch else on_device(design, workload)  # its checks run on the host
+        return design, Schedule.of(workload, columns, cpu_batch_size(self.count, rows, columns))
 
     def each_block(self, work: Callable[[Sample, np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
         """Yield `work(block, samples, wanted)` for each block, computed in parallel.

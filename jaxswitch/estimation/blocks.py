@@ -27,7 +27,7 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
     shortest = int(observed.argmin())
     for spec in specs:
         template, usable = spec.template, int(observed[shortest])
-        if arrays.scale is not None and not template.family.iid_shocks:
+        if arrays.scale is not None and not (template.family.iid_shocks or template.family.shape_switches):
             raise InputError("Weights rescale a row's error, and this family has none: set rows aside with exclude.")
         rows_for_parameters = math.ceil(template.nparams / responses)
         needed = max(rows_for_parameters + 2 * template.k, template.k * template.min_rows)
@@ -46,7 +46,9 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
     discrete = any(spec.template.family.discrete for spec in specs)
     joint_x = tuple(sorted({spec.regressors for spec in specs}))
     joint_z = tuple(sorted({spec.covariates for spec in specs if spec.template.regimes.has_threshold_limit}))
-    design.check_variation(arrays, Checks(skip, joint_x, joint_z, discrete), samples)
+    trials = max(specs, key=lambda spec: hasattr(spec.template.family, "common_trials"))
+    limits = getattr(trials.template.family, "common_trials", None), *trials.for_family
+    design.check_variation(arrays, Checks(skip, joint_x, joint_z, discrete, *limits), samples)
     return arrays
 
 

@@ -30,7 +30,9 @@ def _active_bound_messages(
     if not np.any(estimate.active_bounds):
         return []
     parts = _active_sides(estimate).parts
-    return [text for part in parts for (name, side), text in texts(part).items() if np.any(part.arrays[name] == side)]
+    return [
+        text for part in parts for (name, side), text in texts(part).items() if np.any(part.arrays.get(name) == side)
+    ]
 
 
 def bound_notes(estimate: Estimate) -> list[str]:
@@ -59,7 +61,7 @@ def higher_optimum_warning(model: StatedModel, estimate: Estimate) -> list[str]:
     already_warned = estimate.status in (Status.EQUAL_REGIMES, Status.ON_VARIANCE_BOUND)
     if already_warned or not estimate.highest > estimate.loglik + FAR_HIGHER:
         return []
-    remedies = ["set extreme rows aside with exclude"]
+    remedies = [f"set {'repeated values, such as zero returns, or ' * model.has_garch}extreme rows aside with exclude"]
     if model.covariates:
         remedies.append("lower trim")
     if model.variance == "switching":
@@ -94,7 +96,7 @@ def better_threshold_warning(fit: FittedModel) -> list[str]:
             f"trim={options.trim:g} decided the threshold: it ruled out {where}, whose log-likelihood is {gain:.1f} "
             f"higher. Set trim={math.floor(share * scale) / scale:g} to allow a regime of {smallest:.0f} rows."
         ]
-    if fit.model.variance == "common" or fit.estimate.status == Status.ON_VARIANCE_BOUND:
+    if fit.model.variance != "switching" or fit.estimate.status == Status.ON_VARIANCE_BOUND:
         return []
     return [
         f"variance_ratio={options.variance_ratio:g} decided the threshold: it ruled out {where}, whose "

@@ -8,7 +8,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxswitch.core.estimation.decoding import Decoded, decode, quantile_residuals, staying
+from jaxswitch.core.estimation.decoding import (
+    Decoded,
+    decode,
+    garch_persistence,
+    predictive_variances,
+    quantile_residuals,
+    staying,
+)
 from jaxswitch.core.estimation.derivatives import Derivatives, derivatives
 from jaxswitch.core.estimation.settings import Estimate
 from jaxswitch.core.estimation.specification import Specification
@@ -240,6 +247,22 @@ class FittedModel:
         self.model.require("cdf(y, location)", "A quantile residual")
         values = self.problem.by_response(quantile_residuals(self.core, self.spec.select_columns(self.problem.sample)))
         return values if values.shape[1] > 1 else values.iloc[:, 0].rename("quantile residual")
+
+    @cached_property
+    def volatility(self) -> pd.Series:
+        """The standard deviation of the response at each date, given the data before it."""
+        if self.core.mean.responses or not self.core.family.provides("moments"):
+            raise InputError("volatility is for one response, in a family that has a method moments(location).")
+        variances = predictive_variances(self.core, self.spec.select_columns(self.problem.sample))
+        return self.problem.by_response(np.sqrt(variances)).iloc[:, 0].rename("volatility")
+
+    @property
+    def persistence(self) -> pd.Series:
+        """For GARCH errors, each regime's alpha + beta, plus the leverage times the share of variance from falls."""
+        if not self.model.has_garch:
+            raise InputError('persistence is for a model with variance="garch" or "gjr".')
+        values = np.broadcast_to(garch_persistence(self.core.family), self.model.k)
+        return pd.Series(values, pd.RangeIndex(self.model.k, name="regime"), name="persistence")
 
     @cached_property
     def decoded(self) -> Decoded:

@@ -40,6 +40,7 @@ def estimate_single(problem: Problem, seed: int, *search: Any) -> Estimate:
     """Fit the problem's one model to its one sample. `search` is the starts, method and steps."""
     options, seeds = estimator_options(problem.models, "single", *search), np.full(1, checked_seed(seed), np.uint32)
     spec = problem.specs[0]
+    problem.refuse_unlike_returns()
 
     def search_sample() -> Estimate:
         return index_batch(fit_specification(spec, problem.block, np.ones(1, bool), seeds, problem.length, options), 0)

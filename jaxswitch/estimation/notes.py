@@ -10,6 +10,9 @@ from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.text import listed
 
+_CERTAIN = 14.0  # in log odds or log rates
+_NEARLY_INTEGRATED = 0.9995
+
 
 def fit_warnings(model: StatedModel, estimate: Estimate) -> list[str]:
     """Return the warnings that follow from the estimate alone: on convergence, small or equal regimes, and bounds."""
@@ -35,7 +38,22 @@ def warnings_of(fit: FittedModel) -> list[str]:
     """Return all of a fit's warnings. One about extreme rows replaces those about optima that were ruled out."""
     problem, estimate = fit.problem, fit.estimate
     decisive = problem.extreme_rows_note or better_threshold_warning(fit) + higher_optimum_warning(fit.model, estimate)
-    return decisive + fit_warnings(fit.model, estimate)
+    return decisive + fit_warnings(fit.model, estimate) + _separation_warning(fit)
+
+
+def _separation_warning(fit: FittedModel) -> list[str]:
+    """Return a warning if a regime gives some rows a probability or a rate of all but zero, which no finite coefficient does."""
+    if not fit.core.family.discrete or fit.core.is_custom:
+        return []
+    locations = fit.sample.x[fit.problem.used, : len(fit.spec.regressors)] @ fit.natural.coefficients.T
+    certain = (locations < -_CERTAIN) | ((locations > _CERTAIN) & hasattr(fit.core.family, "trials"))
+    if not certain.any() or not (regimes := np.flatnonzero((certain * fit.smoothed.to_numpy()).sum(0) > 0.5)).size:
+        return []
+    where = f" of regime {listed(list(map(str, regimes)))}" if fit.model.k > 1 else ""
+    return [
+        f"The mean{where} predicts some outcomes with certainty. If no row contradicts it (separation), its coefficients "
+        "are infinite, and the figures shown for them mean nothing."
+    ]
 
 
 def _rule_in_words(rule: SharpRule, names: list[str]) -> str:
@@ -58,6 +76,14 @@ def _weakly_identified_regimes(fit: FittedModel) -> list[str]:
     return [str(regime) for regime in explained.index[explained < 0.25]]
 
 
+def _persistence_note(fit: FittedModel) -> list[str]:
+    """Return a note on the regimes whose GARCH recursion is at the edge of stationarity."""
+    if not fit.model.has_garch or not (regimes := np.flatnonzero(fit.persistence > _NEARLY_INTEGRATED)).size:
+        return []
+    where = f" of regime {listed(list(map(str, regimes)))}" if fit.model.k > 1 and fit.model.variance_switches else ""
+    return [f"The persistence{where} is all but 1, its limit, so the unconditional variance means little."]
+
+
 def notes_on(fit: FittedModel) -> list[str]:
     """Return all the notes on a fit, with its warnings first. An extended fit has those of its original."""
     if fit.estimated is not fit:
@@ -71,7 +97,7 @@ def notes_on(fit: FittedModel) -> list[str]:
         notes.append(f"The best fit is a sharp limit (sigma_z = 0): {after}{_rule_in_words(rule, names)}.")
     if regimes.sharp_note and estimate.sharp[0]:
         notes.append(regimes.sharp_note)
-    notes += bound_notes(estimate)
+    notes += bound_notes(estimate) + _persistence_note(fit)
     notes += fit.problem.omitted_rows_notes
     if (scale := fit.problem.arrays.scale) is not None and (scale != 1).any():
         notes.append("The rows are weighted. Variances, forecasts and simulations are for a row of weight 1.")

@@ -20,7 +20,7 @@ from jaxswitch.core.runtime.resident import Resident, resident
 from jaxswitch.data.design import ONE_SAMPLE, Arrays, Design
 from jaxswitch.data.table import ArraysTable
 from jaxswitch.data.terms import Expression, evaluate_with, variables_read
-from jaxswitch.data.variation import LARGEST, Checks, faults, is_not_count
+from jaxswitch.data.variation import LARGEST, Checks, faults, is_not_count, trials_of
 
 Expressions = tuple[Expression, ...]
 
@@ -65,7 +65,7 @@ def _invalid_samples(data: Mapping[str, Any], columns: tuple[Any, ...], rows: in
     # Without the barrier XLA would spend seconds folding sums over this large constant.
     observed = lax.optimization_barrier(jnp.broadcast_to(jnp.arange(len(y))[:, None] < rows, (len(y), samples)))
     flags = [fault.samples for fault in faults((*columns, observed), checks)]
-    flags += [is_not_count(y)] if checks.counts else []
+    flags += [is_not_count(y, trials_of(columns[1], checks))] if checks.counts else []
     return jnp.concatenate([flag.reshape(-1, samples) for flag in flags]).any(0) | _not_finite(data, columns)
 
 

@@ -25,6 +25,7 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation.assembly import specification_of
 from jaxswitch.estimation.blocks import checked_arrays, padded
 from jaxswitch.estimation.options import shared_variance_ratio
+from jaxswitch.estimation.returns import refuse_unlike_returns
 from jaxswitch.models.stated import StatedModel, usable_rows
 from jaxswitch.report.text import abbreviated_list
 
@@ -53,6 +54,10 @@ class Problem:
         self.counts = self.arrays.in_likelihood(self.skip).sum(0)  # the number of observations in each sample
         self.nobs = int(self.counts.max())
         self.block = padded(self.arrays, self.skip, self.length)
+
+    def refuse_unlike_returns(self) -> None:
+        """Check what estimating a GARCH model needs, and filtering with one does not."""
+        refuse_unlike_returns(self.design, self.specs, self.arrays, np.arange(self.design.table.samples))
 
     def on(self, table: DataTable) -> "Problem":
         """Return the same models on a table with more rows of the same data."""
@@ -127,7 +132,9 @@ class Problem:
         """
         families = [spec.template.family for spec in self.specs]
         has_lags = any(model.has_lags for model in self.models) or self.design.lags != {0}
-        is_sensitive = any(family.is_normal or (family.iid_shocks and has_lags) for family in families)
+        is_sensitive = any(
+            family.is_normal or (family.iid_shocks and has_lags and not family.is_recursive()) for family in families
+        )
         if self.design.table.is_batch or not is_sensitive:
             return Extremes(np.zeros(0, int), 0.0)
         return influential_rows(*self.regression)
@@ -214,8 +221,13 @@ def shared_design(models: Sequence[StatedModel], table: DataTable) -> Design:
         raise InputError(
             f"A {discrete} probability and a density are not on one scale, so these models cannot be compared."
         )
-    terms_by_model = [(*model.terms.regressors, *model.covariates) for model in models]
-    regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.terms.regressors))
+    if (
+        len({model.family_terms or model.trials or 1 for model in models if "binomial" in model.family_name.split("-")})
+        > 1
+    ):
+        raise InputError("These models have different trials, so they are not on one sample.")
+    terms_by_model = [(*model.columns.regressors, *model.covariates) for model in models]
+    regressors = tuple(dict.fromkeys(term for model in reversed(models) for term in model.columns.regressors))
     covariates = list(dict.fromkeys(term for model in models for term in model.covariates))
     categories = any(isinstance(term.expression, Category) for term in regressors)
     if categories and not all(INTERCEPT in terms or set(terms) >= set(regressors) for terms in terms_by_model):

@@ -53,7 +53,7 @@ def simulate_fit(fit: FittedModel, periods: int | None, seed: int, data: Any) ->
     fit.model.require("draw(key, location)", "Simulation")
     given = None if data is None else FrameTable(data)
     first, skip = int(problem.arrays.first[0]), problem.skip
-    regressors = [design.regressors[i] for i in fit.spec.regressors]
+    regressors = [design.regressors[i] for i in fit.spec.reads.x]
     columns = [*regressors, *(design.covariates[i] for i in fit.spec.covariates)]
     rebuilt = fit.feedback.rebuilt
     names = {

@@ -30,6 +30,7 @@ MOST_MEGABYTES = 1000
 SEARCH_KEYS = {
     name: name for name in ("loglik", "converged", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
 } | {"status": "tier"}
+_OPTIONAL_KEYS = ("common", "trials", "order")  # written only if set, so that older releases open the other fits
 _ARRAY_KEYS = {
     "regimes.initial_logits": "regimes.first_index",
     "regimes.coefficients": "regimes.index",
@@ -49,6 +50,7 @@ def _to_json(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, StatedModel | mechanisms.Mechanism):
         fields = {field.name: _to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        fields = {name: item for name, item in fields.items() if item is not None or name not in _OPTIONAL_KEYS}
         return fields if isinstance(value, StatedModel) else {"kind": value.name, **fields}
     if isinstance(value, str | bool | int | None):
         return value

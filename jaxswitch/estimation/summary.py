@@ -45,7 +45,7 @@ def _regime_table(fit: FittedModel) -> str:
 
 
 def _search_in_words(fit: FittedModel) -> str:
-    if not fit.core.regimes.is_observed:
+    if not fit.core.regimes.is_observed or fit.starts > 1:
         return f"{fit.starts_agreed} of {fit.starts} starts agreed"
     if not fit.estimate.exhaustive:
         return "the best of a refined grid"

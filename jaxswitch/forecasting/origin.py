@@ -66,7 +66,7 @@ class Forecaster:
     def __init__(self, problem: Problem, position: int, steps: int, levels: bool = False) -> None:
         design, spec = problem.design, problem.specs[position]
         self.problem, self.steps, self.spec = problem, steps, spec
-        self.columns = [design.regressors[i] for i in spec.regressors] + [design.covariates[i] for i in spec.covariates]
+        self.columns = [design.regressors[i] for i in spec.reads.x] + [design.covariates[i] for i in spec.covariates]
         self.response_variables = design.response_variables
         self.feedback = self._needed_feedback(levels)
         self.operands = self._used_operands()
@@ -80,7 +80,7 @@ class Forecaster:
         In the second case a term may be any function of those lags, even one that paths could not rebuild.
         """
         spec = self.spec
-        empty = Feedback.none(spec.template, len(spec.regressors), len(spec.covariates))
+        empty = Feedback.none(spec.template, len(spec.reads.x), len(spec.covariates))
         response_lags = [
             [lag for name, lag in variables_read(column.expression) if name in self.response_variables]
             for column in self.columns
@@ -181,7 +181,7 @@ class Forecaster:
             values[:, position] = evaluated
             if np.isinf(values).any():
                 raise InputError(f"{column.name} is undefined or infinite in a period to be forecast.")
-        x, z, operands = np.split(values, [len(self.spec.regressors), len(self.columns)], axis=1)
+        x, z, operands = np.split(values, [len(self.spec.reads.x), len(self.columns)], axis=1)
         return origin_of(models, block, rows, self._past(origins), np.concatenate([x, operands], axis=1), z)
 
     def distribution(

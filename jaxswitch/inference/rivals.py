@@ -101,6 +101,8 @@ def embedding_of(first: StatedModel, second: StatedModel) -> StatedModel:
     refusal = "No model here contains both, as {}: use cox_test."
     if first.family is not second.family and first.family_name != second.family_name:
         raise InputError(refusal.format("their families differ"))
+    if (first.has_garch or second.has_garch) and first.variance != second.variance:
+        raise InputError(refusal.format("their variances follow different recursions"))
     mechanism = enclosing(mechanisms_of([first, second]))
     if (
         set(first.terms.regressors) != set(second.terms.regressors)
@@ -115,7 +117,8 @@ def embedding_of(first: StatedModel, second: StatedModel) -> StatedModel:
         fixed=None,
         mechanism=mechanism,
         switching=first.switching if same else sorted(first.switching_terms | second.switching_terms),
-        variance="switching" if "switching" in (first.variance, second.variance) else "common",
+        variance="switching" if second.variance == "switching" else first.variance,
+        common=[name for name in first.common_parameters if name in second.common_parameters] or None,
     )
 
 

@@ -115,7 +115,9 @@ class Simulation:
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
         table = weighted(table_of(data, self.dates), self.exclude, self.weights)
-        design = on_device(shared_design(models, table), Workload(table.samples, table.length, light=True))
+        design = shared_design(models, table)
+        if not any(model.has_garch for model in models):  # whose checks run on the host
+            design = on_device(design, Workload(table.samples, table.length, light=True))
         problem = Problem(models, design, widen=widen)
         if (total := problem.design.table.samples * self.reps) > MAX_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MAX_DRAWS:,}: lower reps.")
@@ -221,6 +223,7 @@ class Tester:
         self.positions = range(len(problem.specs)) if positions is None else positions
         options = estimator_options(problem.models, effort, simulation.starts, simulation.method, simulation.steps)
         specs = [problem.specs[i] for i in self.positions]
+        problem.refuse_unlike_returns()
         samples, stream = (problem.block, problem.length), (simulation.seed, problem.design.table.first)
         with compile_progress(simulation.progress):
             self.bootstrap = Bootstrap(specs, *samples, options, *stream, thorough, will_draw=simulation.reps > 0)

@@ -1,6 +1,6 @@
 """A model in words."""
 
-from jaxswitch.models.stated import StatedModel
+from jaxswitch.models.stated import GARCH, StatedModel
 from jaxswitch.registry import DEFAULT_FAMILY, MECHANISMS
 from jaxswitch.report.text import listed
 
@@ -22,6 +22,14 @@ def describe(model: StatedModel, with_formula: bool = False) -> str:
             words.append(f"switching {listed(sorted(model.switching_terms)) or 'no coefficient'}")
         if model.variance == "switching":
             words.append("switching variance")
+    if model.has_garch:
+        shared = "common " if model.k > 1 and not model.variance_switches else ""
+        partly = (
+            f" with common {listed(model.common_parameters)}"
+            if model.common_parameters and model.variance_switches
+            else ""
+        )
+        words.append(shared + GARCH[model.variance] + partly)
     if model.error_ar:
         words.append(f"AR({model.error_ar}) errors")
     if model.family != DEFAULT_FAMILY:

@@ -7,13 +7,17 @@ from typing import Any, Literal, Self
 
 from jaxswitch.data.design import Design, design_of
 from jaxswitch.data.formula import Formula, parse_formula, parse_terms
-from jaxswitch.data.terms import Term
+from jaxswitch.data.terms import Category, Term
 from jaxswitch.data.weights import AnyTable
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
 from jaxswitch.models.mechanisms import OBSERVED_VARIANCE_RATIO, Mechanism
 from jaxswitch.registry import DEFAULT_FAMILY, FAMILIES, family_key, family_named
 
 MOST_STATES = 1024
+GARCH = {"garch": "GARCH", "gjr": "GJR"}  # the values of `variance` that are recursions, and their titles
+Variance = Literal["common", "switching", "garch", "gjr"]
+_SHAPES = {"t": ("df",), "skewed t": ("df", "skew")}  # what a family keeps common unless `switching` lists it
+_WITH_TRIALS = ("binomial", "beta-binomial")
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,14 @@ class StatedModel:
     mechanism: Mechanism | None = None
     _: KW_ONLY
     switching: str | Sequence[str] = "all"
-    variance: Literal["common", "switching"] = "common"
+    variance: Variance = "common"
     error_ar: int = 0
     variance_ratio: float | None = None
     family: Any = DEFAULT_FAMILY
     fixed: Mapping[str, float] | None = None
+    common: str | Sequence[str] | None = None
+    trials: int | str | None = None
+    order: Literal["mean", "variance"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.mechanism, Mechanism | None):
@@ -36,7 +43,9 @@ class StatedModel:
                 "The mechanism must be Threshold(...), Smooth(...), Independent(), Markov() or Custom(...); "
                 f"got {self.mechanism!r}."
             )
-        object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching")))
+        object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching", *GARCH)))
+        if self.order is not None:
+            object.__setattr__(self, "order", one_of("order", self.order, ("mean", "variance")))
         if isinstance(self.family, str):
             object.__setattr__(self, "family", family_key(self.family))
         elif isinstance(self.family, type) or not (hasattr(self.family, "log_density") or self._family_is_part):
@@ -50,10 +59,13 @@ class StatedModel:
         if self.variance_ratio is not None:
             fraction("variance_ratio", self.variance_ratio)
         self._refuse_formulas()
+        self._refuse_garch_options()
+        self._refuse_trials()
         self._refuse_combinations()
         self._refuse_too_many_states()
-        if not self.switching_terms and self.variance == "common" and self.k > 1:
-            raise InputError('Nothing switches: list a term in switching, or set variance to "switching".')
+        if not (self.switching_terms or self.variance_switches) and self.k > 1:
+            advice = "shorten common" if self.has_garch else 'set variance to "switching"'
+            raise InputError(f"Nothing switches: list a term in switching, or {advice}.")
 
     def _refuse_formulas(self) -> None:
         formulas = self.formulas
@@ -63,12 +75,36 @@ class StatedModel:
             if term.name not in self.switching_terms and not all(term in formula.regressors for formula in formulas):
                 raise InputError(f"{term.name} is not in every regime's formula, so it must be listed in switching.")
 
+    def _refuse_garch_options(self) -> None:
+        if self.common is not None and not self.has_garch:
+            raise InputError('common lists the parameters of variance="garch" or "gjr" that do not switch.')
+        if self.has_garch and self.family not in (DEFAULT_FAMILY, *_SHAPES):
+            raise InputError(f'variance="{self.variance}" takes normal, t or skewed t errors; got {self.family_name}.')
+        if "leverage" in self.common_parameters and "alpha" not in self.common_parameters:
+            raise InputError("leverage is an addition to alpha, so it can be common only together with alpha.")
+
+    def _refuse_trials(self) -> None:
+        if self.trials is not None and self.family not in _WITH_TRIALS:
+            raise InputError('trials is for family="binomial" or "beta-binomial".')
+        if isinstance(self.trials, str):
+            if len(self.family_terms) != 1 or isinstance(self.family_terms[0].expression, Category):
+                raise InputError(f'trials is a number or one term, such as "n" or "I(yes + no)"; got {self.trials!r}.')
+        elif self.trials is not None:
+            object.__setattr__(self, "trials", whole_number("trials", self.trials, 1, 10**12))
+        if self.family == "beta-binomial" and self.trials in (None, 1):
+            raise InputError(
+                "A binary response cannot be overdispersed: the beta-binomial family needs trials above 1."
+            )
+
     def _refuse_combinations(self) -> None:
         several, error_ar = len(self.terms.responses) > 1, self.error_ar > 0
         if traits := self._family_traits:
             switching = self.variance == "switching"
             traits.refuse_options(
-                several_responses=several, error_ar=error_ar, switching=switching, name=self.family_name
+                several_responses=several,
+                error_ar=error_ar,
+                switching=switching,
+                name=GARCH.get(self.variance, self.family_name),
             )
         if error_ar and several:
             raise InputError("error_ar takes one response: put lags(...) in the formula instead.")
@@ -86,6 +122,58 @@ class StatedModel:
             )
 
     @property
+    def has_garch(self) -> bool:
+        return self.variance in GARCH
+
+    @property
+    def garch_parameters(self) -> tuple[str, ...]:
+        """The names of the coefficients of the variance's recursion, if it has one."""
+        return {"garch": ("omega", "alpha", "beta"), "gjr": ("omega", "alpha", "leverage", "beta")}.get(
+            self.variance, ()
+        )
+
+    @property
+    def common_parameters(self) -> list[str]:
+        """Those of `garch_parameters` that `common` selects."""
+        listed = self.common if isinstance(self.common, list | tuple) else [self.common] * (self.common is not None)
+        names = {one_of("common", name, ("variance", *self.garch_parameters)) for name in listed}
+        return [name for name in self.garch_parameters if names & {name, "variance"}]
+
+    @property
+    def variance_switches(self) -> bool:
+        """Whether the regimes differ in their variance, or in a coefficient of its recursion."""
+        return self.variance == "switching" or len(self.common_parameters) < len(self.garch_parameters)
+
+    @property
+    def _shapes(self) -> list[str]:
+        """The family's shape parameters that `switching` can name. A regressor of the same name comes first."""
+        names = {term.name for term in self.terms.regressors}
+        return [] if self.has_custom_family else [name for name in _SHAPES.get(self.family, ()) if name not in names]
+
+    @property
+    def switching_shapes(self) -> list[str]:
+        return [name for name in self._shapes if name in self.switching_terms]
+
+    @property
+    def family_terms(self) -> tuple[Term, ...]:
+        """The terms that the family reads: the trials, if they vary by row."""
+        return parse_terms(self.trials) if isinstance(self.trials, str) else ()
+
+    @property
+    def family_part(self) -> Any:
+        """The family as `blank_model` takes it, with the variance's recursion and the trials in place."""
+        if self.has_custom_family:
+            return self.family
+        family = family_named(self.family)
+        if self.has_garch:
+            from jaxswitch.core.models.families.garch import garch
+
+            return garch(family, leverage=self.variance == "gjr")
+        return (
+            family if self.trials is None else family.replace(common_trials=None if self.family_terms else self.trials)
+        )
+
+    @property
     def has_custom_family(self) -> bool:
         return not isinstance(self.family, str)
 
@@ -101,7 +189,7 @@ class StatedModel:
         It is None for the default family, which accepts every option, so that stating such a model loads no JAX.
         """
         if isinstance(self.family, str):
-            return None if self.family == DEFAULT_FAMILY else family_named(self.family)
+            return None if self.family == DEFAULT_FAMILY and not self.has_garch else self.family_part
         from jaxswitch.core.models.families.custom import CustomDensity
 
         return self.family if self._family_is_part else CustomDensity
@@ -153,6 +241,11 @@ class StatedModel:
         return Formula(formulas[0].responses, tuple(regressors))
 
     @property
+    def columns(self) -> Formula:
+        """`terms`, with those that the family reads after the regressors."""
+        return Formula(self.terms.responses, tuple(dict.fromkeys((*self.terms.regressors, *self.family_terms))))
+
+    @property
     def kind(self) -> str:
         """The model's name in the lattice of nested models that `compare` tests, or else "smooth" or "custom"."""
         return "none" if self.mechanism is None else self.mechanism.kind
@@ -177,9 +270,9 @@ class StatedModel:
 
     @property
     def switching_terms(self) -> set[str]:
-        """The names of the terms that `switching` selects, which may include "error_ar"."""
+        """The names of the terms that `switching` selects, which may include "error_ar", "df" and "skew"."""
         names = [term.name for term in self.terms.regressors]
-        available = {name.casefold(): name for name in ([*names, "error_ar"] if self.error_ar else names)}
+        available = {name.casefold(): name for name in (*self._shapes, *names, *["error_ar"] * bool(self.error_ar))}
         available |= {name: name for name in names}
         chosen = set()
         for text in [self.switching] if isinstance(self.switching, str) else self.switching:
@@ -208,8 +301,9 @@ class StatedModel:
                 term for term in terms.regressors if all(term in regime.regressors for regime in self.formulas)
             )
             formula = str(Formula(terms.responses, shared))
+        variance = self.variance if self.has_garch else "common"
         return dataclasses.replace(
-            self, formula=formula, mechanism=None, switching="all", variance="common", fixed=None
+            self, formula=formula, mechanism=None, switching="all", variance=variance, fixed=None, common=None
         )
 
     @property
@@ -220,7 +314,7 @@ class StatedModel:
     @property
     def reads(self) -> set[tuple[str, int]]:
         """The (variable, lag) pairs that the model reads, with each name as the formula or z spells it."""
-        terms = (*self.terms.responses, *self.terms.regressors, *self.covariates)
+        terms = (*self.terms.responses, *self.terms.regressors, *self.family_terms, *self.covariates)
         return set().union(*(term.reads for term in terms))
 
     @property
@@ -230,13 +324,13 @@ class StatedModel:
     @property
     def has_memory(self) -> bool:
         """Whether a row depends on those before it."""
-        recursive = self.family != DEFAULT_FAMILY and self._family_traits.is_recursive()
+        recursive = (traits := self._family_traits) is not None and traits.is_recursive()
         return self.has_lags or recursive or (self.mechanism is not None and self.mechanism.has_memory)
 
     def design_for(self, table: Any) -> Design:
         """Evaluate the model's terms on a table of data."""
         table = usable_rows([self], table)
-        return design_of(self.terms, self.covariates, table, not self.error_ar, None, not self.has_memory)
+        return design_of(self.columns, self.covariates, table, not self.error_ar, None, not self.has_memory)
 
 
 def mechanisms_of(models: Sequence[StatedModel]) -> list[Mechanism]:

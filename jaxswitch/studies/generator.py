@@ -123,7 +123,7 @@ class Generator:
         longest = max(lag for _, lag in model.reads)
         # Any data will do to learn which columns the formula makes.
         example = dict(zip(names, 1 + np.random.default_rng(0).random((len(names), 1, 2 * longest + 50))))
-        columns = Design(model.terms, model.covariates, ArraysTable(example), False)
+        columns = Design(model.columns, model.covariates, ArraysTable(example), False)
         spec, recursion = specification_of(model, columns), recursion_of(columns, columns.arrays())
         responses = tuple(series.name for series in recursion.series if isinstance(series, Variable))
         if len(responses) < len(recursion.series):

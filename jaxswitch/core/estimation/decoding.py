@@ -1,6 +1,6 @@
 """Period-by-period results of a fitted model: regime probabilities, the most likely path and residuals."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -106,3 +106,18 @@ def quantile_residuals(model: Switching, sample: Sample) -> Array:
     )
     # Invert the smaller tail probability, because the one near 1 has lost precision.
     return jnp.where(mask > 0, jnp.sign(above - below) * ndtri(jnp.maximum(jnp.minimum(below, above), 1e-300)), 0)
+
+
+@compiled
+def predictive_variances(model: Switching, sample: Sample) -> Array:
+    """The (time,) variance of one sample's y given its past, in the data's units."""
+    predicted = model.filter(sample)[1].predicted
+    means, variances = model.by_period(lambda distribution, _, location: distribution.moments(location), sample)
+    deviations = means - add(predicted * means, 1)[:, None]
+    return add(predicted * (variances + deviations**2), 1) * (1.0 if sample.scale is None else sample.scale**2)
+
+
+@compiled
+def garch_persistence(family: Any) -> Array:
+    """The (1 or regime,) persistence of a GARCH family."""
+    return family.persistence

@@ -104,7 +104,7 @@ def derivatives(model: Switching, sample: Sample, ratio: Array) -> Derivatives:
         scores,
         time_sum(lambda score: outer(*[jnp.where(jnp.isfinite(score), score, 0)] * 2), scores),
         jacobian(lambda at: natural(standard.outward.convert(inner.with_vector(at).with_fixed(inner))), inner.vector),
-        time_sum(lambda row: row[0] * row[1], (standard.sample.x, sample.mask)) / standard.nobs,
+        time_sum(lambda row: row[0] * row[1], (standard.working.x, sample.mask)) / standard.nobs,
         standard.nobs,
         jnp.full(samples, model.coefficients_per_equation),
     )

@@ -1,15 +1,18 @@
-"""The fast path for a model without recursive state: one E-step gives its log-likelihood, gradient and information.
+"""The fast path: one E-step gives a model's log-likelihood, gradient and information.
 
 By Fisher's identity the gradient is that of the expected complete-data log-likelihood, with the expectation held
-fixed. That needs each period's density to stand alone, and no derivative of the filter.
+fixed. That needs no derivative of the filter, so no density may depend on the filter. A family's own recursion, as in
+GARCH, is differentiated by summing backwards in time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxswitch.core.models.families.base import AbstractDistribution
+from jaxswitch.core.estimation.scores import scores_along_recursion
+from jaxswitch.core.models.base import Period
+from jaxswitch.core.models.families.base import AbstractFamily
 from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.sample import Sample
@@ -17,14 +20,14 @@ from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.bfgs import Evaluation
 from jaxswitch.core.numerics.linalg import (
     block_diagonal,
-    identity,
+    diagonal_matrix,
     inverse,
     inverse_by_blocks,
     outer,
     sum_of_outer_products,
 )
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, each_period, time_sum
+from jaxswitch.core.runtime.loops import add, backward_sum, each_period, select, time_sum
 from jaxswitch.core.runtime.pytrees import folded
 
 _RIDGE = 1e-6
@@ -46,10 +49,13 @@ def uncertain_moves(model: Switching, visits: Array, probabilities: Array) -> Ar
     return folded(visits * add(probabilities * (1 - probabilities), 1), model.regimes.rows)
 
 
-def outer_product_information(gradients: Array) -> Array:
-    """The BHHH estimate from (time, parameter, batch) gradients, with a small ridge."""
-    products = sum_of_outer_products(gradients)
-    return products + _RIDGE * identity(len(products), 1)
+def outer_product_metric(model: Switching, products: Array, gradient: Array) -> Array:
+    """The inverse of the BHHH estimate of the information, which is the sum of the scores' outer products.
+
+    As a parameter held in logs nears zero those vanish, and its curvature is its gradient. Adding that keeps its steps
+    near one unit.
+    """
+    return inverse(without_fixed(model, products + diagonal_matrix(jnp.abs(gradient) + _RIDGE)))
 
 
 def without_fixed(model: Switching, information: Array) -> Array:
@@ -75,6 +81,7 @@ def _with_nothing_shared(model: Switching) -> Switching:
     """With a copy of each parameter for every state, so that no period's gradient needs a sum over the states."""
     states = model.k ** (model.mean.memory + 1) if model.regimes.is_latent else 1
     family = jax.tree.map(lambda array: jnp.repeat(array, max(states // len(array), 1), 0), model.family)
+    family = model.family if model.has_own_recursion else family
     return model.replace(mean=model.mean.with_nothing_shared(), family=family)
 
 
@@ -87,7 +94,9 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     windows, (wide, to_shared) = model.mean.windows(sample), jax.vjp(_with_nothing_shared, model)
     # With many states, storing their means beats working them out again for each derivative.
     stored = model.locations(sample) if memory else None
-    transitions, posterior = model.forward_backward(sample, model.log_densities(sample, stored))
+    states = wide.family_states(sample) if model.has_own_recursion else None
+    log_densities = (model if states is None else wide).log_densities(sample, stored, states)
+    transitions, posterior = model.forward_backward(sample, log_densities)
     smoothed, varies = posterior.smoothed, len(transitions) > 1
     joint = (
         posterior.joint_smoothed if model.remembers else None
@@ -95,29 +104,46 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     if joint is not None and regimes.initial_log_weights() is not None:
         joint = joint * (jnp.arange(len(joint)) > 0)[:, None, None, None]
 
-    def contribution(period: tuple) -> tuple[Switching, Tally]:
-        window, (y, x, z, mask, *_), smoothed, joint, probabilities, stored_location = period
+    def step_back(adjoint: Any, period: tuple) -> tuple[Any, tuple[Switching, Tally]]:
+        """A period's term of the gradient. `adjoint` is the later terms' derivative in the family's next state."""
+        window, (y, x, z, mask, *_), smoothed, joint, probabilities, stored_location, state, updates = period
         window, probabilities = window or Window(y[None], x[None]), probabilities if varies else transitions[0]
         joint = smoothed[None] if joint is None else joint
         weights, visits = smoothed * mask, add(joint, 1)
         unexpected = joint - visits[:, None] * probabilities  # the gradient of a log-softmax, in its log weights
         location, through_mean = jax.vjp(lambda mean: mean.location(window, unrolled=True), wide.mean)
 
-        def complete_loglik(regimes: AbstractRegimes, family: AbstractDistribution, location: Array) -> Array:
-            distribution, location = regimes.distribution(family, location, z)
+        def complete_loglik(regimes: AbstractRegimes, family: AbstractFamily, location: Array, state: Any) -> Array:
+            distribution = family.given(state).reading(x[len(model.mean.switches) :])
+            distribution, location = regimes.distribution(distribution, location, z)
             total = (weights * distribution.log_density(y, location)).sum()
+            if state is not None:
+                total += (
+                    adjoint * select(updates, family.update(state, Period(y, location[:1], smoothed)), state)
+                ).sum()
             return total + (unexpected * regimes.log_weights(z)).sum() if regimes.is_latent else total
 
         location = location if stored_location is None else stored_location
-        of_regimes, of_family, of_location = jax.grad(complete_loglik, (0, 1, 2))(regimes, wide.family, location)
+        of_regimes, of_family, of_location, of_state = jax.grad(complete_loglik, range(4))(
+            regimes, wide.family, location, state
+        )
         uncertain = uncertain_moves(model, mask * visits, probabilities) if varies else None
         gradient = wide.replace(regimes=of_regimes, mean=through_mean(of_location)[0], family=of_family)
-        return gradient, Tally(folded(weights, model.k), uncertain)  # ty: ignore[invalid-argument-type]
+        return of_state, (gradient, Tally(folded(weights, model.k), uncertain))  # ty: ignore[invalid-argument-type]
+
+    def contribution(period: tuple) -> tuple[Switching, Tally]:
+        return step_back(None, (*period, None, None))[1]
 
     periods = (windows if memory else None, sample, smoothed, joint, transitions if varies else None, stored)
     by_parts = regimes.has_information and family.has_information
-    terms = None if by_parts else each_period(contribution, periods)
-    gradient, tally = time_sum(contribution, periods) if terms is None else time_sum(lambda term: term, terms)
+    terms = None if by_parts or states is not None else each_period(contribution, periods)
+    if states is not None:
+        updates = (sample.mask > 0) | (jnp.arange(len(states)) < model.presample)[:, None]
+        of_first, (gradient, tally) = backward_sum(step_back, 0 * states[0], (*periods, states, updates))
+        from_first = jax.grad(lambda at: (of_first * at.family.initial_state()).sum())(wide)
+        gradient = jax.tree.map(jnp.add, gradient, from_first)
+    else:
+        gradient, tally = time_sum(contribution, periods) if terms is None else time_sum(lambda term: term, terms)
     tally = tally if varies else tally._replace(uncertain_moves=jnp.ones((regimes.rows, *model.batch)))
     gradient = to_shared(gradient)[0].vector
     if regimes.rows > 1:
@@ -125,7 +151,9 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
 
     def complete_information() -> Array:
         locations, mask = model.locations(sample), sample.mask[:, None]
-        curvatures = jax.vmap(lambda location: family.curvature(location) * jnp.ones((1, 1)))(locations)
+        curvatures = jax.vmap(lambda x, at: model.distribution_in(x).curvature(at) * jnp.ones((1, 1)))(
+            sample.x, locations
+        )
         weights = folded(smoothed, locations.shape[1], 1) * mask * curvatures
         blocks = [
             regimes.information(sample.z, mask if joint is None else add(joint, 2) * mask, transitions),
@@ -135,9 +163,13 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
         return block_diagonal(blocks)
 
     def metric() -> Array:
+        if states is not None:
+            return outer_product_metric(
+                model, sum_of_outer_products(scores_along_recursion(model, sample)[1]), gradient
+            )
         if terms is not None:
             gradients = jax.vmap(lambda term: to_shared(term)[0].vector)(terms[0])
-            return inverse(without_fixed(model, outer_product_information(gradients)))
+            return outer_product_metric(model, sum_of_outer_products(gradients), gradient)
         information, blocks = without_fixed(model, complete_information()), regimes.information_blocks
         return inverse(information) if blocks is None else inverse_by_blocks(information, *blocks)
 

@@ -62,7 +62,7 @@ def fit_block(
         return standard.inward.convert(embed(template, model, sample, places))
 
     unswitched = baseline, -standard.nobs * (LOG_ROOT_TWO_PI + 0.5)
-    if template.has_fixed(template.mean, template.family):  # then the regimes may be unable to be equal
+    if template.k == 1 or template.has_fixed(template.mean, template.family):  # the regimes may be unable to be equal
         unswitched = baseline, jnp.full_like(standard.nobs, -jnp.inf)
     elif linear is not None:
         unswitched = as_point(linear.model, ()), linear.loglik - standard.loglik_shift
@@ -75,7 +75,7 @@ def fit_block(
         if sub.model.k < template.k
         for regime in range(sub.model.k)
     ]
-    if template.regimes.is_observed:
+    if template.regimes.is_observed and (template.k > 1 or not template.is_stateful):
         estimate = fit_thresholds(baseline, standard, settings)
     else:
         seeded = splits + [model for model, _ in floors]
@@ -89,7 +89,7 @@ def fit_block(
         is_better = (sub.loglik > estimate.loglik) | (estimate.status == Status.COLLAPSED)
         estimate = select(is_better & (sub.status > Status.COLLAPSED), floor, estimate)
 
-    standardised, counts = ordered(estimate.model, estimate.counts, standard.sample)
+    standardised, counts = ordered(estimate.model, estimate.counts, standard.sample, settings.variance_dominance)
     model = standard.outward.convert(standardised).with_fixed(template)
     if template.has_subclassed_part:  # if it converts its units wrongly, the fit fails and is not silently wrong
         reproduced = jnp.abs(model.loglik(sample) - estimate.loglik) < 1e-6 * standard.nobs

@@ -45,6 +45,9 @@ def _menu(model: Switching) -> list[Guess]:
         Guess.SLOPE,
         Guess.REGRESSOR if slopes else Guess.LEVEL,
     ]
+    if model.family.is_recursive() and model.family.switches:  # the optima that are hard to find have lasting regimes
+        lasting = [Guess.SIZE, Guess.BLOCKS, Guess.SPELL, Guess.BLOCKS, Guess.LEVEL, Guess.BLOCKS]
+        menu = [*lasting, *menu[:2], *menu[5:]] if model.mean.differs else lasting
     return [*menu, Guess.COVARIATE, Guess.COVARIATE] if model.regimes.uses_z else menu
 
 

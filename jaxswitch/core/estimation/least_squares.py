@@ -92,7 +92,7 @@ def _fit_errors(
 
     Return the scale, the log-likelihood, and whether the bound on the variance ratio binds.
     """
-    if not model.family.switches:
+    if not model.family.scale_switches:
         squares, counts = add(squares, 2)[:, :, None], add(counts)[None]
     lower, squares = (values.swapaxes(0, 1) for values in eliminate(squares))
     counts = counts[:, None]
@@ -143,7 +143,7 @@ def regress(baseline: Switching, products: Array, counts: Array, ratio: Array | 
         return slopes, _fit_errors(baseline, _residual_products(remaining, slopes), counts, ratio)
 
     weights = 1.0
-    if common and family.switches and not mean.responses:
+    if common and family.scale_switches and not mean.responses:
         equal_weights = jnp.ones_like(counts)
         weights = lax.fori_loop(0, rounds, lambda _, old: jnp.exp(-2 * weighted(old)[1][0].log_sigma), equal_weights)
     common_slopes, (errors, loglik, on_bound) = weighted(weights)

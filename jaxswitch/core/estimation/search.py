@@ -33,15 +33,24 @@ class _SampleData(NamedTuple):
     linear_loglik: Array
     seeded: Array | None  # (start, parameter, sample): points to try before any guess
     hints: Hints
+    linear_peak: Array | None  # the highest log density without switching, where every regime could spike at once
 
 
-def _has_spike(model: Switching, sample: Sample, variance_ratio: Array | float) -> Array:
-    """Whether one regime's density peaks higher than the bound on variances would let a normal one.
+def _peaks(model: Switching, sample: Sample) -> Array:
+    """The (history, batch) highest log density of any row."""
+    states = model.family_states(sample) if model.family.is_recursive() and not model.is_custom else None
+    densities = model.log_densities(sample, None, states)
+    return jnp.where(sample.mask[:, None] > 0, densities, -jnp.inf).max(0)
 
-    This stands in for that bound where a family has none. A probability cannot pass 1, so counts never spike.
+
+def _has_spike(model: Switching, data: _SampleData, variance_ratio: Array | float) -> Array:
+    """Whether a regime's density peaks above another's, or the linear model's, by more than a normal one may.
+
+    This stands in for the bound on variances where a family has none.
     """
-    peaks = jnp.where(sample.mask[:, None] > 0, model.log_densities(sample), -jnp.inf).max(0)
-    return (largest(peaks) > 0) & (largest(peaks) + largest(-peaks) > -0.5 * jnp.log(variance_ratio))
+    peaks = _peaks(model, data.sample)
+    lowest = -largest(-peaks) if data.linear_peak is None else jnp.minimum(-largest(-peaks), data.linear_peak)
+    return (largest(peaks) > 0) & (largest(peaks) - lowest > -0.5 * jnp.log(variance_ratio))
 
 
 def _review(template: Switching, settings: Settings, data: _SampleData, state: OptimiserState) -> tuple[Array, Array]:
@@ -55,13 +64,13 @@ def _review(template: Switching, settings: Settings, data: _SampleData, state: O
     allowed = regimes.has_enough(tally.counts >= template.min_rows - 1e-6) & regimes.respects_trim(
         sample, settings.trim
     )
-    if family.switches and not family.bounds_variance_ratio:
-        allowed &= ~_has_spike(within_bounds(model, settings.variance_ratio), sample, settings.variance_ratio)
+    if family.switches and not (family.bounds_variance_ratio or family.discrete):
+        allowed &= ~_has_spike(within_bounds(model, settings.variance_ratio), data, settings.variance_ratio)
     on_bound = family.variance_ratio <= settings.variance_ratio * 1.0001
     status = jnp.where(on_bound, Status.ON_VARIANCE_BOUND, Status.INTERIOR)
     by_regime = jax.tree.leaves((model.mean.switching, model.mean.ar, family))
     distance = add(flatten([jnp.abs(values - values[:1]) for values in by_regime], 1))
-    equal = (state.value < data.linear_loglik + 1e-4) | (distance < _SAME_REGIMES)
+    equal = (state.value < data.linear_loglik + 1e-4) | ((distance < _SAME_REGIMES) & (model.k > 1))
     return point, jnp.where(allowed, jnp.where(equal, Status.EQUAL_REGIMES, status), Status.COLLAPSED)
 
 
@@ -100,7 +109,7 @@ def fit_from_starts(
     """
     (length, samples), linear_loglik = standard.sample.mask.shape, unswitched[1]
     points = _seeded_points(baseline, standard, settings, submodels)
-    width = search_slots(samples, length, baseline.chain.count)
+    width = search_slots(samples, length, baseline.chain.count, baseline.is_stateful)
 
     def first_point(data: _SampleData, number: Array, best: Array) -> Array:
         point = start(baseline, data.sample, data.seed, jnp.maximum(number - len(points), 0), best, data.hints)
@@ -109,8 +118,10 @@ def fit_from_starts(
         return by_custom_optimiser(baseline, settings, data.sample, point)
 
     seeded = jnp.stack(points) if points else None
+    may_spike = baseline.family.is_recursive() and baseline.family.switches and not baseline.fixed
+    linear_peak = largest(_peaks(unswitched[0], standard.sample)) if may_spike else None
     problem = SearchProblem(
-        _SampleData(standard.sample, seed, linear_loglik, seeded, Hints.of(baseline, standard)),
+        _SampleData(standard.sample, seed, linear_loglik, seeded, Hints.of(baseline, standard), linear_peak),
         blank_tally(baseline, width),
         first_point,
         lambda data, point: evaluate(baseline, settings.variance_ratio, data.sample, point),

@@ -23,6 +23,7 @@ from jaxswitch.core.runtime.arrays import Array
 Effort = Literal["single", "batch", "test", "tested", "light", "deep"]
 
 _TOLERANCES = {"single": 1e-8, "tested": 1e-8, "batch": 1e-7, "test": 1e-6, "light": 1e-3, "deep": 1e-4}
+VARIANCE_DOMINANCE = {None: 4.0, "mean": np.inf, "variance": 0.0}
 EM_STEPS = {"auto": 4, "em": 2**30, "bfgs": 1}
 
 
@@ -55,6 +56,7 @@ class Settings(NamedTuple):
     optimiser_steps: Array | int  # how many steps a custom optimiser takes
     repeats_sample: Array | bool  # whether the block holds copies of one sample
     exact_starts: Array | bool  # whether the user set the number of starts
+    variance_dominance: Array | float  # how far the variances must outweigh the means to order the regimes
     optimiser: Optimiser | None = None
 
 
@@ -101,6 +103,7 @@ class Options(NamedTuple):
     trim: float = 0.15
     variance_ratio: float = 1e-3
     steps: int | None = None
+    order: str | None = None  # a key of VARIANCE_DOMINANCE
 
     @property
     def single(self) -> bool:
@@ -155,17 +158,28 @@ def _batch_starts(model: Switching, effort: Effort) -> Starts:
             return Starts(first=extra_regimes * 3, agree=10, most=min(extra_regimes, 4) * 96)
 
 
+def _garch_starts(model: Switching, length: int, effort: Effort) -> Starts:
+    """The starts of a model whose family has a recursion. Its best optimum draws about one start in six."""
+    more = (model.k - 1) * (2 if model.regimes.uses_z else 1)
+    if effort in ("single", "tested"):
+        first, agree, most = (max(int(more * count / max(length / 2600, 1)), 16) for count in (32, 24, 96))
+        return Starts(first, agree, most, eager=True)
+    return Starts(12 * more, 12 * more, 24 * more) if effort == "batch" else _batch_starts(model, effort)
+
+
 def _starts(model: Switching, length: int, options: Options) -> Starts:
     """How many starts to run. The first case that applies decides."""
     if options.starts is not None:  # the user chose the number
         return _exactly(options.starts or 1)
-    if model.k == 1:  # there are no regimes to guess
-        return _exactly(1)
+    if model.k == 1:  # there are no regimes to guess, but a recursion can have several optima
+        return Starts(16 if options.single else 3, agree=3, most=16) if model.is_stateful else _exactly(1)
     if not isinstance(options.method, str):  # a custom optimiser takes all its steps from every start, which is slow
         return _exactly(16)
     restricted = model.has_fixed(model.mean, model.family)
     if starts := model.regimes.search_size(options.single, length, restricted):  # the regime process has a rule
         return starts
+    if model.family.is_recursive() and not model.is_custom:
+        return _garch_starts(model, length, options.effort)
     if options.single:
         return _single_fit_starts(model, length, options.effort)
     return _batch_starts(model, options.effort)
@@ -183,6 +197,9 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
     if isinstance(method, str):
         default_steps = 5000 if method == "em" else 400 if single else 200
         stopping = Stopping(EM_STEPS[method], options.steps or default_steps, _TOLERANCES[effort] * length_factor)
+        if model.is_stateful and method == "auto":  # BHHH's metric is a good one, but beside an E-step it is costly
+            every = 1 if not model.has_own_recursion else 10 if model.regimes.is_latent else 5
+            stopping = stopping._replace(em_steps=20 if every == 1 else 40, metric_every=every)
     else:  # the custom optimiser does the work, and one step then checks its result
         stopping = Stopping(1, 1, 1e-6 * length_factor)
     settings = Settings(
@@ -196,6 +213,7 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
         optimiser_steps=options.steps or 2000,
         repeats_sample=options.single,
         exact_starts=options.starts is not None,
+        variance_dominance=VARIANCE_DOMINANCE[options.order],
     )
     # Arrays are traced, so a change of setting needs no new compilation.
     return jax.tree.map(np.asarray, settings)._replace(optimiser=None if isinstance(method, str) else Optimiser(method))

@@ -19,6 +19,7 @@ class Specification(NamedTuple):
     template: Switching
     covariates: tuple[int, ...]
     regressors: tuple[int, ...]
+    for_family: tuple[int, ...] = ()  # further columns of x, such as the trials
 
     @property
     def kind(self) -> str:
@@ -36,7 +37,7 @@ class Specification(NamedTuple):
 
     @property
     def reads(self) -> Reads:
-        return Reads(self.regressors, self.covariates)
+        return Reads(self.regressors + self.for_family, self.covariates)
 
     def select_columns(self, columns: Sample | Feedback) -> Any:
         """A sample or feedback with only this model's columns."""
@@ -48,13 +49,13 @@ class Specification(NamedTuple):
         """The same mean and family under another regime process, of which nothing is fixed."""
         fixed = tuple(address for address in self.template.fixed if address.part != regimes.role)
         template = self.template.replace(regimes=regimes, fixed=fixed)
-        return Specification(template, self.covariates if regimes.uses_z else (), self.regressors)
+        return self._replace(template=template, covariates=self.covariates if regimes.uses_z else ())
 
     @property
     def linear(self) -> "Specification":
         """The same regression and family, without switching or restrictions."""
         mean, family = self.template.mean.without_switching(), jax.tree.map(lambda a: a[:1], self.template.family)
-        return Specification(Switching(threshold(1), mean, family), (), self.regressors)
+        return self._replace(template=Switching(threshold(1), mean, family), covariates=())
 
     def batched(self, samples: int) -> Switching:
         """The template, repeated along a batch axis."""
@@ -97,7 +98,7 @@ def nests(smaller: Specification, larger: Specification) -> bool:
     return inner.k == 1 or (
         inner.k <= outer.k
         and outer.mean.contains(inner.mean)
-        and (outer.family.switches or not inner.family.switches)
+        and outer.family.switches_where(inner.family)
         and set(smaller.covariates) <= set(larger.covariates)
         and outer.regimes.contains(inner.regimes, placement(smaller, larger))
     )

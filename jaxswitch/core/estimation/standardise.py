@@ -159,9 +159,15 @@ def _fill_masked_rows(sample: Sample, presample: int) -> Sample:
 
 def standardise(model: Switching, sample: Sample) -> Standardised:
     """Convert a block of samples to the standard units of `model`."""
-    mean, flags_of_mean, has_units, size = model.mean, model.fixed_flags.mean, model.family.has_units, sample.x.shape[1]
+    mean, flags_of_mean, has_units, size = (
+        model.mean,
+        model.fixed_flags.mean,
+        model.family.has_units,
+        len(model.mean.switches),
+    )
     sample = sample if has_units else _fill_masked_rows(sample, model.presample)
-    y = model.family.link(sample.y)
+    sample, for_family = sample._replace(x=sample.x[:, :size]), sample.x[:, size:]
+    y = model.family.reading(for_family.swapaxes(0, 1)).link(sample.y).reshape(sample.y.shape)
     y = y if mean.responses else y[:, None]
     is_fixed = [flags.any() for flags in (*flags_of_mean.switching.swapaxes(0, 1), *flags_of_mean.common)]
     separate = np.ones(size + y.shape[1], bool)
@@ -198,5 +204,5 @@ def standardise(model: Switching, sample: Sample) -> Standardised:
     inward, outward = (
         Units(u.mix / u.y_scale, 0 * level, 1 + 0 * scale, u.origin, u.spread) for u in (inward, outward)
     )
-    inner = working._replace(y=sample.y, x=working.x * scale)
+    inner = working._replace(y=sample.y, x=jnp.concatenate([working.x * scale, for_family], axis=1))
     return Standardised(inner, working, level, nobs, inward, outward, products, jacobian)

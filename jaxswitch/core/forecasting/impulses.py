@@ -83,15 +83,16 @@ def _starting_points(
 def _random_numbers(model: Switching, key: Array, steps: int, count: int) -> tuple[Array, Array]:
     """The (step, ..., path) uniforms that choose the regimes, and the noise that makes the errors.
 
-    If the model `resamples`, the two halves of the paths get antithetic errors, so that a linear response has no
+    If the errors are symmetric, the two halves of the paths get antithetic errors, so that a linear response has no
     simulation noise.
     """
     regime_key, shock_key = jax.random.split(key)
-    independent = count // 2 if model.resamples else count
+    antithetic = model.resamples and model.location_scale.is_symmetric
+    independent = count // 2 if antithetic else count
     noise = noise_for(model, shock_key, steps * independent)
     noise = jnp.moveaxis(noise.reshape(steps, independent, *noise.shape[1:]), 1, -1)
     uniforms = uniforms_for(model, regime_key, (steps, count))
-    return uniforms, jnp.concatenate([noise, -noise], axis=-1) if model.resamples else noise
+    return uniforms, jnp.concatenate([noise, -noise], axis=-1) if antithetic else noise
 
 
 def _shocked(

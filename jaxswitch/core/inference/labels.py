@@ -25,8 +25,9 @@ def _distances(old: Switching, new: Switching, sample: Sample) -> Array:
         squares = (before[:, None] - after) ** 2 / scale
         return squares.sum(tuple(range(2, squares.ndim - 1)))
 
+    regressors = sample.x[:, : len(old.mean.switches)]
     fitted = (
-        jnp.einsum("tps,jp...s,ts->jt...s", sample.x, model.mean.coefficients, sample.mask) for model in (old, new)
+        jnp.einsum("tps,jp...s,ts->jt...s", regressors, model.mean.coefficients, sample.mask) for model in (old, new)
     )
     variances = natural(old).variances
     cost = distance(*fitted, len(sample.mask) * (1.0 if variances is None else variances[:, None, None]))
@@ -37,7 +38,7 @@ def _distances(old: Switching, new: Switching, sample: Sample) -> Array:
 def with_matched_labels(fit: Estimate, original: Estimate, sample: Sample) -> Estimate:
     """Relabel the regimes of `fit` to be closest to those of `original`, by solving a linear assignment problem.
 
-    The estimator orders regimes by their means, so regimes that differ mainly in something else can swap at random.
+    The estimator orders regimes by mean or variance, so regimes that differ mainly in slopes can swap at random.
     """
     from scipy.optimize import linear_sum_assignment
 

@@ -17,7 +17,7 @@ from jaxswitch.core.numerics import batched_random
 from jaxswitch.core.numerics.filter import softmax
 from jaxswitch.core.numerics.states import next_row
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import add, as_one_kernel, entry, leading
+from jaxswitch.core.runtime.loops import add, entry, leading
 from jaxswitch.core.runtime.precision import array_function
 from jaxswitch.core.runtime.pytrees import map_batch
 
@@ -127,7 +127,9 @@ class Stepper(NamedTuple):
             window = Window(_pushed(row.y, memory.window.y), _pushed(read.x, memory.window.x))
         location = mean.location(window) if mean.is_linear else map_batch(type(mean).location, len(batch), mean, window)
         transitions = regimes.transition_probabilities(read.z if regimes.uses_z else jnp.zeros((0, *batch)))
-        return Prediction(row, window, transitions, *regimes.distribution(model.distribution, location, read.z))
+        return Prediction(
+            row, window, transitions, *regimes.distribution(model.distribution_in(read.x), location, read.z)
+        )
 
     def _history(self, memory: Memory, regime: Array) -> Array:
         return regime * self.model.k**self.model.depth + memory.history // self.model.k
@@ -167,7 +169,7 @@ class Stepper(NamedTuple):
             row = self.columns_read(prediction.row)
             window = window if row.scale is None else Window(window.y / row.scale, window.x / row.scale)
             mask = 1.0 if period is None else row.mask
-            later = later._replace(state=model.next_state(memory.state, window, row.z, mask, period))
+            later = later._replace(state=model.filter_step(memory.state, window, row.z, mask, period).state)
         if not model.remembers:
             return later
         ages = model.regimes.ages
@@ -177,7 +179,7 @@ class Stepper(NamedTuple):
 
 def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run a loop of steps as one kernel, unless it draws from a family or runs custom code, which may sort."""
-    return as_one_kernel(function, *arguments) if model.resamples and not model.is_custom else function(*arguments)
+    return model.fused(function, *arguments) if model.resamples else function(*arguments)
 
 
 def random_inputs(model: Switching, key: Array, length: int, shocks: Array | None) -> tuple[Array, Array]:

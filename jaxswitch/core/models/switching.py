@@ -17,9 +17,9 @@ from jaxswitch.core.models.parameters import Address, Natural
 from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.numerics import filter as hamilton
-from jaxswitch.core.numerics.states import LOGARITHMS, Histories, Spells, spells, states_of
+from jaxswitch.core.numerics.states import LOGARITHMS, PROBABILITIES, Histories, Spells, spells, states_of
 from jaxswitch.core.runtime.arrays import Array
-from jaxswitch.core.runtime.loops import leading, select
+from jaxswitch.core.runtime.loops import as_one_kernel, leading, select
 from jaxswitch.core.runtime.precision import array_function, require_float64
 from jaxswitch.core.runtime.pytrees import flatten, folded, size_of, taken, unflatten
 from jaxswitch.errors import InputError
@@ -41,7 +41,16 @@ class RecursiveState(NamedTuple):
     """What a model with a stateful part carries into a period."""
 
     parts: tuple[Any, Any, Any]  # the state of the regime process, the mean and the family
-    log_filtered: Array  # the filter's distribution over the chain's states, since an update may read it
+    filtered: Array  # the filter's distribution over the chain's states, since an update may read it
+
+
+class FilterStep(NamedTuple):
+    """What one period's y tells a model with recursive state."""
+
+    state: RecursiveState  # for the next period
+    term: Array  # log f(y_t | past)
+    regimes: Array  # (regime, ...): the filtered probabilities
+    transitions: Array  # (row, regime, ...): the probabilities of the move into the period
 
 
 class Switching(AbstractModule):
@@ -136,6 +145,12 @@ class Switching(AbstractModule):
         """Whether each period's density stands alone, with a linear mean, as the E-step and least squares need."""
         return not (self.is_stateful or self.mean.is_custom)
 
+    @property
+    def has_own_recursion(self) -> bool:
+        """Whether only a built-in family has state, which the data update without the filter's help."""
+        one_error = not (self.mean.differs and self.regimes.is_latent)
+        return self.family.is_recursive() and one_error and not self.is_custom
+
     # Parameters
 
     @property
@@ -205,7 +220,7 @@ class Switching(AbstractModule):
         batch_axes, (y, x, z, mask) = sample.mask.ndim - 1, map(np.shape, sample[:4])
         shapes = {
             "response": (y[1 : len(y) - batch_axes], self.mean.responses),
-            "x": (x[1:2], (len(self.mean.switches),)),
+            "x": (x[1:2], (len(self.mean.switches) + self.family.columns,)),
         }
         if self.regimes.uses_z:
             shapes["z"] = z[1:2], (self.regimes.columns,)
@@ -250,21 +265,25 @@ class Switching(AbstractModule):
             raise InputError(f"{self.family.name} has iid_shocks, so it must give an AbstractLocationScale.")
         return distribution
 
-    def _log_initial(self, z: Array) -> Array:
-        """The log distribution of the chain's state before the first period, whose covariates are `z`."""
-        return jnp.log(self.chain.spread(self.in_first_period.regimes.initial_distribution(z)))
+    def distribution_in(self, x: Array) -> AbstractDistribution:
+        """`distribution`, in a period with this x."""
+        return self.distribution.reading(x[len(self.mean.switches) :])
+
+    def _initial_distribution(self, z: Array) -> Array:
+        """The distribution of the chain's state before the first period, whose covariates are `z`."""
+        return self.chain.spread(self.in_first_period.regimes.initial_distribution(z))
 
     def initial_state(self, window: Window, z: Array) -> RecursiveState | None:
         """The state before the first period, in the shape that it has after updates with data like these."""
         if not self.is_stateful:
             return None
-        state = RecursiveState(jax.tree.map(jnp.asarray, self._initial_states), self._log_initial(z))
-        shapes = jax.eval_shape(Switching.next_state, self, state, window, z)
+        state = RecursiveState(jax.tree.map(jnp.asarray, self._initial_states), self._initial_distribution(z))
+        shapes = jax.eval_shape(Switching.filter_step, self, state, window, z).state
         return jax.tree.map(lambda array, wide: jnp.broadcast_to(array, wide.shape).astype(wide.dtype), state, shapes)
 
-    def next_state(
+    def filter_step(
         self, state: RecursiveState, window: Window, z: Array, mask: Any = 1.0, period: Any = None
-    ) -> RecursiveState:
+    ) -> FilterStep:
         """One step of the filter and of each part's recursion.
 
         Args:
@@ -275,29 +294,50 @@ class Switching(AbstractModule):
             period: Its row, if that may be one of the first.
         """
         current, chain, y = self.given(state), self.chain, window.y[0]
-        distribution, location = current.regimes.distribution(current.distribution, current.mean.location(window), z)
+        distribution, location = current.distribution_in(window.x[0]), current.mean.location(window)
+        distribution, location = current.regimes.distribution(distribution, location, z)
         log_densities = jnp.where(mask > 0, distribution.log_density(y, location), 0)
         log_densities = jnp.broadcast_to(log_densities, (self.states, *log_densities.shape[1:]))
-        log_weights = current.regimes.log_weights(z)
+        transitions = current.regimes.transition_probabilities(z)
         if period is not None and (initial := self.regimes.initial_log_weights()) is not None:
-            log_weights = jnp.where(period == 0, initial, log_weights)
-        earlier = jnp.broadcast_to(state.log_filtered, (chain.count, *log_densities.shape[1:]))
-        predicted = chain.predict(earlier, jax.nn.log_softmax(log_weights, 1), LOGARITHMS)
-        log_filtered = jax.nn.log_softmax(predicted + chain.by_state(log_densities[None])[0], 0)
+            transitions = jnp.where(period == 0, hamilton.softmax(initial, 0), transitions)
+        earlier = jnp.broadcast_to(state.filtered, (chain.count, *log_densities.shape[1:]))
+        predicted = chain.predict(earlier, transitions, PROBABILITIES)
+        filtered, term = hamilton.bayes_update(predicted, chain.by_state(log_densities[None])[0])
 
-        seen = Period(y, location, folded(chain.by_history(jnp.exp(log_filtered)[None])[0], self.k))
+        by_regime = folded(chain.by_history(filtered[None])[0], self.k)
+        seen = Period(y, location if self.mean.differs or self.depth else location[:1], by_regime)
         updated = tuple(part.update(own, seen) for part, own in zip(self.parts, state.parts))
         counts = mask > 0 if period is None else (mask > 0) | (period < self.presample)
-        return RecursiveState(select(counts, updated, state.parts), log_filtered)
+        return FilterStep(RecursiveState(select(counts, updated, state.parts), filtered), term, by_regime, transitions)
+
+    def fused(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a loop over this model's periods as one kernel, unless it has custom code, which may sort."""
+        return function(*arguments) if self.is_custom else as_one_kernel(function, *arguments)
+
+    def _over_periods(self, sample: Sample, output: Callable[[RecursiveState, FilterStep], Any]) -> Any:
+        """`output(state before, step)` for each step of the filter."""
+
+        def step(state: RecursiveState, period: tuple) -> tuple[RecursiveState, Any]:
+            seen = self.filter_step(state, *period)
+            return seen.state, output(state, seen)
+
+        periods = self.mean.windows(sample), sample.z, sample.mask, jnp.arange(len(sample.mask))
+        return lax.scan(step, self.initial_state(*jax.tree.map(lambda array: array[0], periods[:2])), periods)[1]
+
+    def filter_steps(self, sample: Sample) -> FilterStep:
+        """Every period's `filter_step`, along a first axis of time."""
+        return self._over_periods(sample, lambda _, step: step)
 
     def recursive_states(self, sample: Sample) -> RecursiveState | None:
         """The state that each period begins with, along a first axis of time. None if no part has any."""
-        if not self.is_stateful:
-            return None
-        periods = self.mean.windows(sample), sample.z, sample.mask, jnp.arange(len(sample.mask))
-        first = self.initial_state(*jax.tree.map(lambda array: array[0], periods[:2]))
-        assert first is not None
-        return lax.scan(lambda state, period: (self.next_state(state, *period), state), first, periods)[1]
+        return self._over_periods(sample, lambda state, _: state) if self.is_stateful else None
+
+    def family_states(self, sample: Sample) -> Any:
+        """The family's part of `recursive_states`. If it `has_own_recursion`, the compiler drops the filter."""
+        return self.fused(
+            lambda model, sample: model._over_periods(sample, lambda state, _: state.parts[2]), self, sample
+        )
 
     def _states_for(self, part: AbstractPart, sample: Sample) -> RecursiveState | None:
         return self.recursive_states(sample) if part.is_recursive() else None
@@ -312,22 +352,33 @@ class Switching(AbstractModule):
         )
 
     def by_period(
-        self, function: Callable[[Any, Array, Array], Any], sample: Sample, locations: Array | None = None
+        self,
+        function: Callable[[Any, Array, Array], Any],
+        sample: Sample,
+        locations: Array | None = None,
+        family_states: Any = None,
     ) -> Any:
-        """`function(distribution, y, location)` in each period, as (time, history, ...) arrays."""
+        """`function(distribution, y, location)` in each period, as (time, history, ...) arrays.
 
-        def period(state: RecursiveState | None, y: Array, z: Array, location: Array) -> Any:
-            current = self.given(state)
-            distribution, location = current.regimes.distribution(current.distribution, location, z)
+        The `locations` and `family_states` may be given if they are at hand.
+        """
+
+        def period(states: tuple | None, y: Array, x: Array, z: Array, location: Array) -> Any:
+            current = self if states is None else self._with_states(states)
+            distribution, location = current.regimes.distribution(current.distribution_in(x), location, z)
             values = function(distribution, y, location)
             return jax.tree.map(lambda a: jnp.broadcast_to(a, (self.states, *a.shape[1:])), values)
 
         locations = self.locations(sample) if locations is None else locations
-        return jax.vmap(period)(self.recursive_states(sample), sample.y, sample.z, locations)
+        if family_states is None:
+            states = (recursive := self.recursive_states(sample)) and recursive.parts
+        else:
+            states = None, None, family_states
+        return jax.vmap(period)(states, sample.y, sample.x, sample.z, locations)
 
-    def log_densities(self, sample: Sample, locations: Array | None = None) -> Array:
+    def log_densities(self, sample: Sample, *at_hand: Any) -> Array:
         """(time, history, ...): the log density of y given its past and that history. It is zero in masked rows."""
-        densities = self.by_period(lambda distribution, *given: distribution.log_density(*given), sample, locations)
+        densities = self.by_period(lambda distribution, *given: distribution.log_density(*given), sample, *at_hand)
         return jnp.where(sample.mask[:, None] > 0, densities, 0)
 
     def map_regimes(self, function: Callable[[AbstractRegimes, Array], Array], sample: Sample) -> Array:
@@ -368,7 +419,7 @@ class Switching(AbstractModule):
     def _forward(self, sample: Sample, log_densities: Array) -> tuple[Array, Array]:
         """Hamilton's filter in logarithms, which cannot underflow."""
         chain, transitions = self.chain, self._log_transitions(sample)
-        initial = self._log_initial(sample.z[0])
+        initial = jnp.log(self._initial_distribution(sample.z[0]))
         return hamilton.forward(chain, initial, transitions, chain.by_state(log_densities), LOGARITHMS)
 
     def earlier_states(self, sample: Sample) -> Array:

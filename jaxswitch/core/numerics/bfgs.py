@@ -34,6 +34,8 @@ class Stopping(NamedTuple):
     em_steps: Array | int
     max_steps: Array | int
     tolerance: Array | float  # on the predicted gain in log-likelihood
+    # Where the metric is costly, it is computed only at multiples of this many steps, when all elements can share it.
+    metric_every: Array | int = 1
 
 
 class OptimiserState(NamedTuple):
@@ -89,7 +91,8 @@ def advance(old: OptimiserState, evaluate: Callable[[Array], Evaluation], stoppi
     slope = old.length * add(old.gradient * old.direction)
     accept = jnp.isfinite(value + add(gradient)) & (value >= old.value + _SUFFICIENT_GAIN * slope) & ~old.done
 
-    use_em = (old.accepted < stopping.em_steps) | (old.accepted % _RESTART_EVERY == 0)
+    restarts = jnp.where(stopping.metric_every > 1, old.steps, old.accepted) % _RESTART_EVERY == 0
+    use_em = ((old.accepted < stopping.em_steps) | restarts) & (old.steps % stopping.metric_every == 0)
     metric = lax.cond(
         jnp.any(use_em & accept),
         lambda updated: jnp.where(use_em, em_metric(), updated),

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxswitch.core.numerics import special
 from jaxswitch.core.numerics.parallel_filter import forward_and_backward
 from jaxswitch.core.numerics.states import LOGARITHMS, PROBABILITIES, Arithmetic, Histories, Spells
 from jaxswitch.core.runtime.arrays import Array
@@ -75,6 +76,15 @@ def softmax(log_weights: Array, axis: int) -> Array:
     """Probabilities proportional to `exp(log_weights)` along a short axis."""
     weights = _scaled_weights(log_weights, axis)[0]
     return weights / jnp.expand_dims(add(weights, axis), axis)
+
+
+def bayes_update(predicted: Array, log_densities: Array) -> tuple[Array, Array]:
+    """One period's (state, ...) filtered probabilities, and its log predictive density."""
+    # Scaling by a state that cannot occur could make the densities of all the others underflow.
+    densities, shift = _scaled_weights(jnp.where(predicted > 0, log_densities, -1e30), 0)
+    joint = predicted * densities
+    evidence = add(joint)
+    return joint / evidence, special.log(evidence) + shift
 
 
 def stationary(transition: Array) -> Array:

@@ -123,7 +123,7 @@ def search(
     problem: SearchProblem, fallback: Best, wanted: Array, starts: Starts, stopping: Stopping, width: int
 ) -> SearchResult:
     """Find the best optimum of each `wanted` sample with `width` slots, keeping its `fallback` if that is better."""
-    n_samples = len(wanted)
+    n_samples, steps_per_round = len(wanted), jnp.maximum(stopping.metric_every, _STEPS_PER_ROUND)
 
     def one_round(queue: _Queue) -> _Queue:
         # Hand the waiting jobs to idle slots, in the order of the samples.
@@ -144,7 +144,7 @@ def search(
 
         # Take a few steps, and restart any slot whose point the review moves.
         _, slots = lax.while_loop(
-            lambda state: (state[0] < _STEPS_PER_ROUND) & ~state[1].done.all(),
+            lambda state: (state[0] < steps_per_round) & ~state[1].done.all(),
             lambda state: (state[0] + 1, advance(state[1], lambda point: problem.evaluate(data, point), stopping)),
             (jnp.zeros((), int), slots),
         )

@@ -54,6 +54,10 @@ class Histories:
         """Sum (time, state, ...) probabilities into (time, history, ...) ones."""
         return distributions
 
+    def by_row(self, distribution: Array) -> Array:
+        """Sum (state, ...) probabilities into those of the rows of a Markov chain's transition matrix."""
+        return add(distribution.reshape(self.k, -1, *distribution.shape[1:]), 1)
+
     def predict(self, filtered: Array, transition: Array, arithmetic: Arithmetic) -> Array:
         """The prediction step: the next period's distribution over states, given this period's filtered one."""
         batch, k = filtered.shape[1:], self.k
@@ -124,6 +128,9 @@ class Spells(Histories):
 
     def by_history(self, distributions: Array) -> Array:
         return jax.vmap(lambda distribution: _group_sums(distribution, _members(self.history)))(distributions)
+
+    def by_row(self, distribution: Array) -> Array:
+        return _group_sums(distribution, _members(self.row))
 
     def flows(self, filtered: Array, transition: Array, arithmetic: Arithmetic) -> Array:
         """The joint probability of each state left and regime entered, at position state * k + regime."""

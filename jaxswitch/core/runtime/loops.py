@@ -69,6 +69,18 @@ def time_sum(term: Callable[[Any], Any], periods: Any) -> Any:
     return scan(lambda total, period: (jax.tree.map(lax.add, total, term(period)), None), zero, periods)[0]
 
 
+def backward_sum(step: Callable[[Any, Any], tuple[Any, Any]], last: Any, periods: Any) -> tuple[Any, Any]:
+    """Run `step(carry, period) -> (carry, term)` backwards in time. Return the last carry and the terms' sum."""
+    step = jax.jit(step)
+    shapes = jax.eval_shape(step, last, jax.tree.map(lambda a: a[0], periods))[1]
+
+    def accumulate(state: tuple[Any, Any], period: Any) -> tuple[tuple[Any, Any], None]:
+        carry, term = step(state[0], period)
+        return (carry, jax.tree.map(lax.add, state[1], term)), None
+
+    return scan(accumulate, (last, jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)), periods, True)[0]
+
+
 def running_sum(term: Callable[[Any], Array], periods: Any) -> Array:
     """Cumulative sums, shaped (time + 1, ...): entry t is the sum of `term(period)` over the first t periods."""
     if plan().wide:

@@ -150,7 +150,7 @@ def gpu_block_size(samples: int, rows: int, columns: int, values: int = GPU.bloc
     return min(whole_job, power_of_two(values // (rows * columns**2)))
 
 
-def search_slots(samples: int, rows: int, states: int) -> int:
+def search_slots(samples: int, rows: int, states: int, recursive: bool = False) -> int:
     """How many starts are optimised at once: as many as the plan allows, and as the block's samples can keep busy."""
     # A single sample's starts depend on this number, so every device takes the CPU's and gives the same fit.
     limits = CPU if samples == 1 else plan()
@@ -159,4 +159,6 @@ def search_slots(samples: int, rows: int, states: int) -> int:
     else:
         most = 16 if 1 < samples <= 32 else limits.search_slots
     fewest = 16 if rows < 2_000 else 8 if rows < 20_000 else 2
+    if recursive:  # its many short loops cost nearly as much for one slot as for 16
+        fewest = 32 if rows < 20_000 and states > 1 else 16 if rows < 100_000 else 4
     return max(fewest, min(most, power_of_two(limits.search_values // (rows * states))))

@@ -1,6 +1,7 @@
 """What every family provides."""
 
 import abc
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -75,6 +76,10 @@ class AbstractFamily(AbstractPart):
             }
         )
 
+    def with_copies(self, counts: Mapping[str, int]) -> Self:
+        """The template with this many copies of these arrays: 1 if the regimes share it, or one for each."""
+        return self.replace(**{name: np.repeat(self.arrays[name][:1], count, axis=0) for name, count in counts.items()})
+
     @classmethod
     def refuse_options(cls, *, several_responses: bool, error_ar: bool, switching: bool, name: str = "") -> None:
         """Raise if the family cannot be part of a model with these options."""
@@ -87,6 +92,29 @@ class AbstractFamily(AbstractPart):
     @property
     def switches(self) -> bool:
         return any(len(array) > 1 for array in jax.tree.leaves(self))
+
+    @property
+    def scale_switches(self) -> bool:
+        """Whether `with_error_scale` takes a spread for each regime."""
+        return self.switches
+
+    @property
+    def shape_switches(self) -> bool:
+        """Whether one of the arrays that are `shared` by default has been made to switch."""
+        return any(np.size(array) > np.size(array[0]) for array in self._shared_arrays if np.ndim(array))
+
+    @property
+    def _shared_arrays(self) -> list[Array]:
+        return [array for name in self.shared if (array := getattr(self, name)) is not None]
+
+    def switches_where(self, smaller: "AbstractFamily") -> bool:
+        """Whether all that switches in a family that this one contains switches here too."""
+        own = {name for name, array in self.arrays.items() if len(array) > 1}
+        return all(
+            name in own if name in self.arrays else self.scale_switches
+            for name, array in smaller.arrays.items()
+            if len(array) > 1
+        )
 
     @property
     def is_normal(self) -> bool:
@@ -135,6 +163,17 @@ class AbstractFamily(AbstractPart):
         """y roughly on the scale of the location, for least squares to start from."""
         return y
 
+    # Columns of data
+
+    @property
+    def columns(self) -> int:
+        """How many columns of x the family reads, such as a number of trials. They follow the regressors."""
+        return 0
+
+    def reading(self, columns: Array) -> Self:
+        """The family in a period with these (column, ...) values."""
+        return self
+
     # Starts
 
     def at_unit_scale(self) -> Self:
@@ -160,8 +199,14 @@ class AbstractFamily(AbstractPart):
         """The smallest regime's variance over the largest, if `bounds_variance_ratio`."""
         return jnp.ones(())
 
+    def log_variances(self) -> Array | None:
+        """The (1 or regime, ...) log of the errors' typical variance in standard units, if the family has one."""
+        return None
+
     def order_key(self) -> Array:
         """(regime, ...) values by which regimes are numbered if only the family switches."""
+        if (log_variances := self.log_variances()) is not None and len(log_variances) > 1:
+            return log_variances
         first = next(array for array in jax.tree.leaves(self) if len(array) > 1)
         return first[:, 0] if first.ndim > 2 else first
 
@@ -240,6 +285,11 @@ class AbstractLocationScale(AbstractDistribution):
     """A distribution under which y is its location plus a scaled shock."""
 
     iid_shocks = True
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether a shock is known to be as likely as its negative."""
+        return False
 
     @abc.abstractmethod
     def shocks(self, y: Array, location: Array) -> Array:

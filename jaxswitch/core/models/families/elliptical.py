@@ -56,6 +56,14 @@ class AbstractElliptical(AbstractLocationScale):
         """The shape of one y."""
         return () if self.lower is None else self.log_sigma.shape[1:2]
 
+    @property
+    def scale_switches(self) -> bool:
+        return len(self.log_sigma) > 1
+
+    @property
+    def is_symmetric(self) -> bool:
+        return not self.is_subclass
+
     def _over_responses(self, values: Array) -> Array:
         return add(values, 1) if self.responses else values
 
@@ -159,9 +167,12 @@ class AbstractElliptical(AbstractLocationScale):
         ratio = jnp.exp(-2 * (largest(self.log_sigma) + largest(-self.log_sigma)))
         return fold(jnp.minimum, ratio) if self.responses else ratio
 
+    def log_variances(self) -> Array:
+        return 2 * (self.log_sigma[:, 0] if self.responses else self.log_sigma)
+
     def bounds(self, variance_ratio: Array | float) -> Bounds:
         lowest = _log_root(SMALLEST_VARIANCE)
-        if self.switches:
+        if self.scale_switches:
             lowest = jnp.maximum(lowest, largest(self.log_sigma) + 0.5 * jnp.log(variance_ratio))
         return {"log_sigma": (lowest, None)}
 
@@ -187,7 +198,7 @@ class AbstractElliptical(AbstractLocationScale):
         return self.with_error_scale(ErrorScale(linear.log_sigma, linear.lower))
 
     def pulled_apart(self, sides: Array) -> tuple[Self, Array]:
-        family = self.replace(log_sigma=self.log_sigma + 0.3 * sides) if self.switches else self
+        family = self.replace(log_sigma=self.log_sigma + 0.3 * sides) if self.scale_switches else self
         return family, jnp.exp(self.log_sigma)
 
     def curvature(self, location: Array) -> Array:
@@ -196,7 +207,7 @@ class AbstractElliptical(AbstractLocationScale):
 
     def information(self, counts: Array) -> Array:
         """That of normal errors."""
-        counts = counts if self.switches else add(counts)[None]
+        counts = counts if self.scale_switches else add(counts)[None]
         of_scales = diagonal_matrix(2 * jnp.repeat(counts, math.prod(self.responses), axis=0))
         if not self.responses:
             return of_scales

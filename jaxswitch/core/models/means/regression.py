@@ -57,6 +57,11 @@ class Regression(AbstractPart):
         return sum(self.switches) + (self.memory if len(self.ar) > 1 else 0)
 
     @property
+    def differs(self) -> bool:
+        """Whether the location may differ between regimes."""
+        return self.switching_count > 0 or self.is_custom
+
+    @property
     def switching_first(self) -> np.ndarray:
         """The regressors' positions, in the order that the parameters hold them."""
         return np.argsort(np.logical_not(self.switches), kind="stable")
@@ -122,7 +127,7 @@ class Regression(AbstractPart):
         """(regime, ...) values by which regimes are numbered: the first response's mean, or else its persistence."""
         if not any(self.switches):
             return add(self.ar, 1)
-        totals = time_sum(lambda row: row[0] * row[1], (sample.x, sample.mask))
+        totals = time_sum(lambda row: row[0] * row[1], (sample.x[:, : len(self.switches)], sample.mask))
         return add((self.coefficients[:, :, 0] if self.responses else self.coefficients) * totals, 1)
 
     def windows(self, sample: Sample) -> Window:
@@ -141,7 +146,8 @@ class Regression(AbstractPart):
         def copies(values: Array, count: int, axis: int) -> Array:
             return jnp.stack([values] * count, axis) if unrolled else jnp.expand_dims(values, axis)
 
-        x = window.x[:, None, :, None] if self.responses else window.x[:, None]
+        x = window.x[:, : len(self.switches)]
+        x = x[:, None, :, None] if self.responses else x[:, None]
         fitted = add(x * self.coefficients, 2)
         location = fitted[0]
         for lag in range(1, self.memory + 1):
