@@ -7,6 +7,7 @@ from .api.loading import load as load
 from .api.model import Model as Model
 from .backtests.accuracy import Backtest as Backtest
 from .backtests.backtest import backtest as backtest
+from .backtests.risk import RiskBacktest as RiskBacktest
 from .bayes.models import BayesSplines as BayesSplines
 from .bayes.models import BayesThreshold as BayesThreshold
 from .bayes.splines import SplinePosterior as SplinePosterior

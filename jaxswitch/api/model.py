@@ -23,19 +23,29 @@ class Model(StatedModel):
         formula: A formula such as "y ~ x + lags(y, 2)", or a list with one formula for each regime.
         mechanism: How the regime arises: `Threshold`, `Smooth`, `Independent`, `Markov` or `Custom`. Without one, the
             model has a single regime.
-        switching: "all", or a list of the terms whose coefficients switch.
-        variance: "common" for one error variance, or "switching" for one in each regime.
+        switching: "all", "none", or a list of the terms whose coefficients switch. The list may add "df" or "skew",
+            as in ["all", "df"].
+        variance: "common" for one error variance, "switching" for one in each regime, or "garch" or "gjr" for a
+            GARCH(1, 1) recursion in each regime, without or with a leverage effect.
         error_ar: The order of an autoregression in the errors, which gives Hamilton's form of the model. Its
             coefficients switch only if `switching` lists "error_ar".
         variance_ratio: The lower bound on each regime's variance, as a fraction of the largest. By default it is 0.001,
             or 1e-10 under a threshold.
-        family: The distribution of the response: "gaussian", "t", "poisson", a plain Equinox module with a method
-            `log_density(y, location)`, or an instance of a subclass of `core.AbstractFamily`.
+        family: The distribution of the response: "gaussian", "t", "skewed t", "poisson", "negative binomial",
+            "binomial" or "beta-binomial"; a plain Equinox module with a method `log_density(y, location)`; or an
+            instance of a subclass of `core.AbstractFamily`.
         fixed: The values at which to fix parameters, by their names in a fit's `params`, as in {"x[0]": 0}.
+        common: The GARCH parameters that the regimes share, from "omega", "alpha", "leverage" and "beta"; or
+            "variance" for all of them.
+        trials: For the binomial families, the number of trials, or the column or term that holds it. The default is 1.
+        order: "mean" or "variance", to number latent regimes by that. By default it is the mean, unless they differ
+            mainly in variance.
 
     References:
         Hamilton (1989), "A new approach to the economic analysis of nonstationary time series and the business cycle",
         Econometrica, for `error_ar`.
+        Haas, Mittnik and Paolella (2004), "A new approach to Markov-switching GARCH models", Journal of Financial
+        Econometrics, for "garch".
     """
 
     def direct(self, horizon: int, known: Sequence[str] = ()) -> Self:

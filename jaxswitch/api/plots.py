@@ -56,6 +56,9 @@ def plot_regimes(fit: FittedModel, ax: Axes | None) -> Axes:
         label = literal(str(name)) if responses.shape[1] > 1 else None
         dashes, shade = ("-", "--", ":", "-.")[position % 4], str(position // 4 / 4)
         ax.plot(time, values.to_numpy(), color=shade, linestyle=dashes, linewidth=0.9, label=label)
+    if fit.model.has_garch:
+        ax.lines[0].set(color="0.45", linewidth=0.4)
+        ax.plot(time, fit.volatility.to_numpy(), color="darkred", linewidth=1.1, label="volatility")
     if fit.model.k > 1:
         # The bands' heights are the probabilities, on a scale from 0 at the bottom of the axes to 1 at the top.
         tops = fit.smoothed.cumsum(axis=1).to_numpy().T
@@ -64,7 +67,7 @@ def plot_regimes(fit: FittedModel, ax: Axes | None) -> Axes:
             ax.fill_between(time, bottom, top, step="mid", transform=ax.get_xaxis_transform(), **style)
     ax.set_ylabel(", ".join(responses.columns), parse_math=False)
     ax.margins(x=0)
-    return legend_above(ax) if fit.model.k > 1 or responses.shape[1] > 1 else ax
+    return legend_above(ax) if fit.model.k > 1 or fit.model.has_garch or responses.shape[1] > 1 else ax
 
 
 def plot_transition(fit: FittedModel, ax: Axes | None, z: str | None) -> Axes:

@@ -1,5 +1,6 @@
 """The result of a backtest: the accuracy of each model's forecasts, and tests against the benchmark."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from jaxswitch.backtests.risk import RiskBacktest
 from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.batches import Fits
@@ -79,6 +81,7 @@ class Backtest(Summarised):
         level: The nominal coverage of the prediction intervals.
         scheme: The forecast method and the estimation window, in words.
         notes: Assumptions and warnings, as sentences.
+        risk: The forecasts of value at risk and expected shortfall with their tests, or None if none were made.
     """
 
     forecasts: pd.DataFrame
@@ -88,6 +91,7 @@ class Backtest(Summarised):
     level: float
     scheme: str
     notes: list[str]
+    risk: RiskBacktest | None = None
 
     @cached_property
     def groups(self) -> dict[tuple[str, int], dict[str, Columns]]:
@@ -183,11 +187,13 @@ class Backtest(Summarised):
             "log_score_pvalue": "score p",
         }
         notes = []
-        if len(self.fits) > 1:
+        if "dm_pvalue" in shown:
             notes.append(
                 f"DM p and score p: equal squared error, and equal log score, to {self.benchmark} (Diebold-Mariano)."
             )
-        if self.nested:
+        elif len(self.fits) > 1:
+            notes.append(f"Score p: equal log score to {self.benchmark} (Diebold-Mariano).")
+        if "cw_pvalue" in shown:
             notes.append(
                 f"CW p: the extra parts of {listed(self.nested)} add nothing (Clark-West). For nested models DM is "
                 "conservative, and a CW rejection need not mean a lower RMSE."
@@ -197,7 +203,9 @@ class Backtest(Summarised):
         span = f"{origins.nunique()} origins, {label(origins.iloc[0])} to {label(origins.iloc[-1])}"
         title = f"{listed(list(self.forecasts['response'].unique()))}: {self.scheme}\n{span}"
         bullets = lines(paragraph(note, "* ") for note in (*notes, *self.notes))
-        return sections([title, frame_table(shown.rename(columns=headers), 4), bullets])
+        return sections(
+            [title, frame_table(shown.rename(columns=headers), 4), bullets, self.risk.summary() if self.risk else ""]
+        )
 
     def _group(self, horizon: int | None, response: str | None) -> tuple[int, dict[str, Columns]]:
         """Return the chosen horizon and its entry of `groups`. The first horizon and response are the defaults."""
@@ -257,5 +265,6 @@ class Backtest(Summarised):
         return plot_pit({model: rows["pit"] for model, rows in group.items()}, horizon, ax)
 
     def _pictures(self) -> Iterator[Picture]:
-        yield Picture("", self.plot)
+        yield Picture("", functools.partial(self.plot, loss="log score") if self.risk else self.plot)
         yield Picture("Where the outcomes fell in their forecasts", self.plot_pit, 4.5)
+        yield from self.risk._pictures() if self.risk else ()

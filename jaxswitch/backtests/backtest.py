@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.backtests.accuracy import Backtest
-from jaxswitch.backtests.rolling import BacktestOptions, forecasts_of
+from jaxswitch.backtests.risk import RiskBacktest
+from jaxswitch.backtests.rolling import BacktestOptions, forecasts_of, sums_risk
 from jaxswitch.bayes.models import Bayesian
 from jaxswitch.core.estimation.specification import nests
 from jaxswitch.data.design import ONE_SAMPLE, Design
@@ -19,13 +20,20 @@ from jaxswitch.errors import FitWarning, InputError, fraction, whole_number
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.forecasting.origin import at_rows
 from jaxswitch.forecasting.plan import MAX_STEPS, ForecastOptions
+from jaxswitch.forecasting.risk import checked_tail
 from jaxswitch.inference.tester import Simulation
 from jaxswitch.models.descriptions import NAMES, describe
-from jaxswitch.models.stated import StatedModel, usable_rows
+from jaxswitch.models.stated import GARCH, StatedModel, usable_rows
 from jaxswitch.report.text import listed
 
 MAX_ROWS = 500_000_000  # origins times the rows of the longest window
 Stated = StatedModel | Bayesian
+
+
+def _short_name(model: StatedModel) -> str:
+    if not model.has_garch:
+        return NAMES[model.kind].replace("no switching", "linear")
+    return " ".join([NAMES[model.kind]] * (model.k > 1) + [GARCH[model.variance]])
 
 
 def _by_name(models: Any) -> dict[str, Any]:
@@ -40,7 +48,7 @@ def _by_name(models: Any) -> dict[str, Any]:
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
     # Use the shortest names that tell the models apart.
-    for name_of in (lambda m: NAMES[m.kind].replace("no switching", "linear"), describe, lambda m: describe(m, True)):
+    for name_of in (_short_name, describe, lambda m: describe(m, True)):
         named = {model.title if isinstance(model, Bayesian) else name_of(model): model for model in given}
         if len(named) == len(given):
             return named
@@ -81,6 +89,25 @@ def _is_excluded(design: Design, error_ar: int, targets: np.ndarray) -> np.ndarr
     return (at_rows(row_weights, targets) == 0) | (at_rows(weights_with_lags, targets[:, :1]) == 0)
 
 
+def _risk_levels(risk: Any, models: Sequence[StatedModel], plan: ForecastOptions) -> list[float]:
+    if risk is None:
+        risk = (0.01, 0.05) if any(model.has_garch for model in models) else ()
+    levels = sorted({checked_tail(level, plan.paths) for level in np.ravel(risk).tolist()})
+    if levels and any(model.is_discrete for model in models):
+        raise InputError("A count exceeds its quantile less often than the level says, so its risk cannot be tested.")
+    return levels
+
+
+def _scored_rows(
+    actual: np.ndarray, names: Sequence[str], steps: list[int], origins: np.ndarray, index: pd.Index
+) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+    """Return where the (origin, step, response) outcomes are known, and the columns that describe those forecasts."""
+    origin, step, response = scored = np.nonzero(np.isfinite(actual))
+    horizons = np.array(steps)[step]
+    dates = {"origin": index[origins[origin]], "date": index[origins[origin] + horizons]}
+    return scored, {"response": np.array(names)[response], "horizon": horizons, **dates, "actual": actual[scored]}
+
+
 def _is_nested(smaller: Stated, larger: Stated, table: FrameTable) -> bool:
     if isinstance(smaller, Bayesian) or isinstance(larger, Bayesian):
         return False
@@ -103,6 +130,7 @@ def backtest(
     levels: bool = False,
     x_lags: int = 1,
     level: float = 0.9,
+    risk: float | Sequence[float] | None = None,
     paths: int = 2000,
     seed: int = 0,
     starts: int | None = None,
@@ -128,6 +156,8 @@ def backtest(
         levels: Whether to forecast and score y where the response is a difference of y.
         x_lags: The order of the autoregressions that forecast exogenous variables in the two-step method.
         level: The nominal coverage of the prediction intervals.
+        risk: The levels at which to forecast and test value at risk and expected shortfall, such as 0.01. By default
+            they are 0.01 and 0.05 if a model has GARCH errors, and otherwise there are none.
         paths: The number of simulated paths for each origin.
         seed: The seed for starting values and simulated paths.
         starts: The number of starting values for each refit. By default it is chosen as for a batch of fits.
@@ -167,7 +197,8 @@ def backtest(
         raise InputError(f"{known_responses[0]} is what is forecast, so it cannot be known in advance.")
     if len(rows) < plan.steps:
         raise InputError(f"The first origin has only {len(rows)} rows after it, too few for step {plan.steps}.")
-    options = BacktestOptions(table, rows, window, known, fraction("level", level), starts, progress)
+    tails = _risk_levels(risk, list(regressions.values()), plan)
+    options = BacktestOptions(table, rows, window, known, fraction("level", level), starts, progress, tails)
 
     # The outcomes have shape (origin, step, response), and are NaN where there is nothing to score.
     targets = rows[:, None] + np.arange(1, plan.steps + 1)
@@ -181,21 +212,23 @@ def backtest(
     actual = outcomes[:, np.subtract(steps, 1)]
     if not np.isfinite(actual).any():
         raise InputError("No forecast has an outcome to score it by.")
-    scored = np.nonzero(np.isfinite(actual))
-    origin, step, response = scored
-    shared_columns = {
-        "response": np.array(names)[response],
-        "horizon": np.array(steps)[step],
-        "origin": table.frame.index[rows[origin]],
-        "date": table.frame.index[rows[origin] + np.array(steps)[step]],
-        "actual": actual[scored],
-    }
+    scored, shared_columns = _scored_rows(actual, names, steps, rows, table.frame.index)
+    at_risk = (outcomes.cumsum(1) if sums_risk(plan) else outcomes)[:, np.subtract(steps, 1)]
+    risk_scored, risk_columns = _scored_rows(at_risk, names, steps, rows, table.frame.index)
 
-    frames, fits, notes = [], {}, problems[benchmark].extreme_rows_note + problems[benchmark].holiday_note
+    frames, risk_frames, fits = [], [], {}
+    notes = problems[benchmark].extreme_rows_note + problems[benchmark].holiday_note
     for name, problem in problems.items():
         statistics, fits[name] = forecasts_of(stated[name], problem, plan, options, steps, outcomes)
+        measures = {
+            key.removeprefix("risk "): statistics.pop(key) for key in list(statistics) if key.startswith("risk ")
+        }
         columns = {column: values[scored] for column, values in statistics.items()}
         frames.append(pd.DataFrame({"model": name} | shared_columns | columns))
+        for i, tail in enumerate(tails):
+            columns = {column: values[..., i][risk_scored] for column, values in measures.items()}
+            columns["violation"] = risk_columns["actual"] < columns["value_at_risk"]
+            risk_frames.append(pd.DataFrame({"model": name, "level": tail} | risk_columns | columns))
         if unconverged := sum(int((~batch.converged).sum()) for batch in fits[name]):
             notes.append(f"{unconverged} of the refits of {name} did not converge.")
             warnings.warn(notes[-1], FitWarning, stacklevel=2)
@@ -205,4 +238,7 @@ def backtest(
         notes.append(f"Forecasts use the actual later values of {listed(known)}.")
     nested = [name for name in rivals if _is_nested(stated[benchmark], stated[name], table)]
     scheme = f"{plan.method} forecasts, " + ("expanding sample" if window is None else f"rolling window of {window}")
-    return Backtest(pd.concat(frames, ignore_index=True), fits, benchmark, nested, options.level, scheme, notes)
+    of_risk = RiskBacktest(pd.concat(risk_frames, ignore_index=True), sums_risk(plan), plan.seed) if tails else None
+    return Backtest(
+        pd.concat(frames, ignore_index=True), fits, benchmark, nested, options.level, scheme, notes, of_risk
+    )

@@ -19,6 +19,7 @@ from jaxswitch.estimation.blocks import checked_arrays, padded
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.forecasting.origin import Forecaster
 from jaxswitch.forecasting.plan import ForecastOptions
+from jaxswitch.forecasting.risk import risk_measures
 from jaxswitch.models.direct import direct_model
 from jaxswitch.models.stated import StatedModel
 from jaxswitch.report.progress import progress_bar, with_progress
@@ -38,6 +39,7 @@ class BacktestOptions(NamedTuple):
     level: float
     starts: int | None
     progress: bool
+    risk: list[float]  # the levels at which risk is forecast
 
 
 def _statistics(distribution: Any, outcomes: np.ndarray, level: float, scales: Any) -> Statistics:
@@ -55,6 +57,21 @@ def _statistics(distribution: Any, outcomes: np.ndarray, level: float, scales: A
         "log_score": scores["log_score"] + np.log(magnitudes),
         "crps": scores["crps"] / magnitudes,
     }
+
+
+def sums_risk(plan: ForecastOptions) -> bool:
+    """Whether risk is that of the steps' sum. A level is a sum already, and a direct forecast has no paths."""
+    return not plan.levels and plan.method != "direct"
+
+
+def _risk(
+    distribution: Any, outcomes: np.ndarray, pit: np.ndarray, levels: list[float], summed: bool, scales: Any
+) -> Statistics:
+    """The measures of risk and the outcomes' PIT, under keys that begin with "risk", with a last axis for the level."""
+    if summed:
+        distribution, pit = distribution.summed, distribution.summed.pit(outcomes, pit)
+    by_level = [risk_measures(distribution, level, scales) | {"pit": pit} for level in levels]
+    return {f"risk {name}": np.stack([measures[name] for measures in by_level], -1) for name in by_level[0]}
 
 
 def _needs_scenarios(forecaster: Forecaster, plan: ForecastOptions, options: BacktestOptions) -> bool:
@@ -115,6 +132,10 @@ def _forecasts(
         distribution = forecaster.distribution(plan, models, block, arrays.rows, origins[indices], series)
         scales = problem.recursion.scales if plan.levels else 1.0
         statistics = _statistics(distribution, outcomes[indices], options.level, scales)
+        if options.risk:
+            statistics |= _risk(
+                distribution, outcomes[indices], statistics["pit"], options.risk, sums_risk(plan), scales
+            )
         return {name: values[wanted] for name, values in statistics.items()}
 
     if needs_scenarios or fits is None:
@@ -128,8 +149,8 @@ def _forecasts(
     statistics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if fits is None:
         return statistics, pd.DataFrame([diagnostics[i] for i in range(len(origins))])
-    failed = ((fits.estimate.status == Status.COLLAPSED) | ~np.isfinite(fits.loglike))[:, None, None]
-    return {name: np.where(failed, np.nan, values) for name, values in statistics.items()}, fits
+    failed = (fits.estimate.status == Status.COLLAPSED) | ~np.isfinite(fits.loglike)
+    return {name: np.where(failed, np.nan, values.T).T for name, values in statistics.items()}, fits
 
 
 def forecasts_of(

@@ -12,6 +12,7 @@ Method = Annotated[str, Option(help="iterated, direct, or two-step, which foreca
 XLags = Annotated[int, Option(help="For two-step: the lags in each exogenous variable's autoregression.")]
 Levels = Annotated[bool, Option("--levels", help="Forecast y where the response is diff(y).")]
 Level = Annotated[float, Option(help="The coverage of the forecast intervals.")]
+Risk = Annotated[list[float] | None, Option(help="A level of value at risk and expected shortfall, such as 0.01.")]
 Paths = Annotated[int, Option(help="Simulated paths, where there is no closed form.")]
 
 
@@ -29,6 +30,7 @@ def forecast(
     uncertainty: Annotated[bool, Option("--uncertainty", help="Allow for parameter uncertainty.")] = False,
     levels: Levels = False,
     level: Level = 0.9,
+    risk: Risk = None,
     paths: Paths = 10_000,
 ) -> None:
     """Forecast from the end of the data, by a new fit or a saved one."""
@@ -48,12 +50,28 @@ def forecast(
         )
     choices = shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
     result = (fit if later_rows is None else fit.extend(later_rows)).forecast(horizon, future_rows, **choices)
+    sums = [False] if levels or result.method == "direct" or horizon == 1 else [False, True]
+    risks = {(tail, summed): result.risk(tail, summed=summed) for tail in risk or [] for summed in sums}
+    risks = {
+        key: frame.stack(0, future_stack=True) if frame.columns.nlevels > 1 else frame for key, frame in risks.items()
+    }
 
     def content() -> dict[str, Any]:
         figures = shared.records(result.to_frame(level).reset_index())
-        return {"level": level, "forecasts": figures} | shared.fields_of(result, "method notes")
+        of_risk = [
+            {"level": tail, "summed": summed} | row
+            for (tail, summed), frame in risks.items()
+            for row in shared.records(frame.reset_index())
+        ]
+        return {"level": level, "forecasts": figures, "risk": of_risk} | shared.fields_of(result, "method notes")
 
-    shared.show(options, result, content, level=level)
+    from jaxswitch.report.text import frame_table  # only now, so that --help does not load pandas
+
+    tables = (
+        f"Risk at {100 * tail:g}%, {'summed up to' if summed else 'at'} each date\n{frame_table(frame)}"
+        for (tail, summed), frame in risks.items()
+    )
+    shared.show(options, result, content, *tables, level=level)
 
 
 @shared.taking(f"{shared.MODEL} starts {shared.ROWS} {shared.RUN}")
@@ -71,6 +89,7 @@ def backtest(
     x_lags: XLags = 1,
     levels: Levels = False,
     level: Level = 0.9,
+    risk: Risk = None,
     paths: Paths = 2000,
 ) -> None:
     """Compare the models' past forecasts with those of the linear model."""
@@ -80,10 +99,15 @@ def backtest(
     choices |= shared.rows_of(options)
     steps = int(horizon) if horizon.isdecimal() else shared.counts("horizon", horizon) or 1
     start = int(first) if first and first.isdecimal() and data.index.dtype.kind != "M" else first
-    result = js.backtest(models, data, horizon=steps, first=start, known=known or (), **choices)
+    result = js.backtest(models, data, horizon=steps, first=start, known=known or (), risk=risk or None, **choices)
 
     def content() -> dict[str, Any]:
         tables = {"scores": shared.records(result.table.reset_index()), "forecasts": shared.records(result.forecasts)}
+        if result.risk:
+            tables |= {
+                "risk": shared.records(result.risk.table.reset_index()),
+                "risk_forecasts": shared.records(result.risk.forecasts),
+            }
         return shared.fields_of(result, "benchmark nested level notes") | tables
 
     shared.show(options, result, content)

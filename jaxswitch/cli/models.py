@@ -55,7 +55,7 @@ def fit(
     shared.show(options, result, content, *(frame.to_string(na_rep="-") for frame in intervals), cov=cov)
 
 
-@shared.taking(f"z k switching variance error_ar link trim reps starts {shared.ROWS} {shared.RUN}")
+@shared.taking(f"z k switching variance common family trials error_ar link trim reps starts {shared.ROWS} {shared.RUN}")
 def compare(
     options: shared.Options,
     file: shared.File,
@@ -65,7 +65,9 @@ def compare(
     early_stop: Annotated[bool, Option(help="Stop drawing once a test's outcome is all but certain.")] = True,
 ) -> None:
     """Say whether and how the coefficients switch, and what the variance does."""
-    choices = shared.chosen(options, "z k variance error_ar link trim level reps adjust early_stop starts seed")
+    choices = shared.chosen(
+        options, "z k error_ar link trim level reps adjust early_stop starts seed"
+    ) | shared.family_of(options)
     data = shared.data_of(file, options)
     result = js.compare(formula, data, switching=options["switching"] or "all", **choices, **shared.rows_of(options))
 

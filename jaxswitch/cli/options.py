@@ -29,7 +29,10 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "z": (list[str], None, 'What may drive the regime, such as "lag(y, 1)". Repeat for several.'),
     "at": (list[str], None, "A known threshold, or the last date before a break. Repeatable."),
     "switching": (list[str], None, 'A term that switches, or "none". Repeatable.  [default: all]'),
-    "variance": (str, "common", "common or switching."),
+    "variance": (str, "common", "common, switching, garch or gjr."),
+    "common": (list[str], None, "A GARCH parameter that does not switch, or variance for all. Repeatable."),
+    "trials": (str, None, "For the binomial families: the number of trials, or its column.  [default: 1]"),
+    "order": (str, None, "Number the regimes by mean or by variance.  [default: by what differs most]"),
     "error_ar": (int, 0, "The order of autoregressive errors (Hamilton's form)."),
     "link": (str, "logit", "logit or probit."),
     "trim": (float, 0.15, "The least share of the sample on each side of a threshold."),
@@ -54,7 +57,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "json": (bool, False, "Print JSON instead of tables."),
 }
 # Groups of shared options, to pass to `taking`.
-MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed"
+MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed common trials order"
 ROWS = "exclude weights"
 RUN = "seed sheet table decimal dates missing reshape report json"
 
@@ -216,13 +219,27 @@ def _mechanism(kind: str, options: Mapping[str, Any]) -> Any:
     return rule and rule(**given, **{key: options[key] for key in ("k", "link", "trim") if key in takes})
 
 
+def family_of(options: Mapping[str, Any]) -> Options:
+    """The keywords that describe the distribution of the response."""
+    trials = options["trials"]
+    choices = {name: options[name] for name in ("family", "variance")}
+    return choices | {
+        "common": options["common"] or None,
+        "trials": int(trials) if trials and trials.isdecimal() else trials,
+    }
+
+
 def model_of(kind: str, options: Mapping[str, Any]) -> Any:
     """Build a `Model` of this kind from a command's options."""
     formulas = _formulas(options["formula"])
     pairs = (text.rpartition("=") for text in options.get("fixed") or [])
-    choices = {key: options[key] for key in ("error_ar", "family", "variance_ratio") if key in options}
+    choices = {key: options[key] for key in ("error_ar", "variance_ratio", "order") if key in options} | family_of(
+        options
+    )
     if mechanism := _mechanism(kind, options):
-        choices |= {"switching": options["switching"] or "all", "variance": options["variance"]}
+        choices |= {"switching": options["switching"] or "all"}
+    else:
+        choices |= {"variance": options["variance"].lower().replace("switching", "common"), "common": None}
     fixed = {name.strip(): _number("fixed", value) for name, _, value in pairs} or None
     return js.Model(
         formulas if len(formulas) > 1 else options["formula"],

@@ -42,7 +42,7 @@ def warnings_of(fit: FittedModel) -> list[str]:
 
 
 def _separation_warning(fit: FittedModel) -> list[str]:
-    """Return a warning if a regime gives some rows a probability or a rate of all but zero, which no finite coefficient does."""
+    """Return a warning if a regime gives some rows a probability or a rate of all but zero."""
     if not fit.core.family.discrete or fit.core.is_custom:
         return []
     locations = fit.sample.x[fit.problem.used, : len(fit.spec.regressors)] @ fit.natural.coefficients.T
@@ -51,8 +51,8 @@ def _separation_warning(fit: FittedModel) -> list[str]:
         return []
     where = f" of regime {listed(list(map(str, regimes)))}" if fit.model.k > 1 else ""
     return [
-        f"The mean{where} predicts some outcomes with certainty. If no row contradicts it (separation), its coefficients "
-        "are infinite, and the figures shown for them mean nothing."
+        f"The mean{where} predicts some outcomes with certainty. If no row contradicts it (separation), its "
+        "coefficients are infinite, and the figures shown for them mean nothing."
     ]
 
 

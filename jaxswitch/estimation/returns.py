@@ -38,9 +38,9 @@ def refuse_unlike_returns(design: Design, specs: Sequence[Specification], arrays
     autocorrelations = _autocorrelations(arrays.y, arrays.x[:, spec.regressors], arrays.observed)
     if autocorrelations.max() > _MOST_AUTOCORRELATION[spec.template.k > 1 and spec.template.mean.differs]:
         raise InputError(
-            f"{name} looks like a price or another level{table.mention(samples[autocorrelations.argmax()])}: its errors "
-            f"have an autocorrelation of {autocorrelations.max():.3f}, and GARCH is for uncorrelated ones. Model its "
-            f"returns, I(100 * diff(log({name}))), or add lag({name}, 1) to the formula."
+            f"{name} looks like a price or another level{table.mention(samples[autocorrelations.argmax()])}: its "
+            f"errors have an autocorrelation of {autocorrelations.max():.3f}, and GARCH is for uncorrelated ones. "
+            f"Model its returns, I(100 * diff(log({name}))), or add lag({name}, 1) to the formula."
         )
     lengths = _run_lengths(arrays.y, arrays.observed)
     if (longest := lengths.max()) > LONGEST_RUN:

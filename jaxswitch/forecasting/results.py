@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.data.periods import label
-from jaxswitch.errors import InputError, fraction
+from jaxswitch.errors import InputError, fraction, true_or_false
+from jaxswitch.forecasting.risk import MEASURES, checked_tail, risk_measures
 from jaxswitch.report.text import Picture, Summarised, Text, frame_table, lines, paragraph, position_of, sections
 
 if TYPE_CHECKING:
@@ -99,6 +100,64 @@ class Forecast(Summarised):
     def variance(self) -> Any:
         """The predictive variance at each date."""
         return self._labelled(self._variances)
+
+    @property
+    def volatility(self) -> Any:
+        """The predictive standard deviation at each date."""
+        return self._labelled(self._variances**0.5)
+
+    def risk(self, level: float = 0.01, *, summed: bool = False) -> pd.DataFrame:
+        """Return the volatility, the value at risk and the expected shortfall at each date.
+
+        The last two are in the response's own units and sign, so a loss is negative.
+
+        Args:
+            level: The probability of an outcome below the value at risk.
+            summed: Whether each row is for the sum of the responses from the first date to its own, as a return over
+                several days is.
+
+        Returns:
+            A frame by date with the columns `volatility`, `value_at_risk` and `expected_shortfall`, which is the mean
+            of the outcomes below the value at risk. Several responses form the outer level of the columns.
+        """
+        if true_or_false("summed", summed) and len(self.laws) > 1:
+            raise InputError("A direct forecast has a model for each step, and so no paths to sum.")
+        is_exact = self.exact_steps("law") == len(self.index) and not (summed and len(self.index) > 1)
+        level = checked_tail(level, None if is_exact else self.laws[0].drawing.paths)
+
+        def measures(distribution: Any) -> np.ndarray:
+            return np.stack(
+                [*risk_measures(distribution.summed if summed else distribution, level, self.scales).values()], -1
+            )
+
+        values = self._by_step(measures)
+        return self._side_by_side({name: self._labelled(values[..., i]) for i, name in enumerate(MEASURES)})
+
+    def value_at_risk(self, level: float = 0.01, *, summed: bool = False) -> Any:
+        """Return the quantile that the outcome falls below with probability `level`.
+
+        Args:
+            level, summed: As for `risk`.
+
+        Returns:
+            A Series by date, or a frame with a column for each of several responses.
+        """
+        return self._measure("value_at_risk", level, summed)
+
+    def expected_shortfall(self, level: float = 0.01, *, summed: bool = False) -> Any:
+        """Return the mean of the outcomes below the value at risk.
+
+        Args:
+            level, summed: As for `risk`.
+
+        Returns:
+            A Series by date, or a frame with a column for each of several responses.
+        """
+        return self._measure("expected_shortfall", level, summed)
+
+    def _measure(self, name: str, level: float, summed: bool) -> Any:
+        frame = self.risk(level, summed=summed)
+        return frame.xs(name, axis=1, level=1) if frame.columns.nlevels > 1 else frame[name]
 
     def quantile(self, q: float | Sequence[float]) -> Any:
         """Return quantiles of the predictive distribution at each date.

@@ -162,9 +162,9 @@ def _garch_starts(model: Switching, length: int, effort: Effort) -> Starts:
     """The starts of a model whose family has a recursion. Its best optimum draws about one start in six."""
     more = (model.k - 1) * (2 if model.regimes.uses_z else 1)
     if effort in ("single", "tested"):
-        first, agree, most = (max(int(more * count / max(length / 2600, 1)), 16) for count in (32, 24, 96))
-        return Starts(first, agree, most, eager=True)
-    return Starts(12 * more, 12 * more, 24 * more) if effort == "batch" else _batch_starts(model, effort)
+        first, agree, most = (max(int(more * count / max(length / 2600, 1)), 16) for count in (32, 16, 64))
+        return Starts(first, agree, most, eager=True, patience=100.0)
+    return Starts(6 * more, 11 * more, 24 * more, patience=100.0) if effort == "batch" else _batch_starts(model, effort)
 
 
 def _starts(model: Switching, length: int, options: Options) -> Starts:
@@ -199,7 +199,9 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
         stopping = Stopping(EM_STEPS[method], options.steps or default_steps, _TOLERANCES[effort] * length_factor)
         if model.is_stateful and method == "auto":  # BHHH's metric is a good one, but beside an E-step it is costly
             every = 1 if not model.has_own_recursion else 10 if model.regimes.is_latent else 5
-            stopping = stopping._replace(em_steps=20 if every == 1 else 40, metric_every=every)
+            # Coefficients often end at zero, and each digit of the tolerance then takes several more steps.
+            tolerance = max(stopping.tolerance, 2e-6)
+            stopping = Stopping(20 if every == 1 else 40, stopping.max_steps, tolerance, every)
     else:  # the custom optimiser does the work, and one step then checks its result
         stopping = Stopping(1, 1, 1e-6 * length_factor)
     settings = Settings(

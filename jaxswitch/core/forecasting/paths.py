@@ -14,6 +14,7 @@ from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.simulate import Memory, Stepper, noise_for, uniforms_for
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
+from jaxswitch.core.runtime.loops import add
 from jaxswitch.core.runtime.pytrees import index_batch
 
 
@@ -24,6 +25,9 @@ class SimulatedPaths(NamedTuple):
     regimes: Array  # (..., path)
     probabilities: Array  # (..., regime)
     rating: Rating | None
+    # For a model with recursive state, whose draws have tails too long for their own moments to be precise:
+    expected: Array | None = None  # (..., response, path): each value's mean, given the path before it
+    noise: Array | None = None  # (..., response): its variance given that path, averaged over the paths
 
 
 @compiled
@@ -60,6 +64,11 @@ def simulated_paths(
                 rating = mixture.rate(outcome[..., None])
             values, regimes = (drawn.y + shift).reshape(-1, count), drawn.regime.astype(jnp.int8)
             future = SimulatedPaths(values, regimes, drawn.probabilities.mean(-1), rating)
+            if model.is_stateful and not model.mean.responses and drawn.distribution.provides("moments"):
+                means, variances = drawn.distribution.moments(drawn.location)
+                mean = add(drawn.probabilities * means)
+                variance = add(drawn.probabilities * (variances + (means - mean) ** 2))
+                future = future._replace(expected=(mean + shift + jnp.zeros(count))[None], noise=variance.mean()[None])
             return stepper.after(memory, drawn.prediction, drawn.regime, drawn.y), future
 
         states = jnp.zeros(count, int)

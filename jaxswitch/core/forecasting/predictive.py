@@ -121,11 +121,25 @@ class Predictive:
         sources = (lambda: self._moments.regimes), (lambda: self._simulated.probabilities)
         return self._by_case(self._spliced(self.exact.regimes, *sources))  # ty: ignore[invalid-argument-type]
 
+    @property
+    def _has_moments_by_path(self) -> bool:
+        """Whether to average each path's conditional moments. They are the model's, so not for resampled shocks."""
+        return self._simulated.expected is not None and self.drawing.residuals is None
+
+    @property
+    def _expected(self) -> np.ndarray:
+        return self._paths(np.asarray(self._simulated.expected))
+
+    @property
+    def _noise(self) -> np.ndarray:
+        return self._by_case(np.asarray(self._simulated.noise))[:, : self.steps]
+
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._spliced(
-            self.exact.moments, lambda: self._by_case(np.asarray(self._moments.mean)), lambda: self.paths.mean(-1)
-        )
+        def simulated() -> np.ndarray:
+            return (self._expected if self._has_moments_by_path else self.paths).mean(-1)
+
+        return self._spliced(self.exact.moments, lambda: self._by_case(np.asarray(self._moments.mean)), simulated)
 
     @property
     def variance(self) -> np.ndarray:
@@ -133,9 +147,12 @@ class Predictive:
             means = np.asarray(self._moments.mean)
             return self._by_case(self._moments.variance + (means - self._by_case(means)) ** 2)
 
+        def simulated() -> np.ndarray:
+            return self._expected.var(-1) + self._noise if self._has_moments_by_path else self.paths.var(-1, ddof=1)
+
         infinite = np.logical_not(self.origin.model.family.has_finite_variance()).reshape(-1, 1, 1)
         infinite = infinite.any() if self.pooled else infinite
-        return np.where(infinite, np.inf, self._spliced(self.exact.moments, exact, lambda: self.paths.var(-1, ddof=1)))
+        return np.where(infinite, np.inf, self._spliced(self.exact.moments, exact, simulated))
 
     def _by_response(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(*values.shape[:2], -1)
@@ -150,6 +167,19 @@ class Predictive:
         return self._spliced(
             self.exact.distribution, exact, lambda: self._sorted_paths[..., int(level * self.drawing.paths)]
         )
+
+    def shortfall(self, level: float) -> np.ndarray:
+        """The mean of the lowest share `level` of outcomes."""
+
+        def exact() -> np.ndarray:
+            return self._by_response(np.asarray(scores.shortfalls(self._moments.mixture, np.asarray(float(level)))))
+
+        count = 0 if self.origin.model.family.discrete else self.exact.distribution
+        return self._spliced(count, exact, lambda: scores.shortfall_of_draws(self._sorted_paths, level))
+
+    @cached_property
+    def summed(self) -> "Sums":
+        return Sums(self)
 
     def rate(self, outcomes: np.ndarray) -> dict[str, np.ndarray]:
         """The log score, the PIT and the CRPS of (case, step, response) outcomes."""
@@ -174,3 +204,44 @@ class Predictive:
         with np.errstate(over="ignore", invalid="ignore"):
             crps = scores.crps_of_draws(self._sorted_paths, outcomes)
         return {"log_score": density, "pit": self._by_case(spliced("below")), "crps": crps}
+
+
+class Sums:
+    """The distributions of the sums of y from step 1 to each step. After step 1 they come from the paths."""
+
+    def __init__(self, steps: Predictive) -> None:
+        self._each = steps
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        return np.sort(self._each.paths.cumsum(1))
+
+    def _after_first(self, by_step: np.ndarray, simulated: Callable[[], np.ndarray]) -> np.ndarray:
+        return self._each._spliced(1, lambda: by_step, simulated)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._each.mean.cumsum(1)
+
+    @property
+    def variance(self) -> np.ndarray:
+        each = self._each
+
+        def simulated() -> np.ndarray:
+            variance = self._sorted.var(-1, ddof=1)
+            if each._has_moments_by_path:  # the summed errors are a control variate, whose variance is known
+                variance += each._noise.cumsum(1) - (each.paths - each._expected).cumsum(1).var(-1, ddof=1)
+            return np.where(np.isinf(each.variance), np.inf, variance)
+
+        return self._after_first(each.variance, simulated)
+
+    def quantile(self, level: float) -> np.ndarray:
+        position = int(level * self._each.drawing.paths)
+        return self._after_first(self._each.quantile(level), lambda: self._sorted[..., position])
+
+    def shortfall(self, level: float) -> np.ndarray:
+        return self._after_first(self._each.shortfall(level), lambda: scores.shortfall_of_draws(self._sorted, level))
+
+    def pit(self, outcomes: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """The probability below each summed outcome, given the PIT of each step's own outcome."""
+        return self._after_first(first, lambda: (self._sorted < outcomes.cumsum(1)[..., None]).mean(-1))

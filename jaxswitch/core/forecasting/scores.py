@@ -13,9 +13,10 @@ from jaxswitch.core.models.families.base import AbstractDistribution
 from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
-from jaxswitch.core.runtime.loops import add
+from jaxswitch.core.runtime.loops import add, leading
 
 _UNIT, _SINH_LIMIT = 1e-100, 470.0  # quantiles are sought within +-unit * sinh(limit), which exceeds any data
+_LOG_DISTANCES = np.arange(-20, 30, 0.25)
 
 
 class Rating(NamedTuple):
@@ -58,7 +59,21 @@ class Mixture(NamedTuple):
 
         limit = jnp.full(self.location.shape[1:], _SINH_LIMIT)
         y = _UNIT * jnp.sinh(lax.fori_loop(0, 56, bisect, (-limit, limit))[1])
+        y = jnp.where(self._mean(self.distribution.cdf(0 * y, self.location)) == level, 0, y)  # as at a median of 0
         return (jnp.round(y) if self.distribution.discrete else y) + self.offset
+
+    def shortfall(self, level: Array) -> Array:
+        """The mean below the `level` quantile of a continuous y, from the area under the cdf up to that quantile.
+
+        The area is a trapezoidal sum in the log distance from the quantile. It is infinite if the terms do not die out.
+        """
+        quantile, further = jax.vmap(self.quantile)(jnp.stack([level, level / 2])) - self.offset
+        distances = (quantile - further) * leading(np.exp(_LOG_DISTANCES), quantile.ndim)
+        terms = distances * jax.vmap(lambda y: self._mean(self.distribution.cdf(y, self.location)))(
+            quantile - distances
+        )
+        area = jnp.where(terms[-1] > 1e-4 * terms.sum(0), jnp.inf, terms.sum(0) * np.diff(_LOG_DISTANCES)[0])
+        return quantile - area / level + self.offset
 
 
 @compiled
@@ -71,6 +86,18 @@ def ratings(mixtures: Mixture, outcomes: Array) -> Rating:
 def quantiles(mixtures: Mixture, level: Array) -> Array:
     """The `level` quantile of each of the (batch, step) mixtures."""
     return jax.vmap(jax.vmap(lambda mixture: mixture.quantile(level)))(mixtures)
+
+
+@compiled
+def shortfalls(mixtures: Mixture, level: Array) -> Array:
+    """The expected shortfall at `level` of each of the (batch, step) mixtures."""
+    return jax.vmap(jax.vmap(lambda mixture: mixture.shortfall(level)))(mixtures)
+
+
+def shortfall_of_draws(ordered: np.ndarray, level: float) -> np.ndarray:
+    """The mean of the lowest share `level` of draws sorted on the last axis."""
+    lowest = ordered[..., : int(level * ordered.shape[-1]) + 1]
+    return lowest[..., -1] - (lowest[..., -1:] - lowest).sum(-1) / (level * ordered.shape[-1])
 
 
 def crps_of_draws(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:

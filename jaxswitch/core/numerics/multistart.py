@@ -18,9 +18,6 @@ from jaxswitch.core.runtime.loops import gather_batch, select
 
 SAME_OPTIMUM = 1e-3  # the resolution at which two log-likelihoods count as equal
 _STEPS_PER_ROUND = 5
-# A start is abandoned when this many times its predicted gain would leave it short of the best. On real
-# series that saves a third of the steps and loses a tenth of the starts that would have won.
-_ABANDON_FACTOR = 1000
 
 
 class Starts(NamedTuple):
@@ -37,6 +34,9 @@ class Starts(NamedTuple):
     eager: Array | bool = False
     majority: Array | float = 1.0
     far: Array | float = 25.0  # in log-likelihood points; patterns in pure noise rarely gain this much
+    # A start is abandoned when this many times its predicted gain would leave it short of the best. On real
+    # series that saves a third of the steps and loses a tenth of the starts that would have won.
+    patience: Array | float = 1000.0
 
 
 class Best(NamedTuple):
@@ -156,7 +156,7 @@ def search(
         rival = select(starts.eager, queue.result.best, queue.incumbent)
         to_beat = jnp.where(rival.status == problem.top_status, rival.value - SAME_OPTIMUM, -jnp.inf)
         to_beat = gather_batch(to_beat, sample)
-        hopeless = (slots.accepted > _STEPS_PER_ROUND) & (slots.value + _ABANDON_FACTOR * slots.gain < to_beat)
+        hopeless = (slots.accepted > _STEPS_PER_ROUND) & (slots.value + starts.patience * slots.gain < to_beat)
         slots = slots._replace(done=slots.done | hopeless)
 
         # Record the finished starts, and grant more to the samples whose starts disagree.
