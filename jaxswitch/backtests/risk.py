@@ -45,7 +45,7 @@ class RiskBacktest(Summarised):
     seed: int
 
     @functools.cached_property
-    def _groups(self) -> dict[tuple, pd.DataFrame]:
+    def _groups(self) -> dict[Any, pd.DataFrame]:
         """By response, level and horizon: forecasts that do not overlap, from origins at which no model failed."""
         groups = {}
         for key, rows in self.forecasts.groupby(_KEYS, sort=False):

@@ -55,7 +55,7 @@ def fit(
     shared.show(options, result, content, *(frame.to_string(na_rep="-") for frame in intervals), cov=cov)
 
 
-@shared.taking(f"z k switching variance common family trials error_ar link trim reps starts {shared.ROWS} {shared.RUN}")
+@shared.taking(f"z k switching {shared.FAMILY} error_ar link trim reps starts {shared.ROWS} {shared.RUN}")
 def compare(
     options: shared.Options,
     file: shared.File,

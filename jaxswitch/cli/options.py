@@ -32,7 +32,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "variance": (str, "common", "common, switching, garch or gjr."),
     "common": (list[str], None, "A GARCH parameter that does not switch, or variance for all. Repeatable."),
     "trials": (str, None, "For the binomial families: the number of trials, or its column.  [default: 1]"),
-    "order": (str, None, "Number the regimes by mean or by variance.  [default: by what differs most]"),
+    "order": (str, None, "Number the regimes by mean or variance.  [default: what differs most]"),
     "error_ar": (int, 0, "The order of autoregressive errors (Hamilton's form)."),
     "link": (str, "logit", "logit or probit."),
     "trim": (float, 0.15, "The least share of the sample on each side of a threshold."),
@@ -57,7 +57,8 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "json": (bool, False, "Print JSON instead of tables."),
 }
 # Groups of shared options, to pass to `taking`.
-MODEL = "k z at switching variance error_ar link trim transition duration endogenous initial family fixed common trials order"
+FAMILY = "variance common family trials"
+MODEL = f"k z at switching {FAMILY} order error_ar link trim transition duration endogenous initial fixed"
 ROWS = "exclude weights"
 RUN = "seed sheet table decimal dates missing reshape report json"
 

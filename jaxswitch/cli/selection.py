@@ -9,7 +9,7 @@ from jaxswitch.cli import options as shared
 from jaxswitch.errors import InputError
 
 
-@shared.taking(f"z switching variance link trim transition family common trials starts {shared.ROWS} {shared.RUN}")
+@shared.taking(f"z switching {shared.FAMILY} link trim transition starts {shared.ROWS} {shared.RUN}")
 def choose(
     options: shared.Options,
     file: shared.File,

@@ -13,6 +13,19 @@ NAMES |= {
 }
 
 
+def of_response(model: StatedModel) -> list[str]:
+    """The options for the errors or the counts that are not defaults."""
+    words = []
+    if model.has_garch and model.k > 1 and not model.variance_switches:
+        words.append(f"common {GARCH[model.variance]}")
+    elif model.has_garch:
+        common = model.common_parameters if model.k > 1 else []
+        words.append(GARCH[model.variance] + (f" with common {listed(common)}" if common else ""))
+    if model.family != DEFAULT_FAMILY:
+        words.append(model.family_name + (f" out of {model.trials}" if model.trials else ""))
+    return words
+
+
 def describe(model: StatedModel, with_formula: bool = False) -> str:
     """The kind of switching and every option that is not a default, as in "Markov, 2 regimes, Student-t"."""
     words = [model.title, NAMES[model.kind]] if with_formula else [NAMES[model.kind]]
@@ -22,16 +35,7 @@ def describe(model: StatedModel, with_formula: bool = False) -> str:
             words.append(f"switching {listed(sorted(model.switching_terms)) or 'no coefficient'}")
         if model.variance == "switching":
             words.append("switching variance")
-    if model.has_garch:
-        shared = "common " if model.k > 1 and not model.variance_switches else ""
-        partly = (
-            f" with common {listed(model.common_parameters)}"
-            if model.common_parameters and model.variance_switches
-            else ""
-        )
-        words.append(shared + GARCH[model.variance] + partly)
     if model.error_ar:
         words.append(f"AR({model.error_ar}) errors")
-    if model.family != DEFAULT_FAMILY:
-        words.append(model.family_name)
+    words += of_response(model)
     return ", ".join([*words, *(f"{name} = {value}" for name, value in (model.fixed or {}).items())])

@@ -114,13 +114,18 @@ def study(
     by_shape = {shape: measures.frozen(statistics, *shape) for shape in dict.fromkeys(g.shape for g in generators)}
     places = places_for(Workload(reps, max(generator.recipe.length for generator in generators)))
     sizes = [min(reps, chunk or default_size(generator.recipe.length, places[0].plan)) for generator in generators]
-    inputs = [(generator, by_shape[generator.shape], size) for generator, size in zip(generators, sizes)]
+    inputs = [
+        (generator, measures.numbered_as(generator.recipe.truth, by_shape[generator.shape]), size)
+        for generator, size in zip(generators, sizes)
+    ]
     models = {id(design.model): design.model for design in designs}
     code_sources = [*models.values(), *(statistic for frozen in by_shape.values() for statistic in frozen.values())]
     description = {
         "seed": seed,
         "designs": [plain(design) for design in designs],
-        "statistics": {name: _described(statistic, generators[0]) for name, statistic in inputs[0][1].items()},
+        "statistics": {
+            name: _described(statistic, generators[0]) for name, statistic in by_shape[generators[0].shape].items()
+        },
         "true values": [generator.true_values for generator in generators],
         "models": [describe(design.model) for design in designs],
         "tests": [name for name, statistic in statistics.items() if measures.is_test(statistic)],

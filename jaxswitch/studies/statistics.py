@@ -1,6 +1,7 @@
 """What a study computes on each sample: a test, a model's estimates, or a custom JAX function."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
@@ -11,9 +12,11 @@ import numpy as np
 
 import jaxswitch as js
 from jaxswitch.api.model import Model
+from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.batching import blocks
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.plan import place
+from jaxswitch.core.runtime.precision import package_settings
 from jaxswitch.core.runtime.resident import Resident
 from jaxswitch.core.runtime.traced import TracedFunction
 from jaxswitch.errors import InputError
@@ -54,6 +57,24 @@ def checked(statistics: Any) -> dict[str, Any]:
 def models_in(statistics: Mapping[str, Any]) -> list[Model]:
     given = (item for statistic in statistics.values() for item in getattr(statistic, "args", [statistic]))
     return [model for model in given if isinstance(model, Model)]
+
+
+def numbered_as(truth: Switching, statistics: Mapping[str, Any]) -> dict[str, Any]:
+    """The statistics, with regimes numbered by their means unless the design's ascend in variance.
+
+    Otherwise a fit's numbering could match the design's in some replications and reverse it in others.
+    """
+    with package_settings():
+        log_variances = truth.family.log_variances()
+        if log_variances is None or len(log_variances) == 1 or (np.diff(log_variances) >= 0).all():
+            return dict(statistics)
+
+    def by_mean(item: Any) -> Any:
+        if is_test(item):
+            return functools.partial(item.func, *map(by_mean, item.args), **item.keywords)
+        return dataclasses.replace(item, order=item.order or "mean") if isinstance(item, Model) else item
+
+    return {name: by_mean(statistic) for name, statistic in statistics.items()}
 
 
 def variables(statistics: Mapping[str, Any]) -> frozenset[str]:

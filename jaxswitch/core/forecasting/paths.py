@@ -62,6 +62,8 @@ def simulated_paths(
             if outcome is not None:
                 mixture = Mixture(drawn.probabilities, drawn.distribution.marginals(), drawn.location, shift)
                 rating = mixture.rate(outcome[..., None])
+                if model.is_stateful and not drawn.distribution.discrete:  # a cdf on every path costs more than the fit
+                    rating = rating._replace(below=(drawn.y + shift < outcome[..., None]).mean(-1))
             values, regimes = (drawn.y + shift).reshape(-1, count), drawn.regime.astype(jnp.int8)
             future = SimulatedPaths(values, regimes, drawn.probabilities.mean(-1), rating)
             if model.is_stateful and not model.mean.responses and drawn.distribution.provides("moments"):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy.special
 
@@ -75,6 +76,11 @@ class Predictive:
         return forecast_moments(
             self.origin._replace(x=self.origin.x[:steps], z=self.origin.z[:steps]), *self._inputs[1:]
         )
+
+    @property
+    def _mixtures(self) -> scores.Mixture:
+        """The distributions of the steps that have a closed form."""
+        return jax.tree.map(lambda a: a[:, : padded_steps(self.exact.distribution)], self._moments.mixture)
 
     def _simulate(self, outcomes: np.ndarray | None = None) -> SimulatedPaths:
         paths, keys, residuals = self.drawing
@@ -162,7 +168,7 @@ class Predictive:
             moments = self._moments
             if self._is_normal:
                 return moments.mean + np.sqrt(moments.variance) * scipy.special.ndtri(level)
-            return self._by_response(np.asarray(scores.quantiles(moments.mixture, np.asarray(float(level)))))
+            return self._by_response(np.asarray(scores.quantiles(self._mixtures, np.asarray(float(level)))))
 
         return self._spliced(
             self.exact.distribution, exact, lambda: self._sorted_paths[..., int(level * self.drawing.paths)]
@@ -172,7 +178,7 @@ class Predictive:
         """The mean of the lowest share `level` of outcomes."""
 
         def exact() -> np.ndarray:
-            return self._by_response(np.asarray(scores.shortfalls(self._moments.mixture, np.asarray(float(level)))))
+            return self._by_response(np.asarray(scores.shortfalls(self._mixtures, np.asarray(float(level)))))
 
         count = 0 if self.origin.model.family.discrete else self.exact.distribution
         return self._spliced(count, exact, lambda: scores.shortfall_of_draws(self._sorted_paths, level))
@@ -190,7 +196,7 @@ class Predictive:
         padded = np.broadcast_to(padded, (batch_size, *padded.shape[1:])).reshape(batch_size, -1, *shape)
         exact = None
         if self.exact.distribution:
-            exact = scores.ratings(self._moments.mixture, padded[:, : self._moments.mean.shape[1]])
+            exact = scores.ratings(self._mixtures, padded[:, : padded_steps(self.exact.distribution)])
         if self.exact.distribution < self.steps:
             self._simulated = self._simulate(padded)
 

@@ -41,14 +41,20 @@ def centred_ratios(null: Switching, rival: Switching, null_sample: Sample, rival
     shocks = jax.vmap(_binned_shocks, -1, -1)(*residuals(null, null_sample)) if binned else None
 
     def predictive(model: Switching, sample: Sample) -> tuple:
-        return model.filter(sample)[1].predicted, model.locations(sample), sample.z, model.recursive_states(sample)
+        return (
+            model.filter(sample)[1].predicted,
+            model.locations(sample),
+            sample.x,
+            sample.z,
+            model.recursive_states(sample),
+        )
 
     def period(values: tuple) -> Array:
         y, key, *predictions = values
         distributions = []
-        for model, (weights, location, z, state) in zip((null, rival), predictions):
+        for model, (weights, location, x, z, state) in zip((null, rival), predictions):
             current = model.given(state)
-            distributions.append((weights, *current.regimes.distribution(current.distribution, location, z)))
+            distributions.append((weights, *current.regimes.distribution(current.distribution_in(x), location, z)))
 
         def ratio(y: Array) -> Array:
             under_null, under_rival = (

@@ -29,18 +29,25 @@ class Decision(NamedTuple):
 
 
 def decide(
-    bics: Mapping[str, float], run: Callable[[PairKey, float], float], level: float, threshold_draws: str = "wild"
+    bics: Mapping[str, float],
+    run: Callable[[PairKey, float], float],
+    level: float,
+    threshold_draws: str = "wild",
+    mixture_draws: str = "skewed",
+    resamples: bool = True,
 ) -> Decision:
     """Choose the kind of switching, at the given `level`.
 
     `bics` holds each kind's BIC, from "none" to the largest model. `run(pair, level)` returns the p-value of a
-    nested pair, which will be compared with that level.
+    nested pair, which will be compared with that level. The two kinds of draws are for the linear model's tests against
+    a threshold and against independent switching. Unless the family `resamples`, all draws are parametric.
     """
     largest, by_bic, pvalues, level = list(bics)[-1], sorted(bics, key=bics.__getitem__), {}, level + 1e-12
-    first_draws = {"threshold": threshold_draws, "independent": "skewed"}
+    first_draws = {"threshold": threshold_draws, "independent": mixture_draws}
+    permuted, resampled = ("permuted", "resampled") if resamples else ("parametric", "parametric")
 
     def against_linear(kind: str) -> PairKey:
-        return "none", kind, first_draws.get(kind, "permuted")
+        return "none", kind, first_draws.get(kind, permuted) if resamples else permuted
 
     def rejects(pair: PairKey, test_level: float = level) -> bool:
         if pair not in pvalues:
@@ -51,10 +58,10 @@ def decide(
         """Whether the linear model is rejected against this kind, and this kind is not against a larger one."""
         beats_linear = [against_linear(kind)]
         if kind == "independent" and rejects(against_linear("markov")):
-            if rejects((kind, "markov", "resampled")):
+            if rejects((kind, "markov", resampled)):
                 return False
-            beats_linear.append(("none", kind, "permuted"))  # slopes that switch at random show here too
-        return any(map(rejects, beats_linear)) and (kind == largest or not rejects((kind, largest, "resampled")))
+            beats_linear.append(("none", kind, permuted))  # slopes that switch at random show here too
+        return any(map(rejects, beats_linear)) and (kind == largest or not rejects((kind, largest, resampled)))
 
     shares = {kind: share for kind, share in SHARES.items() if kind in bics}
     shares = {kind: share / sum(shares.values()) for kind, share in shares.items()}

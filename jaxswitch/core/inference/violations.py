@@ -68,7 +68,7 @@ def violation_tests(
     results = {"kupiec": float(ratio), "kupiec_pvalue": float(exact)}
     if count <= 2 * _LAGS + 2:
         return results
-    observed, exceeding, generator = statistics(violated, pit), 0, np.random.default_rng(seed)
+    observed, exceeding, generator = statistics(violated, pit), np.zeros(3), np.random.default_rng(seed)
     for draws in np.array_split(np.arange(_DRAWS), min(_DRAWS * count // _VALUES_AT_ONCE + 1, _DRAWS)):
         uniforms = generator.random((len(draws), count))
         exceeding += (statistics(uniforms < level, uniforms) >= observed - 1e-6).sum(0)

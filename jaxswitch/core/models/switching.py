@@ -318,7 +318,7 @@ class Switching(AbstractModule):
     def _over_periods(self, sample: Sample, output: Callable[[RecursiveState, FilterStep], Any]) -> Any:
         """`output(state before, step)` for each step of the filter."""
 
-        def step(state: RecursiveState, period: tuple) -> tuple[RecursiveState, Any]:
+        def step(state: Any, period: tuple) -> tuple[RecursiveState, Any]:
             seen = self.filter_step(state, *period)
             return seen.state, output(state, seen)
 

@@ -32,7 +32,7 @@ def _log_by_series(x: Array) -> Array:
 _log_by_series.defjvps(lambda tangent, _, x: tangent / x)
 
 
-def log(x: Array) -> Array:
+def log(x: Array | float) -> Array:
     """The natural logarithm."""
     return jnp.log(x) if plan().wide else _log_by_series(jnp.asarray(x, float))
 

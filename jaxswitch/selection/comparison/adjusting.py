@@ -5,14 +5,23 @@ switching would look like any of them.
 """
 
 import contextlib
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxswitch.api.model import Model
 from jaxswitch.core.estimation.settings import Estimate, Status
 from jaxswitch.core.inference.bootstrap import Bootstrap
 from jaxswitch.core.inference.extremes import beyond_normal, extreme_rows, few
-from jaxswitch.core.inference.volatility import Errors, VarianceModel, describe_variance, errors_of, tail_factors
+from jaxswitch.core.inference.volatility import (
+    Errors,
+    VarianceModel,
+    describe_variance,
+    errors_of,
+    tail_factors,
+    with_refinements,
+)
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import ONE_SAMPLE
 from jaxswitch.data.table import DataTable
@@ -52,22 +61,26 @@ class Diagnosis(NamedTuple):
     @property
     def scale(self) -> np.ndarray:
         """The divisor of each row's error, (time,), that leaves homoskedastic normal errors. It is typically near 1."""
+        return self.divisors(for_tails=True)
+
+    def divisors(self, for_tails: bool) -> np.ndarray:
+        """`scale`; or, without `for_tails`, the divisors that leave homoskedastic errors with their own tails."""
         best, errors = self.descriptions[0], self.errors
         path = self.variances
         variances = path / (path[self.used][-1] if best.kind == "break" else np.median(path[self.used]))
-        if best.fat_tails:
+        if best.fat_tails and for_tails:
             variances = variances * tail_factors(errors.typical / path, float(best.parameters.df), errors.responses)
         return np.where(self.used, np.sqrt(variances), 1)
 
 
-def _estimates(problem: Problem, count: int | None = None) -> list[Estimate]:
+def estimates_of(problem: Problem, count: int | None = None) -> list[Estimate]:
     """Estimate the first `count` models, or all. The seed is fixed, so that no adjustment depends on the user's."""
     specs = problem.specs[:count]
     bootstrap = Bootstrap(specs, problem.block, problem.length, estimator_options(problem.models, "light"), 0, 0)
     return [index_batch(bootstrap.observed[bootstrap.place(spec)], 0) for spec in specs]
 
 
-def _bics(problem: Problem, estimates: list[Estimate]) -> np.ndarray:
+def bics_of(problem: Problem, estimates: list[Estimate]) -> np.ndarray:
     """Each model's BIC, which is infinite where the fit has collapsed."""
     logliks = [estimate.loglik if estimate.status > Status.COLLAPSED else -np.inf for estimate in estimates]
     return criteria(np.array(logliks), np.array([spec.template.nparams for spec in problem.specs]), problem.nobs)[1]
@@ -134,7 +147,7 @@ class Pilot:
         """Fit the linear model without the rows that are suspected to be extreme, and diagnose its errors."""
         suspects = self._excludable(extreme_rows(*self.unadjusted.regression).rows)
         problem = self.problem(suspects, None)
-        (estimate,) = _estimates(problem, 1)
+        (estimate,) = estimates_of(problem, 1)
         return self.with_extremes_updated(self.diagnose("none", problem, estimate, suspects)), estimate
 
     def _refined(self, name: str, problem: Problem, estimate: Estimate, extreme: np.ndarray) -> Diagnosis:
@@ -146,14 +159,14 @@ class Pilot:
         if not diagnosis.descriptions[0].fat_tails:
             return diagnosis
         problem, position = self.problem(extreme, diagnosis.scale), list(self.models).index(name)
-        refitted = self.diagnose(name, problem, _estimates(problem, position + 1)[position], extreme)
+        refitted = self.diagnose(name, problem, estimates_of(problem, position + 1)[position], extreme)
         return min(diagnosis, refitted, key=lambda candidate: candidate.bic)
 
     def best(self, linear: Diagnosis) -> Diagnosis:
         """The diagnosis with the lowest BIC, once each contender has a separate model of its variance."""
         problem, names = self.problem(linear.extreme, linear.scale), list(self.models)
-        estimates = dict(zip(names, _estimates(problem)))
-        bics = dict(zip(names, _bics(problem, [*estimates.values()])))
+        estimates = dict(zip(names, estimates_of(problem)))
+        bics = dict(zip(names, bics_of(problem, [*estimates.values()])))
         contenders = dict.fromkeys([min(names[1:], key=bics.__getitem__), "markov"])
         diagnoses = [
             self._refined(name, problem, estimates[name], linear.extreme)
@@ -169,7 +182,7 @@ class Pilot:
         def winner(rivals: Models) -> str | None:
             """The name of the pilot's model with the lowest BIC, or None if one of the `rivals` has it."""
             problem = self.problem(linear.extreme, linear.scale, rivals)
-            position = int(np.argmin(_bics(problem, _estimates(problem)))) - len(rivals)
+            position = int(np.argmin(bics_of(problem, estimates_of(problem)))) - len(rivals)
             return list(self.models)[position] if position >= 0 else None
 
         # The other models take long to compile, and are tried without the lags only if they win with them.
@@ -191,6 +204,31 @@ class Adjusted(NamedTuple):
     best: Diagnosis
     set_aside: np.ndarray  # row numbers in the problem's block
     weighted: bool  # whether rows were weighted for changing volatility or fat tails
+    descriptions: list[VarianceModel]  # those of `best`, with any refinements of clustering
+
+    @property
+    def variance_bics(self) -> dict[str, float]:
+        """The BIC of each model of the variance, by name."""
+        # In reverse, so that the best of several fits with one name is the one kept.
+        return {fit.name: fit.bic(self.best.used.sum()) for fit in reversed(self.descriptions)}
+
+    @property
+    def judged_in(self) -> str:
+        """The model whose variance is described."""
+        return self.best.model
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the models have the normal errors of constant variance that the diagnoses start from."""
+        return self.problem.specs[0].template.family.is_normal
+
+
+def _with_normal_errors(model: Model) -> Model:
+    """The model with the family that the diagnoses take."""
+    terms = sorted(model.switching_terms.difference(model.switching_shapes))
+    variance = "switching" if model.k > 1 and (model.variance_switches or not terms) else "common"
+    switching = terms if model.switching_shapes else model.switching
+    return dataclasses.replace(model, family="gaussian", variance=variance, switching=switching, common=None)
 
 
 def _with_gaps_set_aside(pilot: Pilot) -> DataTable:
@@ -203,8 +241,10 @@ def _with_gaps_set_aside(pilot: Pilot) -> DataTable:
 def adjusted(models: Models, table: DataTable, adjust: bool) -> Adjusted:
     """Add missing lags, set extreme rows aside and weight the rest, in all models alike.
 
-    Without `adjust` the same diagnoses are made, but the formula and the rows stay as they are.
+    Without `adjust` the same diagnoses are made, but the formula and the rows stay as they are. The diagnoses take
+    normal errors, and no adjustment is made for what the models' own family allows for.
     """
+    stated, models = models, {name: _with_normal_errors(model) for name, model in models.items()}
     pilot = Pilot(models, table)
     linear, estimate = pilot.linear()
     user_scale = pilot.unadjusted.sample.scale
@@ -219,9 +259,14 @@ def adjusted(models: Models, table: DataTable, adjust: bool) -> Adjusted:
             if longer.needs_its_lags(longer_linear, models):
                 pilot, linear, added = longer, longer_linear, lags
     best = pilot.best(linear)
-    constant = best.descriptions[0].kind == "constant" and not best.descriptions[0].fat_tails
+    markov, description = stated["markov"], best.descriptions[0]
+    for_tails = markov.family == "gaussian"
+    varies = description.kind != "constant" or (description.fat_tails and for_tails)
     # Where the variance may switch, weights would remove the very thing that is asked about.
-    weighted = adjust and not constant and models["markov"].variance == "common"
-    set_aside = best.extreme if adjust else best.extreme[:0]
-    problem = pilot.problem(set_aside, best.scale if weighted else None)
-    return Adjusted(pilot.models, problem, added, wanted, linear, best, set_aside, weighted)
+    weighted = adjust and varies and markov.variance == "common"
+    set_aside = best.extreme if adjust and not markov.has_garch else best.extreme[:0]
+    final = added.added_to(stated)
+    table = pilot.table_with(set_aside, best.divisors(for_tails) if weighted else None)
+    problem = Problem([*final.values()], shared_design([*final.values()], table))
+    descriptions = with_refinements(best.descriptions, best.errors, best.used)
+    return Adjusted(final, problem, added, wanted, linear, best, set_aside, weighted, descriptions)

@@ -11,6 +11,7 @@ from jaxswitch.core.inference.verdict import NEGLIGIBLE_BIC_GAP
 from jaxswitch.data.periods import rows_in_words
 from jaxswitch.report.text import listed
 from jaxswitch.selection.comparison.adjusting import Adjusted
+from jaxswitch.selection.comparison.counts import AdjustedCounts
 
 _FAR_BETTER = 10.0  # BIC points, which Kass and Raftery call very strong evidence
 
@@ -43,16 +44,20 @@ def break_dates(fit: Fit) -> str:
     return listed(rows_in_words(index, [index.get_indexer_for([date])[0] for date in fit.breaks]))
 
 
-def _linear_rivals(adjusted: Adjusted) -> list[tuple[str, str, float]]:
+def _linear_rivals(adjusted: Adjusted | AdjustedCounts) -> list[tuple[str, str, float]]:
     """List the features that the models were not adjusted for and that lower the linear model's BIC.
 
     Each comes as the check's name, the subject of its sentence, and the fall in BIC.
     """
-    rivals, rows = [], adjusted.linear.used.sum()
+    rivals = []
     if adjusted.wanted.gain:
         terms = listed([term.name for term in adjusted.wanted.terms]) or f"error_ar={adjusted.wanted.error_ar}"
         rivals.append(("lags", f"A linear model with {terms}", adjusted.wanted.gain))
-    if not adjusted.weighted:
+    if isinstance(adjusted, AdjustedCounts):
+        if adjusted.unmet_dispersion > 0:
+            rivals.append(("overdispersion", "A linear model with overdispersion", adjusted.unmet_dispersion))
+    elif adjusted.is_normal and not adjusted.weighted:
+        rows = adjusted.linear.used.sum()
         best = {fit.name: fit.bic(rows) for fit in reversed(adjusted.linear.descriptions)}
         features = {
             "arch": ("clustering", "GARCH errors"),
@@ -76,7 +81,9 @@ def _unit_root(linear: Fit) -> Check:
     return Check("unit root", not_rejected, finding + advice)
 
 
-def run_checks(fits: Mapping[str, Fit], candidates: tuple[str, ...], adjusted: Adjusted) -> list[Check]:
+def run_checks(
+    fits: Mapping[str, Fit], candidates: tuple[str, ...], adjusted: Adjusted | AdjustedCounts
+) -> list[Check]:
     """Run every check. Each rival is set against the best of the `candidates`, or else against the linear model."""
     linear, checks = fits["none"], []
     bic = min((fits[kind].bic for kind in candidates), default=linear.bic)
@@ -91,4 +98,4 @@ def run_checks(fits: Mapping[str, Fit], candidates: tuple[str, ...], adjusted: A
     checks += [
         _rival(name, subject, bic - linear.bic + gain, unproven) for name, subject, gain in _linear_rivals(adjusted)
     ]
-    return [*checks, _unit_root(linear)]
+    return checks if linear.model.is_discrete else [*checks, _unit_root(linear)]

@@ -14,9 +14,11 @@ from jaxswitch.inference.nested import default_draws
 from jaxswitch.inference.ratios import RatioTester
 from jaxswitch.inference.results import TestResult
 from jaxswitch.inference.tester import Simulation, exogeneity_note
+from jaxswitch.models.stated import Variance
 from jaxswitch.report.progress import compile_progress
 from jaxswitch.selection.comparison.adjusting import adjusted
 from jaxswitch.selection.comparison.checks import run_checks
+from jaxswitch.selection.comparison.counts import adjusted_counts
 from jaxswitch.selection.comparison.lattice import lattice, with_rivals
 from jaxswitch.selection.comparison.result import Comparison
 
@@ -28,7 +30,10 @@ def compare(
     z: str | Sequence[str] | None = None,
     k: int = 2,
     switching: str | Sequence[str] = "all",
-    variance: Literal["common", "switching"] = "common",
+    variance: Variance = "common",
+    common: str | Sequence[str] | None = None,
+    family: Any = "gaussian",
+    trials: int | str | None = None,
     error_ar: int = 0,
     link: Literal["logit", "probit"] = "logit",
     trim: float = 0.15,
@@ -50,17 +55,20 @@ def compare(
     choose among them.
 
     Args:
-        formula: The regression, such as "y ~ x + lags(y, 2)". The response must be continuous.
+        formula: The regression, such as "y ~ x + lags(y, 2)".
         data: One sample, as a data frame or a dict of columns.
         z: The variable or variables that may drive the regime. Without it, only no switching, independent
             switching and Markov switching are tested.
         k: The number of regimes.
         switching: The terms whose coefficients switch, or "all".
-        variance: Whether the regimes have a "common" error variance or a "switching" one.
+        variance: Whether the regimes have a "common" error variance, a "switching" one, or "garch" or "gjr".
+        common: The GARCH parameters that do not switch, as for `Model`. With "variance", only the mean is tested.
+        family, trials: The distribution of the response, as for `Model`.
         error_ar: The order of autoregressive errors.
         link: The link from z to the regime probabilities.
         trim: The least share of the sample on each side of a threshold.
         adjust: Whether to allow first for missing lags, extreme rows and changing volatility, in every model alike.
+            Counts are adjusted for missing lags and overdispersion.
         exclude: Dates to set aside, also where they serve as lags.
         weights: A weight for each row, which divides its error variance, or the name of a column of them.
         level: The significance level.
@@ -84,17 +92,21 @@ def compare(
     true_or_false("early_stop", early_stop)  # the tests would refuse it only after every model is fitted
     simulation = Simulation(reps, seed, None, starts, dates, progress, exclude=exclude, weights=weights)
     simulation.require_level(level)
-    models = lattice(formula, z, k, link, trim, switching=switching, variance=variance, error_ar=error_ar)
+    of_response = {"variance": variance, "common": common, "family": family, "trials": trials}
+    models = lattice(formula, z, k, link, trim, switching=switching, error_ar=error_ar, **of_response)
+    discrete = bool(models["none"].is_discrete)
     kinds, unadjusted = list(models), simulation.problem([*models.values()], data)
     if unadjusted.design.table.is_batch:
         raise InputError("compare takes one sample; for a batch use lr_test or embedding_test.")
     for name, count in unadjusted.responses.nunique().items():
-        if count < 3:
-            raise InputError(f"{name} takes only two values, and compare is for a continuous response.")
+        if count < 3 and not discrete:
+            raise InputError(f'{name} takes only two values, so it is not continuous: give family="binomial".')
+    unadjusted.refuse_unlike_returns()
+    models["none"].require("draw(key, location)", "compare")
     exogeneity_note(unadjusted)  # refuses terms that cannot be drawn, before any fitting
     table = unadjusted.design.table
     with compile_progress(progress):
-        adjustment = adjusted(with_rivals(models, trim, table), table, adjust)
+        adjustment = (adjusted_counts if discrete else adjusted)(with_rivals(models, trim, table), table, adjust)
         tester = RatioTester(adjustment.problem, simulation, "light")
 
     problem, names = adjustment.problem, list(adjustment.models)
@@ -110,7 +122,10 @@ def compare(
 
     specs = dict(zip(names, problem.specs))
     threshold_draws = default_draws(specs["none"], specs.get("threshold", specs["none"]))
-    decision = decide({kind: fits[kind].bic for kind in kinds}, run, level, threshold_draws)
+    # Skewed errors must not pass for a mixture. Beside fat tails, only the residuals themselves are skewed enough.
+    mixture_draws = "skewed" if specs["none"].template.family.is_normal else "permuted"
+    resamples = all(spec.template.resamples for spec in problem.specs)
+    decision = decide({kind: fits[kind].bic for kind in kinds}, run, level, threshold_draws, mixture_draws, resamples)
     notes = list(dict.fromkeys(note for test in results.values() for note in test.notes))
     checks = run_checks(fits, decision.candidates, adjustment)
     return Comparison(*decision, fits, results, checks, adjustment, level, reps, notes, seed)

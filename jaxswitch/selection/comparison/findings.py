@@ -10,6 +10,7 @@ from jaxswitch.core.inference.verdict import PairKey
 from jaxswitch.inference.results import TestResult
 from jaxswitch.selection.comparison.adjusting import Adjusted
 from jaxswitch.selection.comparison.checks import Check
+from jaxswitch.selection.comparison.counts import AdjustedCounts
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,7 +23,7 @@ class Findings:
     fits: dict[str, Fit]
     results: dict[PairKey, TestResult]
     checks: list[Check]
-    adjusted: Adjusted
+    adjusted: Adjusted | AdjustedCounts
     level: float
     reps: int
     notes: list[str]
@@ -55,23 +56,22 @@ class Findings:
     def variance(self) -> str:
         """The model of the error variance with the lowest BIC.
 
-        It is "constant", "fat tails", "clustering", "break", "regimes", or a "threshold" in z.
+        It is "constant", "fat tails", "break", "regimes", a "threshold" in z, "clustering" (one GARCH), "gjr",
+        "switching garch" or "switching gjr". For counts it is "overdispersion" or "no overdispersion".
         """
-        return self.adjusted.best.descriptions[0].name
+        return str(self.variances.index[0])
 
     @property
     def variances(self) -> pd.Series:
         """The BIC of each model of the error variance less the lowest, in ascending order."""
-        best = self.adjusted.best
-        # In reverse, so that the best of several fits with one name is the one kept.
-        bics = pd.Series({fit.name: fit.bic(best.used.sum()) for fit in reversed(best.descriptions)})
+        bics = pd.Series(self.adjusted.variance_bics)
         return (bics - bics.min()).sort_values().rename("bic").rename_axis("variance")
 
     @property
     def weights(self) -> pd.Series:
         """Each row's weight in every fit and test. It is 0 for a row that is set aside."""
         problem = self.adjusted.problem
-        weights = np.asarray(problem.sample.mask) / np.asarray(problem.sample.scale) ** 2
+        weights = np.asarray(problem.sample.mask) / (1 if problem.sample.scale is None else problem.sample.scale**2)
         return pd.Series(weights[problem.used], problem.index, name="weight")
 
     @property

@@ -6,11 +6,12 @@ from jaxswitch.api.fit import Fit
 from jaxswitch.core.estimation.settings import Status
 from jaxswitch.data.periods import period_labels
 from jaxswitch.estimation.notes import fit_warnings
-from jaxswitch.models.descriptions import NAMES
+from jaxswitch.models.descriptions import NAMES, of_response
 from jaxswitch.report.text import Text, lines, listed, paragraph, sections, table
 from jaxswitch.selection.comparison.checks import break_dates
 from jaxswitch.selection.comparison.findings import Findings
-from jaxswitch.selection.comparison.wording import VARIANCES, adjustments, explanation
+from jaxswitch.selection.comparison.variance_wording import VARIANCES
+from jaxswitch.selection.comparison.wording import adjustments, explanation
 
 _RIVALS = {
     "break": "a lasting break",
@@ -18,6 +19,7 @@ _RIVALS = {
     "lags": "more lags",
     "arch": "GARCH",
     "tails": "fat tails",
+    "overdispersion": "overdispersion",
     "variance break": "a break in the variance",
 }
 
@@ -70,7 +72,7 @@ def _tests_table(result: Findings) -> str:
 
 def _variances_table(result: Findings) -> str:
     rows = ([VARIANCES[str(name)], f"{gap:.1f}"] for name, gap in result.variances.items())
-    return table(rows, [f"variance of the errors ({NAMES[result.adjusted.best.model]})", "BIC above the best"])
+    return table(rows, [f"variance of the errors ({NAMES[result.adjusted.judged_in]})", "BIC above the best"])
 
 
 def comparison_summary(result: Findings) -> Text:
@@ -81,6 +83,7 @@ def comparison_summary(result: Findings) -> Text:
     if model.error_ar:
         details.append(f"AR({model.error_ar}) errors")
     details += [f"{model.k} regimes" + (" with separate variances" if model.variance == "switching" else "")]
+    details += of_response(model)
     rivals = f" (rival: {listed([_RIVALS[name] for name in result.rivals])})" if result.rivals else ""
     span = " to ".join(period_labels(problem.index, [0, -1]))
     adjustment_lines = [paragraph(sentence, "  - ") for sentence in adjustments(result)]
@@ -89,7 +92,7 @@ def comparison_summary(result: Findings) -> Text:
         lines(["Adjustments, the same in every model", *adjustment_lines]) if adjustment_lines else "",
         _models_table(result),
         _tests_table(result),
-        _variances_table(result),
+        _variances_table(result) if len(result.variances) > 1 else "",
         lines([f"Verdict: {result.verdict}{rivals}", f"Variance: {result.variance}", paragraph(explanation(result))]),
     ]
     return sections(parts)

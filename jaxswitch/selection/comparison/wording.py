@@ -1,22 +1,14 @@
-"""The sentences that explain a comparison: its adjustments, its verdict and its variance."""
+"""The sentences that explain a comparison: its adjustments and its verdict."""
 
 import numpy as np
 
 from jaxswitch.api.fit import Fit
 from jaxswitch.core.inference.verdict import NEGLIGIBLE_BIC_GAP, PairKey
-from jaxswitch.core.inference.volatility import VarianceModel
-from jaxswitch.data.periods import rows_in_words
 from jaxswitch.report.text import abbreviated_list, listed
+from jaxswitch.selection.comparison.counts import AdjustedCounts
 from jaxswitch.selection.comparison.findings import Findings
+from jaxswitch.selection.comparison.variance_wording import dates_of, variance_sentences, weighting_reasons
 
-VARIANCES = {
-    "constant": "one level",
-    "fat tails": "one level with fat tails",
-    "clustering": "clustering (GARCH)",
-    "break": "a break",
-    "regimes": "two Markov regimes",
-    "threshold": "a threshold in z",
-}
 _MECHANISMS = {
     "threshold": "a threshold",
     "independent": "independent switching",
@@ -26,29 +18,6 @@ _MECHANISMS = {
 }
 
 
-def _dates(result: Findings, rows: np.ndarray | list[int]) -> list[str]:
-    """The dates of these rows of the problem's block, or their labels if the data have no dates."""
-    problem = result.adjusted.problem
-    return rows_in_words(problem.index, np.asarray(rows, int) - problem.skip)
-
-
-def _last_before_break(result: Findings) -> str:
-    """The last date before the break in the variance."""
-    adjusted = result.adjusted
-    return _dates(result, [max(int(adjusted.best.descriptions[0].upper.argmax()) - 1, adjusted.problem.skip)])[0]
-
-
-def _weighting_reasons(result: Findings) -> list[str]:
-    best = result.adjusted.best.descriptions[0]
-    causes = {
-        "clustering": "volatility clustering",
-        "break": f"a break in the variance after {_last_before_break(result)}",
-        "regimes": "regimes in the variance",
-        "threshold": "a threshold in the variance",
-    }
-    return [cause for cause in (causes.get(best.kind), "fat tails" if best.fat_tails else None) if cause]
-
-
 def adjustments(result: Findings) -> list[str]:
     """A sentence for each adjustment that was made: lags added, rows set aside and weights."""
     adjusted, sentences = result.adjusted, []
@@ -56,16 +25,19 @@ def adjustments(result: Findings) -> list[str]:
         sentences.append(f"The errors were given an autoregression of order {adjusted.added.error_ar}.")
     elif terms := [term.name for term in adjusted.added.terms]:
         sentences.append(f"Added, with coefficients that do not switch: {listed(terms)}.")
+    if isinstance(adjusted, AdjustedCounts):
+        family = result.fits["none"].model.family_name
+        return sentences + [f"The family was changed to {family}, to allow for overdispersion."] * adjusted.widened
     if len(adjusted.set_aside):
         later = adjusted.problem.skip or adjusted.problem.design.lags - {0}
         followers = ", with the rows that have them as lags" if later else ""
         sentences.append(
-            f"Set aside as extreme{followers}: {abbreviated_list(_dates(result, adjusted.set_aside), 12)}."
+            f"Set aside as extreme{followers}: {abbreviated_list(dates_of(adjusted, adjusted.set_aside), 12)}."
         )
     if adjusted.weighted:
-        weights = np.where(adjusted.best.used, adjusted.best.scale**-2, np.nan)
-        text = f"Rows were weighted for {listed(_weighting_reasons(result))}"
-        lightest = _dates(result, np.flatnonzero(weights == np.nanmin(weights)))
+        weights = np.where(adjusted.best.used, adjusted.best.divisors(adjusted.is_normal) ** -2, np.nan)
+        text = f"Rows were weighted for {listed(weighting_reasons(adjusted))}"
+        lightest = dates_of(adjusted, np.flatnonzero(weights == np.nanmin(weights)))
         where = f", at {lightest[0]}," if len(lightest) == 1 else ""
         sentences.append(f"{text}. Weights run from {np.nanmin(weights):.2g}{where} to {np.nanmax(weights):.2g}.")
     return sentences
@@ -76,8 +48,10 @@ def _allowing_for(result: Findings) -> str:
     adjusted, features = result.adjusted, []
     if adjusted.added.gain:
         features.append("further lags")
-    if adjusted.weighted:
-        features += _weighting_reasons(result)
+    if isinstance(adjusted, AdjustedCounts):
+        features += ["overdispersion"] * adjusted.widened
+    elif adjusted.weighted:
+        features += weighting_reasons(adjusted)
     if count := len(adjusted.set_aside):
         features.append(f"{count} extreme rows" if count > 1 else "an extreme row")
     return f"Allowing for {listed(features)}, " if features else ""
@@ -141,8 +115,8 @@ def _other_mechanisms(result: Findings) -> list[str]:
 def _coefficient_sentences(result: Findings) -> list[str]:
     """Sentences that state the verdict and the tests behind it. The first may lack its capital letter."""
     model = result.fits["markov"].model
-    what = "coefficients" if model.variance == "common" else "coefficients or the variance"
-    what = what if model.switching_terms else "variance"
+    what = "coefficients" if not (model.variance_switches or model.switching_shapes) else "coefficients or the variance"
+    what = what if model.switching_terms.difference(model.switching_shapes) else "variance"
     if result.verdict == "none":
         tests = [f"{_MECHANISMS[pair[1]]} ({_test_figures(result, pair)})" for pair in result.pvalues]
         return [
@@ -180,54 +154,6 @@ def _coefficient_sentences(result: Findings) -> list[str]:
     return sentences
 
 
-def _spells(result: Findings, rows: np.ndarray) -> list[str]:
-    """The dates of the three longest runs in the mask `rows`, (time,), in order of time."""
-    edges = np.flatnonzero(np.diff(rows, prepend=False, append=False)).reshape(-1, 2)
-    longest = sorted(sorted(edges.tolist(), key=lambda run: run[0] - run[1])[:3])
-    return [" to ".join(dict.fromkeys(_dates(result, [first, stop - 1]))) for first, stop in longest]
-
-
-def _variance_in_words(result: Findings, best: VarianceModel) -> str:
-    """Describe the `best` model of the variance, in a sentence without its full stop."""
-    parameters, adjusted = best.parameters, result.adjusted
-    if best.kind == "constant":
-        return "The variance is constant"
-    if best.kind == "clustering":
-        peak = _dates(result, [int(np.where(adjusted.best.used, best.variances, 0).argmax())])[0]
-        garch = f"{parameters.reaction:.2f} and {parameters.persistence - parameters.reaction:.2f}"
-        return f"Volatility clusters (GARCH coefficients {garch}) and peaks at {peak}"
-    if best.kind == "regimes":
-        inside = np.arange(len(best.upper)) < adjusted.problem.length
-        spells = _spells(result, (best.upper == (parameters.ratio > 1)) & inside & (np.cumsum(adjusted.best.used) > 0))
-        sd_ratio = max(parameters.ratio, 1 / parameters.ratio) ** 0.5
-        text = f"The variance has a calm regime, and one with {sd_ratio:.1f} times its standard deviation"
-        return text + (f", whose longest spells are {listed(spells)}" if spells else "")
-    change = f"{'rises' if parameters.shift > 1 else 'falls'} by {abs(parameters.shift**0.5 - 1):.0%}"
-    if best.kind == "break":
-        return f"The standard deviation of the errors {change} after {_last_before_break(result)}"
-    fit = result.fits["threshold"]
-    name = fit.problem.design.covariates[fit.spec.covariates[best.column]].name
-    threshold = fit.spec.select_columns(fit.problem.sample).z[adjusted.best.used & ~best.upper, best.column].max()
-    return f"The standard deviation of the errors {change} where {name} exceeds {threshold:.4g}"
-
-
-def _variance_sentences(result: Findings) -> list[str]:
-    """Sentences on the variance, its close rivals, and any extreme rows that were left in the fits."""
-    adjusted, gaps = result.adjusted, result.variances
-    best = adjusted.best.descriptions[0]
-    text = _variance_in_words(result, best)
-    if best.fat_tails:
-        text += f"; the errors have fat tails (Student t, {best.parameters.df:.1f} degrees of freedom)"
-    close = [VARIANCES[str(name)] for name in gaps.index[1:][gaps.iloc[1:] <= NEGLIGIBLE_BIC_GAP]]
-    sentences = [text + (f" (described about as well by {listed(close, 'or')})." if close else ".")]
-    if len(adjusted.best.extreme) and not len(adjusted.set_aside):
-        dates = abbreviated_list(_dates(result, adjusted.best.extreme), 6)
-        sentences.append(
-            f"That leaves out extreme values at {dates}, which are in every fit and test and may decide them."
-        )
-    return sentences
-
-
 def explanation(result: Findings) -> str:
     """One paragraph with the verdict, the flagged checks and the variance."""
     first, *rest = _coefficient_sentences(result)
@@ -236,4 +162,4 @@ def explanation(result: Findings) -> str:
         for check in result.checks
         if check.flagged and (check.name in result.rivals or result.verdict != "none")
     ]
-    return " ".join([first[0].upper() + first[1:], *rest, *flagged, *_variance_sentences(result)])
+    return " ".join([first[0].upper() + first[1:], *rest, *flagged, *variance_sentences(result)])

@@ -47,7 +47,7 @@ class AbstractTrials(AbstractCounts):
     def _successes(self, key: Array, probability: Array) -> Array:
         if self.common_trials == 1:
             return 1.0 * (jax.random.uniform(key) < probability)
-        return jax.random.binomial(key, self.trials, probability, dtype=float)
+        return jax.random.binomial(jnp.asarray(key), self.trials, probability, dtype=float)
 
     def in_words(self, location: str) -> str:
         trials = "trials" if self.common_trials is None else self.common_trials

@@ -102,7 +102,7 @@ class Garch(AbstractFamily):
         return f"{'GARCH' if self.log_falls is None else 'GJR'} with {self._shocks.name} errors"
 
     @property
-    def iid_shocks(self) -> bool:  # ty: ignore[invalid-attribute-override]
+    def iid_shocks(self) -> bool:  # ty: ignore[incompatible-property-override]
         return not self.shape_switches
 
     @property
@@ -182,7 +182,7 @@ class Garch(AbstractFamily):
             falls = (natural["alpha"] + natural["leverage"])[: len(self.log_falls)] * family._side("log_falls")
             shares |= {"log_alpha": natural["alpha"] * family._side("log_alpha"), "log_falls": falls}
         shares = {name: jnp.where(share == 0, 1e-30, share) for name, share in shares.items()}
-        return family._with_shares(natural["omega"], shares, 1 - sum(shares.values()))
+        return family._with_shares(natural["omega"], shares, 1 - jnp.asarray(sum(shares.values())))
 
     def parameters(self, labels: Labels) -> list[Parameter]:
         stored = {"omega": math.log, "df": _log_of_finite_variance_df, "skew": math.log}

@@ -76,7 +76,7 @@ class StudentT(AbstractElliptical):
         return self.shifted(location, self._shock_in_each_state(key, len(location)))
 
     @property
-    def iid_shocks(self) -> bool:  # ty: ignore[invalid-attribute-override]
+    def iid_shocks(self) -> bool:  # ty: ignore[incompatible-property-override]
         return not self.shape_switches
 
     def moments(self, location: Array) -> tuple[Array, Array]:
