@@ -14,12 +14,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import beta, expit, ndtri
 from tabulate import tabulate
 
 import jaxswitch as js
 
 BURN_IN = 50
+OMEGA, ALPHA, BETA, LEVERAGE = np.array([[0.03, 0.6], [0.06, 0.15], [0.85, 0.7], [0.08, 0.1]])[:, :, None]
 
 
 class Logistic(eqx.Module):
@@ -47,6 +48,7 @@ class Period:
 
     def __init__(self, rng, samples):
         self.rng, self.regime, self.age = rng, np.zeros(samples, int), np.ones(samples)
+        self.variances = np.ones((2, samples))
         self.y = self.w = self.older = self.error = np.zeros(samples)
 
     def transition(self, probability):
@@ -80,10 +82,41 @@ def pair(p, weight, scale=1.0):
     return 3 * weight + 0.3 * p.w + scale * p.e, -weight + 0.2 * p.w + 0.5 * scale * p.e + p.f
 
 
+def garch(p, regime, shocks, leverage=0.0):
+    """An error of Haas, Mittnik and Paolella's model, in which both regimes' variances move every period."""
+    p.variances = OMEGA + (ALPHA + leverage * (p.error < 0)) * p.error**2 + BETA * p.variances
+    p.error = np.sqrt(np.where(regime, p.variances[1], p.variances[0])) * shocks
+    return p.error
+
+
+def lasting(p):
+    return p.transition(np.where(p.regime, 0.98, 0.01))
+
+
+def unit_t(p, df):
+    return p.rng.standard_t(df, len(p.y)) * np.sqrt(1 - 2 / df)
+
+
+def unit_skewed_t(p, df, skew):
+    """Fernández and Steel's skewed t, with mean 0 and variance 1."""
+    sizes, absolute = np.abs(unit_t(p, df)), 2 * np.sqrt(df - 2) / (df - 1) / beta(0.5, df / 2)
+    mean, values = absolute * (skew - 1 / skew), sizes * np.where(p.f < ndtri(1 / (1 + skew**2)), -1 / skew, skew)
+    return (values - mean) / np.sqrt(skew**2 + skew**-2 - 1 - mean**2)
+
+
+def negative_binomial(p, log_mean, dispersion):
+    return p.rng.poisson(np.exp(log_mean) * p.rng.gamma(1 / dispersion, dispersion, len(p.y)))
+
+
+def beta_binomial(p, trials, log_odds, dispersion):
+    return p.rng.binomial(trials, p.rng.beta(expit(log_odds) / dispersion, expit(-log_odds) / dispersion))
+
+
 class Family(NamedTuple):
     model: js.Model
     step: object
     truth: dict
+    length: int = 800
 
 
 CHAIN = {"p[0->0]": 0.9, "p[1->1]": 0.85}
@@ -97,6 +130,13 @@ SWITCHING = {f"{name}[0]": value for name, value in COMMON.items()} | {
     "w.sigma2[1]": 2,
     "cov(y, w)[1]": 2,
 }
+GARCH = {
+    f"{name}[{j}]": values[j, 0]
+    for name, values in {"omega": OMEGA, "alpha": ALPHA, "beta": BETA}.items()
+    for j in (0, 1)
+} | {"p[0->0]": 0.99, "p[1->1]": 0.98}
+ONE_GARCH = {name[:-3]: value for name, value in GARCH.items() if name.endswith("[0]")}
+ODDS = {"Intercept[0]": -1.5, "Intercept[1]": 1, "x": 0.5}
 INTERCEPT = {"switching": "Intercept"}
 
 FAMILIES = {
@@ -171,6 +211,53 @@ FAMILIES = {
         lambda p: 4 * p.transition(expit(-1.5 + 1.5 * p.z**2)) + 0.5 * p.rng.logistic(size=len(p.y)),
         {"Intercept[1]": 4, "family.log_scale": np.log(0.5), "rule.level": -1.5, "rule.curve": 1.5},
     ),
+    "Markov GARCH": Family(
+        js.Model("y ~ 0", js.Markov(), variance="garch"), lambda p: garch(p, lasting(p), p.e), GARCH, 2500
+    ),
+    "Markov GJR, t": Family(
+        js.Model("y ~ 1", js.Markov(), switching="none", variance="gjr", family="t"),
+        lambda p: 0.05 + garch(p, lasting(p), unit_t(p, 8), LEVERAGE),
+        GARCH | {"Intercept": 0.05, "leverage[0]": 0.08, "leverage[1]": 0.1, "df": 8},
+        2500,
+    ),
+    "threshold GARCH": Family(
+        js.Model("y ~ lag(y, 1)", js.Threshold(z="z", at=0.0), variance="garch", common="variance"),
+        lambda p: np.where(p.z > 0, 0.5 - 0.2 * p.y, 0.3 * p.y) + garch(p, 0, p.e),
+        ONE_GARCH | {"Intercept[0]": 0, "Intercept[1]": 0.5, "lag(y, 1)[0]": 0.3, "lag(y, 1)[1]": -0.2},
+        2500,
+    ),
+    "one GJR, skewed t": Family(
+        js.Model("y ~ 1", variance="gjr", family="skewed t"),
+        lambda p: garch(p, 0, unit_skewed_t(p, 6, 0.85), LEVERAGE),
+        ONE_GARCH | {"Intercept": 0, "leverage": 0.08, "df": 6, "skew": 0.85},
+        2500,
+    ),
+    "switching df": Family(
+        js.Model("y ~ 1", js.Markov(), family="t", switching=["all", "df"]),
+        lambda p: 5 * (regime := p.markov()) + p.rng.standard_t(np.where(regime, 6, 3)),
+        LEVELS | CHAIN | {"Intercept[1]": 5, "df[0]": 3, "df[1]": 6},
+        2500,
+    ),
+    "negative binomial Markov": Family(
+        js.Model("y ~ x", js.Markov(), family="negative binomial", **INTERCEPT),
+        lambda p: negative_binomial(p, 0.5 + 1.5 * p.markov() + 0.3 * p.x, 0.2),
+        COUNTS | CHAIN | {"dispersion": 0.2},
+    ),
+    "binomial Markov": Family(
+        js.Model("y ~ x", js.Markov(), family="binomial", trials=10, **INTERCEPT),
+        lambda p: p.rng.binomial(10, expit(-1.5 + 2.5 * p.markov() + 0.5 * p.x)),
+        ODDS | CHAIN,
+    ),
+    "binary threshold": Family(
+        js.Model("y ~ x", js.Threshold(z="z"), family="binomial", **INTERCEPT),
+        lambda p: p.rng.binomial(1, expit(-1.5 + 2.5 * (p.z > 0.2) + 0.5 * p.x)),
+        ODDS,
+    ),
+    "beta-binomial Markov": Family(
+        js.Model("y ~ x", js.Markov(), family="beta-binomial", trials=20, **INTERCEPT),
+        lambda p: beta_binomial(p, 20, -1.5 + 2.5 * p.markov() + 0.5 * p.x, 0.1),
+        ODDS | CHAIN | {"dispersion": 0.1},
+    ),
 }
 
 
@@ -186,9 +273,10 @@ def simulate(step, samples, length, seed):
     return dict(zip("ywxz", np.array(rows[BURN_IN:], float).transpose(1, 2, 0)))
 
 
-def errors(name, samples, length):
+def errors(name, samples, length=None):
     """The fits, and each estimate's error in units of its standard error."""
-    model, step, truth = FAMILIES[name]
+    model, step, truth, usual_length = FAMILIES[name]
+    length = length or usual_length
     many = model.fit_many(simulate(step, samples, length, list(FAMILIES).index(name)), progress=False)
     return many, (many.params[list(truth)] - list(truth.values())) / many.se[list(truth)]
 
@@ -197,7 +285,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", help="; ".join(FAMILIES))
     parser.add_argument("--samples", type=int, default=1000)
-    parser.add_argument("--length", type=int, default=800)
+    parser.add_argument("--length", type=int)
     options, rows = parser.parse_args(), []
     for name in options.families or FAMILIES:
         start = time.perf_counter()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
@@ -93,8 +94,8 @@ class SkewedT(StudentT):
         count = max(len(self.log_df), len(self.log_skew))
         (skew, absolute, mean, spread), variance = self._shape(count), 1 / (1 - 2 * jnp.exp(-self.log_df))
         below_mode = (variance / skew**2 + 2 * mean * absolute / skew + mean**2) / (1 + skew**2)
-        nodes, weights = (leading(values, mean.ndim) for values in np.polynomial.legendre.leggauss(16))
-        density = jnp.exp(jnp.stack([self._log_stretched_density(mean * (node + 1) / 2, skew) for node in nodes]))
+        nodes, weights = (leading(values, mean.ndim) for values in np.polynomial.legendre.leggauss(12))
+        density = jnp.exp(jax.vmap(self._log_stretched_density, (0, None))(mean * (nodes + 1) / 2, skew))
         from_mode_to_mean = mean**3 / 8 * (weights * (nodes - 1) ** 2 * density).sum(0)
         return (below_mode + from_mode_to_mean) / (variance * spread**2)
 
