@@ -33,7 +33,7 @@ def under_the_true_model(name, histories=50, futures=20_000):
         violated = outcomes < risk[:, 1]
         totals.append([violated.mean(1), (violated * outcomes / risk[:, 2]).mean(1)])
     rates, depths = np.mean(totals, 0)
-    return f"violations {100 * rates.round(4)}% at 1 and {DAYS} days, whose mean is {(depths / rates).round(3)} of the shortfall"
+    return rates, depths / rates
 
 
 def days_of(step, period, count):
@@ -68,7 +68,8 @@ def sizes(days, level, samples):
 def main():
     warnings.simplefilter("ignore")
     for name in ("Markov GJR, t", "one GJR, skewed t"):
-        print(f"{name}: {under_the_true_model(name)}", flush=True)
+        print(f"{name}, at 1 and {DAYS} days: rates of violation, and their mean over the shortfall")
+        print(*under_the_true_model(name), flush=True)
     print("daily refits:", with_daily_refits(20_000), flush=True)
     for days, level in ((250, 0.01), (1000, 0.01), (500, 0.05)):
         print(f"size, {days} days at {level}: {sizes(days, level, 1000)}", flush=True)

@@ -40,7 +40,8 @@ def benchmark(data, ours, theirs, factor, series):
     after = stand_in()
     best = np.array([model.fit({"ret": returns}).loglike for returns in batch["ret"][:CHECKED]])
     return (
-        f"stand-in {between:.2f} s; first call {cold:.1f} s; one fit {single:.2f} s, {(before + between) / 2 / single:.1f}x; "
+        f"stand-in {between:.2f} s; first call {cold:.1f} s; "
+        f"one fit {single:.2f} s, {(before + between) / 2 / single:.1f}x; "
         f"in a batch {seconds / series:.3f} s, {(between + after) / 2 * series / seconds:.1f}x, "
         f"at the single fit's optimum in {(fits.loglike[:CHECKED] > best - 0.01).sum()} of {CHECKED}"
     )

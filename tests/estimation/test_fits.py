@@ -133,3 +133,13 @@ def test_the_callers_precision_is_left_alone():
 def test_one_start_is_a_real_guess_under_autoregressive_errors():
     fit = js.Model("growth ~ 1", js.Markov(), error_ar=4).fit(js.datasets.load("hamilton_gnp"), starts=1)
     assert fit.starts == 1 and fit.params["Intercept[1]"] - fit.params["Intercept[0]"] > 0.5
+
+
+@pytest.mark.slow
+def test_regimes_that_differ_mainly_in_variance_are_ordered_by_it():
+    volatile = np.arange(300) // 50 % 2
+    data = {"y": np.random.default_rng(0).normal(0.2 - 0.6 * volatile, 1 + 3 * volatile)}
+    usual, by_mean = (js.Model("y ~ 1", js.Markov(), variance="switching", order=order) for order in (None, "mean"))
+    usual, by_mean = usual.fit(data).params, by_mean.fit(data).params
+    assert usual["sigma2[0]"] < usual["sigma2[1]"] and by_mean["Intercept[0]"] < by_mean["Intercept[1]"]
+    assert usual["sigma2[0]"] == pytest.approx(by_mean["sigma2[1]"])

@@ -89,7 +89,7 @@ def test_constancy_is_an_f_test_on_powers_of_time():
 @pytest.mark.parametrize(("name", "df"), [("duration", 2), pytest.param("endogenous", 1, marks=pytest.mark.exhaustive)])
 @pytest.mark.slow
 def test_plain_markov_against_a_richer_chain(name, df):
-    richer, step, _ = FAMILIES[name]
+    richer, step, *_ = FAMILIES[name]
     data, plain = row(simulate(step, 1, 400, 1), 0), js.Model("y ~ 1", js.Markov(), error_ar=richer.error_ar)
     test, score = js.lr_test(plain, richer, data, reps=19), js.lm_test(plain, richer, data, reps=0)
     assert (test.pvalue, test.df, test.failed) == (0.05, df, 0)

@@ -7,8 +7,10 @@ import scipy.signal
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
+from experiments.audits.families import FAMILIES, simulate
 from jaxswitch.core.inference.verdict import decide
-from tests.support import CONTAINS, KINDS, switching_data
+from jaxswitch.core.inference.volatility import Errors, describe_variance, with_refinements
+from tests.support import CONTAINS, KINDS, slow_if, switching_data
 
 
 def compare(data, formula="y ~ x", z="z", **options):
@@ -152,3 +154,22 @@ def test_decision_rule(beat_linear, standing, lowest, verdict):
     decision = decide({kind: -10.0 * (kind == lowest) for kind in KINDS}, pvalue, 0.05)
     assert decision.verdict == verdict
     assert (min(p for arrow, p in decision.pvalues.items() if arrow[0] == "none") > 0.05) == (verdict == "none")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
+def test_overdispersion_alone_is_not_taken_for_switching():
+    counts = np.random.default_rng(0).negative_binomial(2, 0.3, 100)
+    result = js.compare("y ~ 1", {"y": counts}, family="poisson", reps=39, progress=False)
+    assert (result.verdict, result.variance) == ("none", "overdispersion")
+    assert result.fits["markov"].model.family == "negative binomial" and "overdispersion" in str(result)
+    assert set(result.tests.draws) == {"parametric"}
+
+
+@pytest.mark.parametrize(
+    "name, kind", slow_if(lambda *_: True, [("Markov GARCH", "switching garch"), ("one GJR, skewed t", "gjr")])
+)
+def test_the_variance_is_named_as_gjr_or_switching_garch(name, kind):
+    y = simulate(FAMILIES[name].step, 1, 5000, 0)["y"].T
+    errors, used = Errors(y**2, 1 + 0 * y, y[:, 0] ** 2, -np.sign(y), 1, 0.0), np.ones(5000, bool)
+    assert with_refinements(describe_variance(errors, used, y[:, :0]), errors, used)[0].kind == kind

@@ -112,9 +112,9 @@ def test_other_parameter_values_compile_nothing(large, monkeypatch):
     assert run(other).size().rate[0] == 1
 
 
-@pytest.mark.parametrize("name", ["Markov VAR", "duration", "forbidden move", "endogenous"])
+@pytest.mark.parametrize("name", ["Markov VAR", "duration", "forbidden move", "endogenous", "Markov GJR, t"])
 def test_a_design_has_the_parameters_it_was_given(name, x64):
-    model, _, truth = FAMILIES[name]
+    model, _, truth, _ = FAMILIES[name]
     natural = js.core.natural(Generator(js.DGP(model, truth), 0).recipe.truth)
     columns = dict(zip("yw", np.random.default_rng(0).normal(size=(2, 50))))
     design = Design(model.terms, (), FrameTable(columns), False)
@@ -410,3 +410,18 @@ def test_bad_files(tmp_path, old, new, message):
     (tmp_path / "study.toml").write_text(TOML.replace(old, new))
     with pytest.raises(js.InputError, match=message):
         study_arguments(tmp_path / "study.toml")
+
+
+@pytest.mark.slow
+def test_estimates_keep_the_numbering_of_a_design_whose_first_regime_is_the_volatile_one():
+    model = js.Model("y ~ 1", js.Markov(), variance="switching")
+    truth = {
+        "Intercept[0]": -0.8,
+        "Intercept[1]": 0,
+        "sigma2[0]": 9,
+        "sigma2[1]": 0.25,
+        "p[0->0]": 0.95,
+        "p[1->1]": 0.95,
+    }
+    draws = js.study(js.DGP(model, truth, 300), {"fit": model}, reps=16, progress=False).draws
+    assert draws.value[draws.statistic.astype(str).str.endswith("sigma2[0]")].median() == pytest.approx(9, rel=0.3)

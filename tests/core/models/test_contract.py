@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 import jaxswitch as js
 from experiments.audits.families import Bowl, Logistic
 from jaxswitch import core, registry
-from jaxswitch.core.estimation.e_step import e_step
-from jaxswitch.core.estimation.objective import by_autodiff
+from jaxswitch.core.estimation.objective import method_for
+from jaxswitch.core.models.families.garch import WithVariance
 from jaxswitch.core.models.means.splines import Splines
 from jaxswitch.core.models.regimes.endogenous import SelectedNormal
 from jaxswitch.core.runtime.compilation import compiled
@@ -49,7 +49,10 @@ class WronglyScaled(ScaledLogistic):
 
 
 FORMULA = "y ~ lag(y, 1)"
-MODELS = {name: js.Model(FORMULA, js.Markov(), family=name) for name in registry.FAMILIES}
+MODELS = {
+    name: js.Model(FORMULA, js.Markov(), family=name, trials=12 if "binomial" in name.split("-") else None)
+    for name in registry.FAMILIES
+}
 MODELS |= {
     name: js.Model(FORMULA, registry.mechanism_class(name)(z="z"))
     for name in registry.MECHANISMS_IN_TEXT
@@ -61,8 +64,16 @@ MODELS |= {
     "custom": js.Model(FORMULA, js.Custom(z="z", rule=Bowl()), family=Logistic()),
     "subclass": js.Model(FORMULA, js.Threshold(z="z"), family=ScaledLogistic()),
     "garch": js.Model("y ~ 1", js.Independent(), family=manuals_families()[0]()),
+    "gjr": js.Model("y ~ 1", js.Markov(), switching="none", variance="gjr", family="t", common="beta"),
+    "garch and mean": js.Model("y ~ 1", js.Markov(), variance="garch"),
 }
-each_part = pytest.mark.parametrize("name", slow_if(lambda name: name not in ("t", "subclass"), MODELS))
+
+
+def is_exhaustive(name):
+    return name in ("garch", "beta-binomial")
+
+
+each_part = pytest.mark.parametrize("name", slow_if(lambda name: name not in ("t", "subclass"), MODELS, is_exhaustive))
 
 
 def data_for(model):
@@ -84,7 +95,7 @@ def concrete_parts(base=core.AbstractPart):
 
 def test_every_part_of_the_package_is_held_to_the_contract():
     tested = {type(part) for model in MODELS.values() for part in template_of(model).parts}
-    never_estimated = {Splines, SelectedNormal}
+    never_estimated = {Splines, SelectedNormal, WithVariance}
     assert set(concrete_parts()) - never_estimated <= tested
 
 
@@ -131,8 +142,7 @@ def test_simulated_scores_have_mean_zero_and_the_fast_gradient_is_theirs(name, x
     def scores_of(point, like, seeds):
         samples = jax.vmap(lambda seed: core.simulate(point, jax.random.key(seed), like).sample, out_axes=-1)(seeds)
         scores = jax.vmap(lambda sample: jax.grad(core.Switching.loglik)(point, sample).vector, -1)(samples)
-        method = e_step if point.has_fast_paths else by_autodiff
-        return scores, method(point.broadcast(seeds.shape), samples)[0].gradient.T
+        return scores, method_for(point)(point.broadcast(seeds.shape), samples)[0].gradient.T
 
     scores, fast = scores_of(point, like, np.arange(2000))
     assert_allclose(fast, scores, atol=1e-8)
@@ -150,8 +160,7 @@ def test_the_gpus_plan_gives_the_definitions_gradient(name, x64):
 
     @compiled
     def evaluated(point, sample):
-        method = e_step if point.has_fast_paths else by_autodiff
-        return method(*index_batch((point, sample), None))[0].gradient
+        return method_for(point)(*index_batch((point, sample), None))[0].gradient
 
     with placed(Place(host(), GPU)):
         gradient = evaluated(point, sample)[:, 0]
