@@ -38,7 +38,7 @@ class Model(StatedModel):
         common: The GARCH parameters that the regimes share, from "omega", "alpha", "leverage" and "beta"; or
             "variance" for all of them.
         trials: For the binomial families, the number of trials, or the column or term that holds it. The default is 1.
-        order: "mean" or "variance", to number latent regimes by that. By default it is the mean, unless they differ
+        order_by: "mean" or "variance", to number latent regimes by that. By default it is the mean, unless they differ
             mainly in variance.
 
     References:

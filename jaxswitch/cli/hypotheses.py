@@ -142,6 +142,7 @@ def test(
     null_variance: str | None = None,
     null_error_ar: int | None = None,
     null_family: str | None = None,
+    null_common: list[str] | None = None,
     null_fixed: list[str] | None = None,
     cov: Annotated[str | None, Option(help="For wald, lm and granger: sandwich, hc1, hessian, opg or hac.")] = None,
     over: Annotated[str | None, Option(help="For hansen and chp: sup, ave or exp.")] = None,

@@ -32,7 +32,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "variance": (str, "common", "common, switching, garch or gjr."),
     "common": (list[str], None, "A GARCH parameter that does not switch, or variance for all. Repeatable."),
     "trials": (str, None, "For the binomial families: the number of trials, or its column.  [default: 1]"),
-    "order": (str, None, "Number the regimes by mean or variance.  [default: what differs most]"),
+    "order_by": (str, None, "Number the regimes by mean or variance.  [default: what differs most]"),
     "error_ar": (int, 0, "The order of autoregressive errors (Hamilton's form)."),
     "link": (str, "logit", "logit or probit."),
     "trim": (float, 0.15, "The least share of the sample on each side of a threshold."),
@@ -58,7 +58,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
 }
 # Groups of shared options, to pass to `taking`.
 FAMILY = "variance common family trials"
-MODEL = f"k z at switching {FAMILY} order error_ar link trim transition duration endogenous initial fixed"
+MODEL = f"k z at switching {FAMILY} order_by error_ar link trim transition duration endogenous initial fixed"
 ROWS = "exclude weights"
 RUN = "seed sheet table decimal dates missing reshape report json"
 
@@ -234,7 +234,7 @@ def model_of(kind: str, options: Mapping[str, Any]) -> Any:
     """Build a `Model` of this kind from a command's options."""
     formulas = _formulas(options["formula"])
     pairs = (text.rpartition("=") for text in options.get("fixed") or [])
-    choices = {key: options[key] for key in ("error_ar", "variance_ratio", "order") if key in options} | family_of(
+    choices = {key: options[key] for key in ("error_ar", "variance_ratio", "order_by") if key in options} | family_of(
         options
     )
     if mechanism := _mechanism(kind, options):

@@ -39,7 +39,7 @@ def estimator_options(
         shared_trim(mechanisms_of(models)),
         shared_variance_ratio(models),
         None if steps is None else whole_number("steps", steps, 1, 10_000_000),
-        models[-1].order,
+        models[-1].order_by,
     )
 
 

@@ -30,7 +30,7 @@ MOST_MEGABYTES = 1000
 SEARCH_KEYS = {
     name: name for name in ("loglik", "converged", "starts", "agreed", "highest", "counts", "exhaustive", "sharp")
 } | {"status": "tier"}
-_OPTIONAL_KEYS = ("common", "trials", "order")  # written only if set, so that older releases open the other fits
+_OPTIONAL_KEYS = ("common", "trials", "order_by")  # written only if set, so that older releases open the other fits
 _ARRAY_KEYS = {
     "regimes.initial_logits": "regimes.first_index",
     "regimes.coefficients": "regimes.index",

@@ -35,7 +35,7 @@ class StatedModel:
     fixed: Mapping[str, float] | None = None
     common: str | Sequence[str] | None = None
     trials: int | str | None = None
-    order: Literal["mean", "variance"] | None = None
+    order_by: Literal["mean", "variance"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.mechanism, Mechanism | None):
@@ -44,8 +44,8 @@ class StatedModel:
                 f"got {self.mechanism!r}."
             )
         object.__setattr__(self, "variance", one_of("variance", self.variance, ("common", "switching", *GARCH)))
-        if self.order is not None:
-            object.__setattr__(self, "order", one_of("order", self.order, ("mean", "variance")))
+        if self.order_by is not None:
+            object.__setattr__(self, "order_by", one_of("order_by", self.order_by, ("mean", "variance")))
         if isinstance(self.family, str):
             object.__setattr__(self, "family", family_key(self.family))
         elif isinstance(self.family, type) or not (hasattr(self.family, "log_density") or self._family_is_part):

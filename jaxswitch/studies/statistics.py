@@ -72,7 +72,7 @@ def numbered_as(truth: Switching, statistics: Mapping[str, Any]) -> dict[str, An
     def by_mean(item: Any) -> Any:
         if is_test(item):
             return functools.partial(item.func, *map(by_mean, item.args), **item.keywords)
-        return dataclasses.replace(item, order=item.order or "mean") if isinstance(item, Model) else item
+        return dataclasses.replace(item, order_by=item.order_by or "mean") if isinstance(item, Model) else item
 
     return {name: by_mean(statistic) for name, statistic in statistics.items()}
 

@@ -139,7 +139,7 @@ def test_one_start_is_a_real_guess_under_autoregressive_errors():
 def test_regimes_that_differ_mainly_in_variance_are_ordered_by_it():
     volatile = np.arange(300) // 50 % 2
     data = {"y": np.random.default_rng(0).normal(0.2 - 0.6 * volatile, 1 + 3 * volatile)}
-    usual, by_mean = (js.Model("y ~ 1", js.Markov(), variance="switching", order=order) for order in (None, "mean"))
+    usual, by_mean = (js.Model("y ~ 1", js.Markov(), variance="switching", order_by=order) for order in (None, "mean"))
     usual, by_mean = usual.fit(data).params, by_mean.fit(data).params
     assert usual["sigma2[0]"] < usual["sigma2[1]"] and by_mean["Intercept[0]"] < by_mean["Intercept[1]"]
     assert usual["sigma2[0]"] == pytest.approx(by_mean["sigma2[1]"])

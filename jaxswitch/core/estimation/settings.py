@@ -103,7 +103,7 @@ class Options(NamedTuple):
     trim: float = 0.15
     variance_ratio: float = 1e-3
     steps: int | None = None
-    order: str | None = None  # a key of VARIANCE_DOMINANCE
+    order_by: str | None = None  # a key of VARIANCE_DOMINANCE
 
     @property
     def single(self) -> bool:
@@ -215,7 +215,7 @@ def settings_for(model: Switching, length: int, options: Options) -> Settings:
         optimiser_steps=options.steps or 2000,
         repeats_sample=options.single,
         exact_starts=options.starts is not None,
-        variance_dominance=VARIANCE_DOMINANCE[options.order],
+        variance_dominance=VARIANCE_DOMINANCE[options.order_by],
     )
     # Arrays are traced, so a change of setting needs no new compilation.
     return jax.tree.map(np.asarray, settings)._replace(optimiser=None if isinstance(method, str) else Optimiser(method))

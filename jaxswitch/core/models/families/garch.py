@@ -191,7 +191,7 @@ class Garch(AbstractFamily):
         counts["leverage"] = counts["leverage"] and max(counts["leverage"], counts["alpha"])
         named = []
         for name, count in counts.items():
-            group = numbered(name, name, count, tested=name == "leverage")
+            group = numbered(name, name, count, tested=name == "leverage" and count == 1)
             named += self.stored_in(f"log_{name}", group, stored[name]) if name in stored else group
         return named
 
