@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,8 @@ from jaxswitch.errors import InputError
 _PARTS_OF_YEAR = {"month": "-", "mon": "-", "mo": "-", "quarter": "Q", "qtr": "Q", "week": "W", "period": ":"}
 _COUNTERS = ("time", "t", "period", "wave", "obs", *YEAR_NAMES)
 _TIME_NAMES = {*NAMES, *_PARTS_OF_YEAR, *_COUNTERS, "hour", "minute"}
-_PANEL_ADVICE = "keep one unit's rows, or give fit_many a list with a frame for each"
+_PANEL_ADVICE = "name the units' column as by (--by), or keep one unit's rows"
+_DATE_TYPES = ("datetime64", "datetime", "date", "period")
 _DISTINCT_SHARE = 0.6  # with a higher share of distinct values, dates label rows rather than group them
 Columns = list[pd.Index]  # levels of a frame's index, or its columns, each with its name
 
@@ -76,6 +77,60 @@ def panel_in(frame: pd.DataFrame) -> str | None:
         if not frame.empty and (ordering := _ordering(frame, None)).is_panel:
             return ordering.doubt
     return None
+
+
+def unit_level(frame: pd.DataFrame) -> int | None:
+    """Return the level of a (unit, period) or (period, unit) index that holds the units, or None for any other index."""
+    if frame.index.nlevels != 2 or frame.attrs.get("dates") == "none" or not frame.index.is_unique:
+        return None
+    is_time = [
+        key_of(level.name) in _TIME_NAMES or (level.dtype.kind in "MO" and level.inferred_type in _DATE_TYPES)
+        for level in frame.index.levels
+    ]  # ty: ignore
+    if all(is_time):  # as year and month are
+        return None
+    return is_time.index(False) if any(is_time) else 0 if panel_in(frame) else None
+
+
+def periods_of_units(frame: pd.DataFrame, units: np.ndarray, dates: str | None) -> pd.Index | None:
+    """Return each row's date or period number in a panel whose rows have these unit codes, or None if it has none."""
+    if dates is not None and dates not in (*OPTIONS, *map(str, frame.columns), *frame.index.names):
+        raise InputError(f"dates must be a column's name or one of {', '.join(OPTIONS)}, not {dates!r}.")
+    if (option := dates or frame.attrs.get("dates")) == "none":
+        return None
+    faults: list[str] = []
+    named = [values for values in _columns_named(frame, key_of(option)) if values.dtype.kind in "iuf"] if option else []
+    if named and key_of(option) not in (*CERTAIN_NAMES, *YEAR_NAMES):
+        candidates = [_Candidate(named[0], named[0].name, declared=True)]
+    else:
+        found = [candidate for candidate in _candidates(frame, option, faults) if not candidate.may_be_measurement]
+        candidates = sorted(found + _counters(frame), key=lambda candidate: not candidate.declared)
+    for candidate in candidates:
+        periods = candidate.dates
+        if periods.hasnans:
+            raise InputError(_repeat_or_blank(candidate))
+        if isinstance(periods, pd.DatetimeIndex) and _repeats_within(units, periods).any():
+            periods = _with_clock(candidate, frame).dates
+        if not _repeats_within(units, periods).any():
+            return periods.rename("date" if isinstance(periods, pd.DatetimeIndex) else candidate.name)
+    varying = [candidate for candidate in candidates if _repeats_within(units, candidate.dates).mean() < 0.5]
+    if varying or faults:
+        return _refuse_periods(varying, units, faults)
+    return None
+
+
+def _repeats_within(units: np.ndarray, periods: pd.Index) -> np.ndarray:
+    codes, distinct = pd.factorize(periods)
+    return pd.Index(units.astype(np.int64) * len(distinct) + codes).duplicated()
+
+
+def _refuse_periods(varying: list[_Candidate], units: np.ndarray, faults: list[str]) -> NoReturn:
+    if not varying:
+        raise InputError(faults[0])
+    row = int(_repeats_within(units, varying[0].dates).argmax())
+    raise InputError(
+        f"Row {row + 1} repeats {label(varying[0].dates[row])} for its unit: keep one row for each unit and period."
+    )
 
 
 def _ordering(frame: pd.DataFrame, option: str | None) -> Ordering:

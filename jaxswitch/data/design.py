@@ -41,7 +41,7 @@ class Arrays(NamedTuple):
         return used
 
 
-def _trimmed(values: np.ndarray, first: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def trimmed(values: np.ndarray, first: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Cut (time, column, sample) values to each sample's `rows` rows from its `first`, padded with zeros at the end."""
     time = np.arange(len(values))[:, None]
     if (first == first[0]).all():
@@ -220,14 +220,14 @@ class Design:
             row, position, sample = np.argwhere(invalid)[0]
             raise self._value_error(columns[position], row, samples[sample])
 
-        values = _trimmed(values, first, rows)
+        values = trimmed(values, first, rows)
         observed = time[: len(values)] < rows if weights is None else values[:, -1] > 0
         rescaled = self.table.weighting is not None and self.table.weighting.rescales
         scale = np.where(observed, values[:, -1], 1) ** -0.5 if rescaled else None
         y = values[:, :y_end] if y_end > 1 else values[:, 0]
         return Arrays(y, values[:, y_end:x_end], values[:, x_end : len(columns)], first, rows, observed, scale)
 
-    def _refuse_non_counts(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
+    def refuse_non_counts(self, arrays: Arrays, checks: Checks, samples: np.ndarray) -> None:
         most = np.broadcast_to(trials_of(arrays.x, checks), arrays.y.shape)
         if not (not_counts := is_not_count(arrays.y, most) & arrays.observed).any():
             return
@@ -250,7 +250,7 @@ class Design:
         If `checks` asks for counts, also refuse a response that is not a count.
         """
         if checks.counts:
-            self._refuse_non_counts(arrays, checks, samples)
+            self.refuse_non_counts(arrays, checks, samples)
         names = ["a constant", *(column.name for column in (*self.responses, *self.regressors, *self.covariates))]
         for fault in faults((*arrays[:3], arrays.observed), checks):
             if not fault.samples.any():

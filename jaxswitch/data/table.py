@@ -15,7 +15,7 @@ from jaxswitch.data.dates import ordering_of, panel_in
 from jaxswitch.data.frames import as_frame, is_sample_array, unmasked
 from jaxswitch.data.missing_codes import may_hold_code, missing_code
 from jaxswitch.data.numbers import first_mistyped
-from jaxswitch.data.periods import holidays, label, spacing_fault
+from jaxswitch.data.periods import holidays, label, rows_named, spacing_fault
 from jaxswitch.errors import InputError
 
 
@@ -73,6 +73,25 @@ class DataTable:
         if self.weighting is None:
             return np.zeros((self.length, len(samples)), bool)
         return self.weighting.of_rows(self, samples, lags=()) == 0
+
+    def weights_by_date(self, weights: list[tuple[Any, float, str]]) -> np.ndarray:
+        """Return weights shaped (time, 1 or sample), from triples of a date, its weight and the option that gave it."""
+        by_row = np.ones((self.length, len(self.indexes)))
+        for sample, index in enumerate(self.indexes):
+            for date, weight, option in weights:
+                by_row[rows_named(index, date, option), sample] = weight
+        return by_row
+
+    def table_of(self, sample: int) -> "FrameTable":
+        """Return one sample of a batch as a series."""
+        raise NotImplementedError
+
+    def _weighting_of(self, sample: int) -> Any:
+        if self.weighting is None:
+            return None
+        return type(self.weighting)(
+            *(w[:, [sample % w.shape[1]]] if isinstance(w, np.ndarray) else w for w in self.weighting)
+        )
 
     def with_weighting(self, weighting: Any) -> Self:
         table = copy.copy(self)
@@ -293,6 +312,10 @@ class ArraysTable(DataTable):
             if (code := missing_code(values)) is not None:
                 raise _code_error(name, code, self.mention(int((values == code).any(1).argmax())))
 
+    def table_of(self, sample: int) -> FrameTable:
+        columns = {name: np.asarray(values[sample % len(values)]) for name, values in self.arrays.items()}
+        return FrameTable(columns, "none", accepted=self.length).with_weighting(self._weighting_of(sample))
+
     def _numbers(self, name: str, samples: np.ndarray) -> np.ndarray:
         values = np.asarray(self.arrays[name])
         return np.ascontiguousarray((values[samples] if len(values) > 1 else values).T, float)
@@ -316,6 +339,9 @@ class FramesTable(DataTable):
         self.samples = len(frames)
         self.length = max((table.length for table in self._tables), default=0)
         self.reordered = any(table.reordered for table in self._tables)
+
+    def table_of(self, sample: int) -> FrameTable:
+        return self._tables[sample].with_weighting(self._weighting_of(sample))
 
     def _set_aside_in(self, sample: int) -> np.ndarray:
         """Flag the rows of one frame that are set aside, shaped (that frame's length,)."""

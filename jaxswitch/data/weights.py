@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from jaxswitch.data.frames import unmasked
-from jaxswitch.data.periods import rows_named
 from jaxswitch.data.table import DataTable
 from jaxswitch.errors import InputError
 
@@ -86,15 +85,6 @@ def _checked(values: Any, allow_nan: bool = False) -> np.ndarray:
     return weights
 
 
-def _by_date(table: DataTable, date_weights: list[tuple[Any, Any, str]]) -> np.ndarray:
-    """Return weights shaped (time, 1 or sample), from triples of a date, its weight and the option that gave it."""
-    weights = np.ones((table.length, len(table.indexes)))
-    for sample, index in enumerate(table.indexes):
-        for date, weight, option in date_weights:
-            weights[rows_named(index, date, option), sample] = _checked(weight)
-    return weights
-
-
 def _by_row(table: DataTable, weights: Weights) -> str | np.ndarray:
     """Return the name of the column of weights, or the weights shaped (time, 1 or sample)."""
     if isinstance(weights, str):
@@ -118,6 +108,8 @@ def weighted(table: AnyTable, exclude: Dates = None, weights: Weights = None) ->
     """Return the table with a user's `exclude` and `weights` options attached as a `Weighting`."""
     if isinstance(weights, Weighting):
         return table.with_weighting(weights)
+    if hasattr(table, "units") and not isinstance(weights, str | Mapping | None):
+        raise InputError("In a panel, give the weights as a column of the data, by its name.")
     date_weights, by_row = [], None
     if _labels_every_row(weights, table):
         by_row = _checked(weights.reindex(table.indexes[0]), allow_nan=True)[:, None]
@@ -130,4 +122,6 @@ def weighted(table: AnyTable, exclude: Dates = None, weights: Weights = None) ->
         date_weights += [(date, 0.0, "exclude") for date in (exclude if several else [exclude])]
     if by_row is None and not date_weights:
         return table
-    return table.with_weighting(Weighting(by_row, _by_date(table, date_weights) if date_weights else None))
+    checked = [(date, float(_checked(weight)), option) for date, weight, option in date_weights]
+    by_date = table.weights_by_date(checked) if checked else None
+    return table.with_weighting(Weighting(by_row, by_date))

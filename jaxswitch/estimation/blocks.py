@@ -22,7 +22,15 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
     A sample may have too few or too many rows, too little variation, or weights that the family cannot take. At least
     `skip` leading rows only supply lags.
     """
-    arrays, skip = design.arrays(samples), max(skip, *(spec.template.presample for spec in specs))
+    arrays = design.arrays(samples)
+    refuse_unsuitable(design, specs, arrays, samples, max(skip, *(spec.template.presample for spec in specs)))
+    return arrays
+
+
+def refuse_unsuitable(
+    design: Design, specs: Sequence[Specification], arrays: Arrays, samples: np.ndarray, skip: int
+) -> None:
+    """Make the checks of `checked_arrays`."""
     observed, responses = arrays.in_likelihood(skip).sum(0), len(design.responses)
     shortest = int(observed.argmin())
     for spec in specs:
@@ -43,13 +51,17 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
         )
         if len(arrays.observed) > (most := MOST_VALUES // width):
             raise InputError(f"The sample has {len(arrays.observed):,} rows, and the limit for this model is {most:,}.")
+    design.check_variation(arrays, checks_for(specs, skip), samples)
+
+
+def checks_for(specs: Sequence[Specification], skip: int) -> Checks:
+    """What these models require of their columns."""
     discrete = any(spec.template.family.discrete for spec in specs)
     joint_x = tuple(sorted({spec.regressors for spec in specs}))
     joint_z = tuple(sorted({spec.covariates for spec in specs if spec.template.regimes.has_threshold_limit}))
     trials = max(specs, key=lambda spec: hasattr(spec.template.family, "common_trials"))
     limits = getattr(trials.template.family, "common_trials", None), *trials.for_family
-    design.check_variation(arrays, Checks(skip, joint_x, joint_z, discrete, *limits), samples)
-    return arrays
+    return Checks(skip, joint_x, joint_z, discrete, *limits)
 
 
 def padded(arrays: Arrays, skip: int, length: int) -> Sample:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxswitch.core.estimation.settings import EM_STEPS, Effort, Options
 from jaxswitch.core.inference.covariance import Covariance
-from jaxswitch.errors import one_of, whole_number
+from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.models.mechanisms import shared_trim
 from jaxswitch.models.stated import StatedModel, mechanisms_of
 
@@ -51,4 +51,6 @@ def checked_covariance(cov: str) -> Covariance:
     """Parse the name of a covariance estimator, such as "sandwich" or "hac(8)"."""
     if isinstance(cov, str) and (window := re.fullmatch(r"hac\((\d{1,6})\)", cov.lower().replace(" ", ""))):
         return Covariance("hac", int(window[1]))
+    if isinstance(cov, str) and cov.lower().startswith("cluster"):
+        raise InputError("Clustered errors are for a panel: give by, the units' column.")
     return Covariance(one_of("cov", cov, ("hessian", "opg", "sandwich", "hc1", "hac")))

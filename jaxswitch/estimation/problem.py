@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxswitch.core.inference.covariance import Covariance
 from jaxswitch.core.inference.extremes import Extremes, influential_rows
 from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Design, design_of
 from jaxswitch.data.formula import INTERCEPT, Formula
-from jaxswitch.data.periods import period_labels, rows_in_words
+from jaxswitch.data.periods import label, period_labels, rows_in_words
 from jaxswitch.data.recursion import Recursion, recursion_of
 from jaxswitch.data.table import DataTable, FrameTable
 from jaxswitch.data.terms import Category, variables_read
 from jaxswitch.errors import InputError
 from jaxswitch.estimation.assembly import specification_of
 from jaxswitch.estimation.blocks import checked_arrays, padded
-from jaxswitch.estimation.options import shared_variance_ratio
+from jaxswitch.estimation.options import checked_covariance, shared_variance_ratio
 from jaxswitch.estimation.returns import refuse_unlike_returns
 from jaxswitch.models.stated import StatedModel, usable_rows
 from jaxswitch.report.text import abbreviated_list
@@ -39,17 +40,24 @@ def _level_name(response: str) -> str:
 class Problem:
     """Several models on the same rows of one sample, or of each sample of a batch."""
 
-    def __init__(self, models: Sequence[StatedModel], design: Design, skip: int = 0, widen: bool = False) -> None:
+    def __init__(
+        self, models: Sequence[StatedModel], design: Design, skip: int = 0, widen: bool = False, checked: bool = True
+    ) -> None:
         """Check the models against the data, and build the arrays that they share.
 
         At least `skip` leading rows only supply lags. With `widen`, each model also has the regressors of the others,
-        with coefficients fixed at zero.
+        with coefficients fixed at zero. Rows on which nothing is estimated need not be `checked`.
         """
         self.design, self.models = design, list(models)
         self.skip = max(skip, *(model.presample for model in models))
         self.specs = [specification_of(model, design, models, widen) for model in models]
         self.widen = widen
-        self.arrays = checked_arrays(design, self.specs, np.arange(design.table.samples), self.skip)
+        self._build(checked)
+
+    def _build(self, checked: bool) -> None:
+        """Set the arrays, their block and its sizes."""
+        design, samples = self.design, np.arange(self.design.table.samples)
+        self.arrays = checked_arrays(design, self.specs, samples, self.skip) if checked else design.arrays(samples)
         self.length = len(self.arrays.observed)
         self.counts = self.arrays.in_likelihood(self.skip).sum(0)  # the number of observations in each sample
         self.nobs = int(self.counts.max())
@@ -68,6 +76,10 @@ class Problem:
     def variance_ratio(self) -> np.ndarray:
         """The lower bound that the models share on a regime's variance, as a fraction of the largest."""
         return np.asarray(shared_variance_ratio(self.models))
+
+    def covariance(self, cov: str | None, default: str = "hessian") -> Covariance:
+        """Return the estimator that `cov` names, or else the one that suits the data, which for a series is `default`."""
+        return checked_covariance(cov or default)
 
     @property
     def last_row(self) -> int:
@@ -103,6 +115,32 @@ class Problem:
     def index(self) -> pd.Index:
         """The dates or other labels of the `used` rows."""
         return self.row_labels[self.used]
+
+    @property
+    def times(self) -> pd.Index:
+        """The dates or other labels of the periods of the `used` rows."""
+        return self.index
+
+    @property
+    def follows(self) -> np.ndarray:
+        """For each of the `used` rows after the first, whether it is the next period of the row before it."""
+        return np.ones(len(self.index) - 1, bool)
+
+    @property
+    def is_cross_section(self) -> bool:
+        """Whether nothing in the data or the models says that the rows are periods."""
+        index, reads = self.frame.index, set().union(*(model.reads for model in self.models))
+        is_undated = isinstance(index, pd.RangeIndex) or index.dtype.kind not in "Miuf"
+        return is_undated and ("time", 0) not in reads and not any(model.has_memory for model in self.models)
+
+    @property
+    def extent(self) -> str:
+        """The sample's observations and their span, in words."""
+        return (
+            f"{self.nobs}"
+            if self.is_cross_section
+            else f"{self.nobs}, {label(self.index[0])} to {label(self.index[-1])}"
+        )
 
     def by_response(self, values: Any) -> pd.DataFrame:
         """Label values for the rows of `sample` by date and response. Rows outside the likelihood get NaN."""

@@ -1,6 +1,6 @@
 """A model in words."""
 
-from jaxswitch.models.stated import GARCH, StatedModel
+from jaxswitch.models.stated import EFFECTS, GARCH, StatedModel
 from jaxswitch.registry import DEFAULT_FAMILY, MECHANISMS
 from jaxswitch.report.text import listed
 
@@ -38,4 +38,8 @@ def describe(model: StatedModel, with_formula: bool = False) -> str:
     if model.error_ar:
         words.append(f"AR({model.error_ar}) errors")
     words += of_response(model)
+    if model.effects:
+        words.append(f"{listed(EFFECTS[model.effects])} effects")
+    if model.chain == "shared" and model.k > 1:
+        words.append("one chain for all units")
     return ", ".join([*words, *(f"{name} = {value}" for name, value in (model.fixed or {}).items())])

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from jaxswitch.data.design import Design, design_of
 from jaxswitch.data.formula import Formula, parse_formula, parse_terms
+from jaxswitch.data.panel import PanelTable
 from jaxswitch.data.terms import Category, Term
 from jaxswitch.data.weights import AnyTable
 from jaxswitch.errors import InputError, fraction, one_of, whole_number
@@ -17,6 +18,7 @@ MOST_STATES = 1024
 GARCH = {"garch": "GARCH", "gjr": "GJR"}  # the values of `variance` that are recursions, and their titles
 Variance = Literal["common", "switching", "garch", "gjr"]
 _SHAPES = {"t": ("df",), "skewed t": ("df", "skew")}  # what a family keeps common unless `switching` lists it
+EFFECTS = {"unit": ("unit",), "period": ("period",), "both": ("unit", "period")}
 _WITH_TRIALS = ("binomial", "beta-binomial")
 
 
@@ -36,6 +38,8 @@ class StatedModel:
     common: str | Sequence[str] | None = None
     trials: int | str | None = None
     order_by: Literal["mean", "variance"] | None = None
+    effects: Literal["unit", "period", "both"] | None = None
+    chain: Literal["own", "shared"] = "own"
 
     def __post_init__(self) -> None:
         if not isinstance(self.mechanism, Mechanism | None):
@@ -61,6 +65,7 @@ class StatedModel:
         self._refuse_formulas()
         self._refuse_garch_options()
         self._refuse_trials()
+        self._refuse_panel_options()
         self._refuse_combinations()
         self._refuse_too_many_states()
         if not (self.switching_terms or self.variance_switches) and self.k > 1:
@@ -94,6 +99,34 @@ class StatedModel:
         if self.family == "beta-binomial" and self.trials in (None, 1):
             raise InputError(
                 "A binary response cannot be overdispersed: the beta-binomial family needs trials above 1."
+            )
+
+    def _refuse_panel_options(self) -> None:
+        object.__setattr__(self, "chain", one_of("chain", self.chain, ("own", "shared")))
+        is_latent = self.mechanism is not None and self.kind not in ("threshold", "smooth")
+        if self.chain == "shared" and self.mechanism is not None:
+            if not is_latent:
+                raise InputError(
+                    'chain="shared" is for latent regimes: units share a threshold\'s regime if they share z.'
+                )
+            if self.error_ar or self.has_garch or getattr(self.mechanism, "endogenous", False):
+                raise InputError("A shared chain takes no error_ar, GARCH or endogenous switching.")
+        if self.effects is None:
+            return
+        object.__setattr__(
+            self, "effects", one_of("effects", {"time": "period"}.get(str(self.effects), self.effects), tuple(EFFECTS))
+        )
+        obstacles = {
+            "latent regimes": is_latent,
+            "errors that are not normal": self.family != DEFAULT_FAMILY,
+            "a variance that changes": self.variance != "common",
+            "error_ar": self.error_ar,
+            "several responses": len(self.terms.responses) > 1,
+            "fixed values or a formula for each regime": self.fixed or len(self.formulas) > 1,
+        }
+        if obstacle := next((name for name, applies in obstacles.items() if applies), None):
+            raise InputError(
+                f"Effects cannot be absorbed under {obstacle}: for a few units or periods, add C(...) dummies."
             )
 
     def _refuse_combinations(self) -> None:
@@ -339,6 +372,10 @@ def mechanisms_of(models: Sequence[StatedModel]) -> list[Mechanism]:
 
 def usable_rows(models: Sequence[StatedModel], table: AnyTable) -> AnyTable:
     """Check that the table suits the models, and return it without its holidays if a row depends on earlier ones."""
+    if not isinstance(table, PanelTable) and any(model.effects or model.chain == "shared" for model in models):
+        raise InputError(
+            "Effects and a shared chain are for one model of a panel: call fit with by, the units' column."
+        )
     names = {table.resolve(name) for model in models for name, _ in model.reads}
     has_memory = any(model.has_memory for model in models)
     table.check(sorted(names), in_order=has_memory or ("time" in names and table.counts_time))

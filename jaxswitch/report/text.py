@@ -96,6 +96,8 @@ def covariance_in_words(cov: "Covariance") -> str:
         "sandwich": "sandwich",
         "hc1": "HC1",
         "hac": "Newey-West",
+        "cluster": "clustered by unit",
+        "cluster(period)": "clustered by period",
     }
     return words[cov.kind] if cov.lags is None else f"{words[cov.kind]}, {cov.lags} lags"
 

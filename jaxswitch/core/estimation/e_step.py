@@ -5,6 +5,7 @@ fixed. That needs no derivative of the filter, so no density may depend on the f
 GARCH, is differentiated by summing backwards in time.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,20 +18,13 @@ from jaxswitch.core.models.means.regression import Window
 from jaxswitch.core.models.regimes.base import AbstractRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
-from jaxswitch.core.numerics.bfgs import Evaluation
 from jaxswitch.core.numerics.linalg import (
     block_diagonal,
-    diagonal_matrix,
-    inverse,
-    inverse_by_blocks,
-    outer,
     sum_of_outer_products,
 )
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import add, backward_sum, each_period, select, time_sum
 from jaxswitch.core.runtime.pytrees import folded
-
-_RIDGE = 1e-6
 
 
 class Tally(NamedTuple):
@@ -49,21 +43,15 @@ def uncertain_moves(model: Switching, visits: Array, probabilities: Array) -> Ar
     return folded(visits * add(probabilities * (1 - probabilities), 1), model.regimes.rows)
 
 
-def outer_product_metric(model: Switching, products: Array, gradient: Array) -> Array:
-    """The inverse of the BHHH estimate of the information, which is the sum of the scores' outer products.
+class Evaluated(NamedTuple):
+    """A model's log-likelihood on a batch of samples, and what an optimiser needs beside it."""
 
-    As a parameter held in logs nears zero those vanish, and its curvature is its gradient. Adding that keeps its steps
-    near one unit.
-    """
-    return inverse(without_fixed(model, products + diagonal_matrix(jnp.abs(gradient) + _RIDGE)))
-
-
-def without_fixed(model: Switching, information: Array) -> Array:
-    """With zeros in the rows and columns of fixed parameters, so that no step moves them."""
-    if not model.fixed:
-        return information
-    free = 1 - model.fixed_flags.vector
-    return information * outer(free, free)[..., None]
+    value: Array
+    gradient: Array
+    information: Callable[[], Array]  # computed only when a step needs it
+    tally: Tally
+    terms: Array  # log f(y_t | past)
+    from_scores: bool = False  # whether the information is BHHH's: the sum of the scores' outer products
 
 
 def _initial_gradient(model: Switching, z: Array, joint: Array) -> Array:
@@ -85,8 +73,8 @@ def _with_nothing_shared(model: Switching) -> Switching:
     return model.replace(mean=model.mean.with_nothing_shared(), family=family)
 
 
-def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
-    """Evaluate a model with one batch axis. Also returns log f(y_t | past).
+def e_step(model: Switching, sample: Sample) -> Evaluated:
+    """Evaluate a model with one batch axis.
 
     The terms that each period adds to the gradient here are not scores, though their total is right.
     """
@@ -98,9 +86,8 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
     log_densities = (model if states is None else wide).log_densities(sample, stored, states)
     transitions, posterior = model.forward_backward(sample, log_densities)
     smoothed, varies = posterior.smoothed, len(transitions) > 1
-    joint = (
-        posterior.joint_smoothed if model.remembers else None
-    )  # else it is `smoothed`, of which XLA would keep a copy
+    # Without memory it is `smoothed`, of which XLA would keep a copy.
+    joint = posterior.joint_smoothed if model.remembers else None
     if joint is not None and regimes.initial_log_weights() is not None:
         joint = joint * (jnp.arange(len(joint)) > 0)[:, None, None, None]
 
@@ -118,9 +105,8 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
             distribution, location = regimes.distribution(distribution, location, z)
             total = (weights * distribution.log_density(y, location)).sum()
             if state is not None:
-                total += (
-                    adjoint * select(updates, family.update(state, Period(y, location[:1], smoothed)), state)
-                ).sum()
+                updated = family.update(state, Period(y, location[:1], smoothed))
+                total += (adjoint * select(updates, updated, state)).sum()
             return total + (unexpected * regimes.log_weights(z)).sum() if regimes.is_latent else total
 
         location = location if stored_location is None else stored_location
@@ -162,15 +148,12 @@ def e_step(model: Switching, sample: Sample) -> tuple[Evaluation, Array]:
         ]
         return block_diagonal(blocks)
 
-    def metric() -> Array:
+    def information() -> Array:
         if states is not None:
-            return outer_product_metric(
-                model, sum_of_outer_products(scores_along_recursion(model, sample)[1]), gradient
-            )
+            return sum_of_outer_products(scores_along_recursion(model, sample)[1])
         if terms is not None:
-            gradients = jax.vmap(lambda term: to_shared(term)[0].vector)(terms[0])
-            return outer_product_metric(model, sum_of_outer_products(gradients), gradient)
-        information, blocks = without_fixed(model, complete_information()), regimes.information_blocks
-        return inverse(information) if blocks is None else inverse_by_blocks(information, *blocks)
+            return sum_of_outer_products(jax.vmap(lambda term: to_shared(term)[0].vector)(terms[0]))
+        return complete_information()
 
-    return Evaluation(posterior.loglik, gradient, metric, tally), posterior.terms * sample.mask
+    from_scores = states is not None or terms is not None
+    return Evaluated(posterior.loglik, gradient, information, tally, posterior.terms * sample.mask, from_scores)

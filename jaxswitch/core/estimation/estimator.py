@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jaxswitch.core.estimation.bounds import active_bounds
 from jaxswitch.core.estimation.nesting import embed, pulled_apart, with_twin
 from jaxswitch.core.estimation.ordering import ordered
+from jaxswitch.core.estimation.panel_thresholds import fit_panel_thresholds
 from jaxswitch.core.estimation.search import fit_from_starts
 from jaxswitch.core.estimation.settings import Estimate, Settings, Status
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.estimation.thresholds import fit_thresholds
 from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI
+from jaxswitch.core.models.panel import has_effects
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching, natural
 from jaxswitch.core.runtime.arrays import Array
@@ -75,7 +77,9 @@ def fit_block(
         if sub.model.k < template.k
         for regime in range(sub.model.k)
     ]
-    if template.regimes.is_observed and (template.k > 1 or not template.is_stateful):
+    if template.regimes.is_observed and has_effects(baseline):
+        estimate = fit_panel_thresholds(baseline, standard, wanted, settings)
+    elif template.regimes.is_observed and (template.k > 1 or not template.is_stateful):
         estimate = fit_thresholds(baseline, standard, settings)
     else:
         seeded = splits + [model for model, _ in floors]

@@ -55,7 +55,9 @@ class Specification(NamedTuple):
     def linear(self) -> "Specification":
         """The same regression and family, without switching or restrictions."""
         mean, family = self.template.mean.without_switching(), jax.tree.map(lambda a: a[:1], self.template.family)
-        return self._replace(template=Switching(threshold(1), mean, family), covariates=())
+        return self._replace(
+            template=self.template.replace(regimes=threshold(1), mean=mean, family=family, fixed=()), covariates=()
+        )
 
     def batched(self, samples: int) -> Switching:
         """The template, repeated along a batch axis."""

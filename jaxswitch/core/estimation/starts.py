@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxswitch.core.estimation.effects import within_fit
 from jaxswitch.core.estimation.guesses import clustered_levels, guessed_regimes
 from jaxswitch.core.estimation.least_squares import cross_products_by_regime, regress, regression_columns
 from jaxswitch.core.estimation.standardise import Standardised
 from jaxswitch.core.models.families.elliptical import SMALLEST_VARIANCE
+from jaxswitch.core.models.panel import has_effects
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.hashed_random import HashedRandom
@@ -75,6 +77,8 @@ def _least_squares(baseline: Switching, working: Sample, shares: Array) -> tuple
 def _observed_start(baseline: Switching, working: Sample, random: HashedRandom, number: Array) -> Switching:
     """A start for a process whose parameters alone give each row's weights."""
     model = baseline.replace(regimes=baseline.regimes.start(random, number)).with_fixed(baseline)
+    if has_effects(model):
+        return within_fit(model, working)[0]
     return _least_squares(model, working, jax.vmap(model.regimes.transition_probabilities)(working.z)[:, 0])[0]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jaxswitch.core.estimation.least_squares import least_squares_is_exact
 from jaxswitch.core.estimation.specification import Specification
+from jaxswitch.core.models.panel import has_effects
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.numerics.filter import MOST_PARALLEL_STATES
 from jaxswitch.core.runtime.plan import Workload
@@ -11,7 +12,10 @@ from jaxswitch.core.runtime.plan import Workload
 
 def by_least_squares(specs: Sequence[Specification]) -> bool:
     """Whether least squares fits every one of `specs`, so that none needs a multistart search."""
-    return all(spec.template.regimes.is_observed and least_squares_is_exact(spec.template) for spec in specs)
+    templates = [spec.template for spec in specs]
+    return all(
+        model.regimes.is_observed and (least_squares_is_exact(model) or has_effects(model)) for model in templates
+    )
 
 
 def _loops_over_time(model: Switching) -> bool:

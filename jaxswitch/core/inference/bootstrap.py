@@ -23,6 +23,7 @@ from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.core.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import Schedule
@@ -96,7 +97,9 @@ class Bootstrap:
             size = cpu_block_size(length, 1, 32 if length < 1_000 else 16 if length < 5_000 else 4)
         else:
             size = cpu_batch_size(count, length, columns)
-            if self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it
+            if any(isinstance(spec.template, Panel) for spec in self.specs):  # one is already wide
+                size = cpu_block_size(length, 2, 8)
+            elif self.quick and length <= 20_000:  # least squares takes little longer than the call that starts it
                 size *= 2
         self._schedule = functools.partial(Schedule.of, columns=columns, cpu_size=size)
         # One sample is fitted as a block of copies, which shares the program of any draws on the CPU.

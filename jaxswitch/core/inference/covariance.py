@@ -19,8 +19,14 @@ _MAX_FLAT_SHARE = 1e-6  # the squared share of a direction that may be flat
 class Covariance(NamedTuple):
     """The choice of a covariance estimator."""
 
-    kind: str  # "hessian", "opg", "sandwich", "hc1" or "hac"
+    kind: str  # "hessian", "opg", "sandwich", "hc1", "hac", "cluster" (by unit) or "cluster(period)"
     lags: int | None = None  # of the Newey-West window; by default 4 (T / 100)^(2/9)
+    clusters: np.ndarray | None = None  # for each row, the number of its cluster from 0; or -1 if it is masked
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of a t statistic."""
+        return np.inf if self.clusters is None else float(self.clusters.max())
 
 
 class QuadraticForm(NamedTuple):
@@ -70,6 +76,10 @@ def score_variance(derivatives: Derivatives, cov: Covariance) -> np.ndarray:
     """The (sample, parameter, parameter) variance of the total score, as `cov` estimates it."""
     if cov.kind == "hessian":
         return -by_sample(derivatives.hessian)
+    if cov.clusters is not None:
+        scores, sums = by_sample(derivatives.scores), np.zeros((int(cov.df) + 2, *derivatives.scores.shape[:0:-1]))
+        np.add.at(sums, cov.clusters, scores.swapaxes(0, 1))
+        return np.einsum("gsp,gsq->spq", sums[:-1], sums[:-1]) * (cov.df + 1) / cov.df
     total = by_sample(derivatives.squares)
     if cov.kind == "hc1":
         return total * np.asarray(derivatives.nobs / (derivatives.nobs - derivatives.coefficients))[:, None, None]

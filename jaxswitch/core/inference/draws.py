@@ -13,6 +13,7 @@ from jax.scipy.special import ndtri
 from jaxswitch.core.estimation.decoding import residuals
 from jaxswitch.core.inference.sieve import autoregressed, innovations
 from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.panel import Panel, has_effects
 from jaxswitch.core.models.sample import Reads, Sample
 from jaxswitch.core.models.simulate import Path, Stepper, fused, random_inputs, simulate, walk
 from jaxswitch.core.models.switching import Switching
@@ -80,7 +81,7 @@ def pool_of(model: Switching, sample: Sample, keep_tails: bool = False) -> Pool:
     """
     (values, weights), periods = residuals(model, sample, keep_tails), sample.mask.sum(0)
     shares = weights[:, :, None] if model.mean.responses else weights
-    if model.family.is_normal:
+    if model.family.is_normal and not has_effects(model):
         values = values - time_sum(add, shares * values) / periods
         values = values * jax.lax.rsqrt(time_sum(add, shares * values**2) / periods)
     if not model.regimes.is_latent and not model.depth:  # every state has the same residual
@@ -117,12 +118,20 @@ def _skewed_shocks(residuals: Array, normals: Array, mask: Array) -> Array:
     return jnp.expm1(sigma * (normals - sampling_skewness / 6 * (normals**2 - 1)) - sigma**2 / 2) / variation
 
 
+def _whole_units(model: Panel, mask: Array, ranks: Array, uniforms: Array) -> Array:
+    """For each row, its place in the pool of the unit that its own unit draws. A shorter one's residuals repeat."""
+    counts = model.by_unit(mask).sum(1).astype(int)
+    firsts, observed_first = jnp.cumsum(counts, 0) - counts, jnp.argsort(counts == 0, axis=0, stable=True)
+    drawn = taken(observed_first, (uniforms * (counts > 0).sum(0)).astype(int))
+    return taken(firsts, drawn) + (ranks - jnp.repeat(firsts, model.length, 0)) % taken(counts, drawn)
+
+
 def _shocks(model: Switching, key: Array, kind: Array, pool: Pool, mask: Array) -> Array:
     """Draw (time, [response], batch) shocks by the scheme `DRAWS[kind]`.
 
     A period has one residual for each state, which is drawn with that state's smoothed probability. With observed
     regimes these are the ordinary residuals. With latent ones, using only the likeliest regime would cut off the
-    residuals' tails. Wild and permuted draws use each period once.
+    residuals' tails. Wild and permuted draws use each period once. In a panel, resampled and wild draws take whole units.
     """
     uniforms = batched_random.uniform(key, (len(mask),), 1e-17)
     ranks = jnp.maximum(running_sum(lambda used: used, mask)[1:].astype(int) - 1, 0)
@@ -145,6 +154,15 @@ def _shocks(model: Switching, key: Array, kind: Array, pool: Pool, mask: Array) 
         "permuted": lambda: of_period(taken(ranks, taken(ascending(uniforms - mask), ranks))),
         "skewed": lambda: _skewed_shocks(of_period(ranks), normals(), mask),
     }
+    if isinstance(model, Panel) and model.clustered:
+        of_unit = jnp.repeat(
+            batched_random.uniform(batched_random.split(key)[0], (len(mask) // model.length,)), model.length, 0
+        )
+        signs = jnp.where((of_unit[:, None] if model.mean.responses else of_unit) < 0.5, -1, 1)
+        by_kind |= {
+            "wild": lambda: of_period(ranks) * signs,
+            "resampled": lambda: of_period(_whole_units(model, mask, ranks, of_unit)),
+        }
     return jax.lax.switch(kind, [by_kind[name] for name in DRAWS])
 
 

@@ -6,15 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxswitch.core.estimation.panel_thresholds import PanelSplits
 from jaxswitch.core.estimation.settings import Settings
 from jaxswitch.core.estimation.standardise import standardise
 from jaxswitch.core.estimation.thresholds import Splitter, fewest_rows, rows_below
+from jaxswitch.core.models.families.gaussian import LOG_ROOT_TWO_PI
+from jaxswitch.core.models.panel import Panel, has_effects
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.loops import add, leading
+from jaxswitch.core.runtime.pytrees import index_batch
 
 _CHUNK = 16
 
@@ -24,6 +28,17 @@ class Profile(NamedTuple):
 
     values: Array
     loglik: Array
+
+
+def _with_effects(model: Panel, sample: Sample, z: Array, fewest: Array, estimates: Array, which: Array) -> Profile:
+    """`profile` for a standardised panel. The `estimates` are the (regime - 1, 1, 1) rows below each threshold."""
+    splits, estimates = PanelSplits(*index_batch((model, sample, z), 0)), jnp.ravel(estimates)
+    others = list(jnp.roll(estimates, -which)[1:])
+    sums = splits.sums_of_squares(others, [splits.products_with(split) for split in others], fewest[0])
+    free = model.free_share(sample.mask) * sample.mask.sum()
+    in_its_place = (splits.counts[:, None] > estimates).sum(1) - (splits.counts > estimates[which]) == which
+    loglik = -free * (0.5 * jnp.log(sums / free) + LOG_ROOT_TWO_PI + 0.5)
+    return Profile(splits.ranking.values[:, 0], jnp.where(in_its_place & jnp.isfinite(sums), loglik, jnp.nan))
 
 
 @compiled
@@ -36,6 +51,11 @@ def profile(model: Switching, sample: Sample, settings: Settings, which: Array) 
     assert isinstance(regimes, ThresholdRegimes)
     z = add(regimes.variable * sample.z, 1)
     fewest = fewest_rows(model, standard.nobs, 0.0)
+    if has_effects(model):
+        profile = _with_effects(
+            model, standard.sample, z, fewest, rows_below(z, sample.mask, regimes.thresholds), which
+        )
+        return profile._replace(loglik=profile.loglik + standard.loglik_shift)
     splitter = Splitter(standard.baseline(model), standard, settings, z, regimes.variable[:, 0], fewest)
     ranking, running, fixed_splits = (
         splitter.ranking,

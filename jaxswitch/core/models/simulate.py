@@ -11,6 +11,7 @@ from jax import lax
 from jaxswitch.core.models.families.base import AbstractDistribution, AbstractLocationScale
 from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.means.regression import Window
+from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.sample import Reads, Sample
 from jaxswitch.core.models.switching import RecursiveState, Switching
 from jaxswitch.core.numerics import batched_random
@@ -179,19 +180,42 @@ class Stepper(NamedTuple):
 
 def fused(model: Switching, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run a loop of steps as one kernel, unless it draws from a family or runs custom code, which may sort."""
-    return model.fused(function, *arguments) if model.resamples else function(*arguments)
+    return (
+        model.fused(function, *arguments) if model.resamples and not isinstance(model, Panel) else function(*arguments)
+    )
 
 
 def random_inputs(model: Switching, key: Array, length: int, shocks: Array | None) -> tuple[Array, Array]:
-    """A uniform for the initial regime and for each period's, and each period's noise."""
+    """A uniform for each chain's initial regime and for each period's, and each period's noise."""
     regime_key, shock_key = batched_random.split(key)
     noise = noise_for(model, shock_key, length) if shocks is None else jnp.asarray(shocks, float)
-    return uniforms_for(model, regime_key, (length + 1,)), noise
+    chains = length // model.length if isinstance(model, Panel) else 1
+    return uniforms_for(model, regime_key, (length + chains,)), noise
+
+
+def _walk_units(model: Panel, stepper: Stepper, template: Sample, uniforms: Array, noise: Array) -> Path:
+    """`walk` for each unit of a panel. The feedback's past has a first axis of units."""
+    feedback, uniforms = stepper.feedback, uniforms.reshape(-1, model.length + 1, *uniforms.shape[1:])
+    uniforms = jnp.broadcast_to(uniforms[0], uniforms.shape) if model.shares_chain else uniforms
+    if model.effects:  # each row keeps the effects that it has in the template
+        read = template if stepper.reads is None else template._replace(**stepper.reads.of(template.x, template.z, 1))
+        noise = noise + model.location_scale.shocks(model.effects_in(read), jnp.zeros((1,) * noise.ndim))
+
+    def of_unit(past: Array, operands: Array | None, rows: Sample, noise: Array, uniforms: Array) -> Path:
+        return walk(
+            Stepper(model.single, feedback._replace(past=past, operands=operands), stepper.reads), rows, uniforms, noise
+        )
+
+    return model.stacked(
+        jax.vmap(of_unit)(feedback.past, *model.by_unit((feedback.operands, template, noise)), uniforms)
+    )
 
 
 def walk(stepper: Stepper, template: Sample, uniforms: Array, noise: Array) -> Path:
     """A path for each batch element of `noise`. The other arguments may have one batch element for all."""
     model, feedback = stepper.model, stepper.feedback
+    if isinstance(model, Panel):
+        return _walk_units(model, stepper, template, uniforms, noise)
     batch = noise.shape[noise.ndim - len(model.batch) :]
 
     def step(memory: Memory, inputs: tuple[Sample, Array, Array, Array]) -> tuple[Memory, Path]:

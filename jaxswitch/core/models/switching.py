@@ -437,7 +437,11 @@ class Switching(AbstractModule):
             A term for each row, zero where it is masked. Their Jacobian holds the scores.
         """
         self.check(sample)
-        return self._forward(sample, self.log_densities(sample))[1] * sample.mask + sample.log_jacobian
+        return self.terms_on(sample, self.log_densities(sample)) + sample.log_jacobian
+
+    def terms_on(self, sample: Sample, log_densities: Array) -> Array:
+        """`loglik_terms` for given log densities, without the rows' weights."""
+        return self._forward(sample, log_densities)[1] * sample.mask
 
     def loglik(self, sample: Sample) -> Array:
         """The log-likelihood of a sample: the sum of `loglik_terms`."""
@@ -447,7 +451,12 @@ class Switching(AbstractModule):
     def filter(self, sample: Sample) -> tuple[Array, Probabilities]:
         """`loglik_terms`, and the probabilities of histories: the regime and the past ones that matter."""
         self.check(sample)
-        chain, densities, transitions = self.chain, self.log_densities(sample), self._log_transitions(sample)
+        terms, probabilities = self.filtered_on(sample, self.log_densities(sample))
+        return terms + sample.log_jacobian, probabilities
+
+    def filtered_on(self, sample: Sample, log_densities: Array) -> tuple[Array, Probabilities]:
+        """`filter` for given log densities, without the rows' weights."""
+        chain, densities, transitions = self.chain, log_densities, self._log_transitions(sample)
         # The derivative of the log-likelihood in a log density is that history's smoothed probability.
         terms, pull_back, earlier = jax.vjp(lambda d: self._forward(sample, d)[::-1], densities, has_aux=True)
         transitions = jnp.broadcast_to(transitions, (len(terms), *transitions.shape[1:]))
@@ -455,7 +464,7 @@ class Switching(AbstractModule):
         filtered = predicted + chain.by_state(densities) - terms[:, None]
         predicted, filtered = (chain.by_history(jnp.exp(logs)) for logs in (predicted, filtered))
         smoothed = pull_back(jnp.ones_like(terms))[0]
-        return terms * sample.mask + sample.log_jacobian, Probabilities(predicted, filtered, smoothed)
+        return terms * sample.mask, Probabilities(predicted, filtered, smoothed)
 
     def probabilities(self, sample: Sample) -> Probabilities:
         """Each regime's predicted, filtered and smoothed (Kim 1994) probability in each period of a sample."""
@@ -465,11 +474,15 @@ class Switching(AbstractModule):
     def most_likely_path(self, sample: Sample) -> Array:
         """The jointly most likely regimes of one sample, by Viterbi's algorithm."""
         self.check(sample)
+        return self.path_on(sample, self.log_densities(sample))
+
+    def path_on(self, sample: Sample, log_densities: Array) -> Array:
+        """`most_likely_path` for given log densities."""
         # Padding must not pull the last real regime towards a persistent one.
         present = lax.cummax(jnp.asarray(sample.mask), reverse=True)[:, None, None] > 0
         transitions = jnp.where(present, self._log_transitions(sample), 0)
         initial = self.in_first_period.regimes.initial_distribution(sample.z[0])
-        histories = hamilton.viterbi(self.state_table, initial, transitions, self.log_densities(sample))
+        histories = hamilton.viterbi(self.state_table, initial, transitions, log_densities)
         return histories // self.k**self.depth
 
 

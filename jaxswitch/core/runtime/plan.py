@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     search_slots: int  # the starts that are optimised at once
     search_values: int  # the limit on those starts * rows * states
     candidate_multiple: int  # the thresholds that are scored at once, as a multiple of what suits a CPU's cache
+    unit_lanes: int  # the units of a panel, times the starts, that are filtered at once
     chunk_rows: int  # the simulated rows in one chunk of a study
 
 
@@ -43,6 +44,7 @@ CPU = Plan(
     search_slots=32,
     search_values=2**15,
     candidate_multiple=1,
+    unit_lanes=256,
     chunk_rows=204_800,
 )
 GPU = Plan(
@@ -53,6 +55,7 @@ GPU = Plan(
     search_slots=2048,
     search_values=2**22,
     candidate_multiple=256,
+    unit_lanes=2**16,
     chunk_rows=6_553_600,
 )
 

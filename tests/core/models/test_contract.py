@@ -142,7 +142,7 @@ def test_simulated_scores_have_mean_zero_and_the_fast_gradient_is_theirs(name, x
     def scores_of(point, like, seeds):
         samples = jax.vmap(lambda seed: core.simulate(point, jax.random.key(seed), like).sample, out_axes=-1)(seeds)
         scores = jax.vmap(lambda sample: jax.grad(core.Switching.loglik)(point, sample).vector, -1)(samples)
-        return scores, method_for(point)(point.broadcast(seeds.shape), samples)[0].gradient.T
+        return scores, method_for(point)(point.broadcast(seeds.shape), samples).gradient.T
 
     scores, fast = scores_of(point, like, np.arange(2000))
     assert_allclose(fast, scores, atol=1e-8)
@@ -160,7 +160,7 @@ def test_the_gpus_plan_gives_the_definitions_gradient(name, x64):
 
     @compiled
     def evaluated(point, sample):
-        return method_for(point)(*index_batch((point, sample), None))[0].gradient
+        return method_for(point)(*index_batch((point, sample), None)).gradient
 
     with placed(Place(host(), GPU)):
         gradient = evaluated(point, sample)[:, 0]
