@@ -3,6 +3,7 @@ from . import datasets as datasets
 from .api.devices import Devices as Devices
 from .api.devices import devices as devices
 from .api.fit import Fit as Fit
+from .api.fits import Fits as Fits
 from .api.loading import load as load
 from .api.model import Model as Model
 from .backtests.accuracy import Backtest as Backtest
@@ -15,7 +16,6 @@ from .bayes.thresholds import ThresholdPosterior as ThresholdPosterior
 from .data.files import read as read
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
-from .estimation.batches import Fits as Fits
 from .estimation.tables import Table as Table
 from .estimation.tables import table as table
 from .forecasting.correlogram import Correlogram as Correlogram
@@ -23,6 +23,7 @@ from .forecasting.correlogram import correlogram as correlogram
 from .forecasting.impulses import ImpulseResponses as ImpulseResponses
 from .forecasting.results import Forecast as Forecast
 from .forecasting.stability import Stability as Stability
+from .forecasting.units import Forecasts as Forecasts
 from .inference.causality import granger_test as granger_test
 from .inference.hansen import davies_test as davies_test
 from .inference.hansen import hansen_test as hansen_test

@@ -22,16 +22,17 @@ from jaxswitch.errors import FitWarning, InputError, true_or_false
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.fitting import estimate_single, unbounded_thresholds
 from jaxswitch.estimation.notes import notes_on, warnings_of
+from jaxswitch.estimation.panel import PanelProblem, problem_of
 from jaxswitch.estimation.problem import Problem
-from jaxswitch.estimation.simulation import simulate_fit
+from jaxswitch.estimation.simulation import simulate_fit, simulate_panel
 from jaxswitch.estimation.storage import save
 from jaxswitch.estimation.summary import fit_summary
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.impulses import ImpulseResponses, impulse_responses
 from jaxswitch.forecasting.lags import multipliers_of
 from jaxswitch.forecasting.plan import ForecastOptions
-from jaxswitch.forecasting.results import Forecast
 from jaxswitch.forecasting.stability import Stability, stability
+from jaxswitch.forecasting.units import panel_forecasts
 from jaxswitch.inference import intervals
 from jaxswitch.inference.causality import causality_test
 from jaxswitch.inference.misspecification import check_fit
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
 
 def _simulation_options(options: Any) -> Simulation:
     """Check the options of a test or interval on a fit, which may not change its rows or weights."""
-    if {"exclude", "weights"} & set(options):
+    if {"exclude", "weights", "by"} & set(options):
         raise InputError("A fit's tests and intervals use its own rows: give exclude and weights to Model.fit.")
     return Simulation.of(options)
 
@@ -77,7 +78,7 @@ class Fit(FittedModel, Summarised):
         *,
         level: float = 0.95,
         method: Literal["delta", "profile", "bootstrap"] = "delta",
-        cov: str = "hessian",
+        cov: str | None = None,
         **options: Unpack[BootstrapKeywords],
     ) -> pd.DataFrame:
         """Compute confidence intervals for the parameters, or for functions of them.
@@ -114,7 +115,7 @@ class Fit(FittedModel, Summarised):
         return intervals.threshold_set(self.estimated, level, which, true_or_false("robust", robust))
 
     def wald_test(
-        self, restriction: Expressions, *, cov: str = "sandwich", **options: Unpack[SharedKeywords]
+        self, restriction: Expressions, *, cov: str | None = None, **options: Unpack[SharedKeywords]
     ) -> TestResult:
         """Test restrictions on the parameters by their Wald statistic.
 
@@ -156,7 +157,12 @@ class Fit(FittedModel, Summarised):
             Granger (1969), "Investigating causal relations by econometric models and cross-spectral methods",
             Econometrica.
         """
+        self.problem.require_series("granger_test")
         return causality_test(*self._test_inputs, cause, effect, regime, cov, _simulation_options(options))
+
+    @property
+    def _is_panel(self) -> bool:
+        return isinstance(self.problem, PanelProblem)
 
     @property
     def _test_inputs(self) -> tuple[Problem, int, Estimate]:
@@ -176,6 +182,7 @@ class Fit(FittedModel, Summarised):
         References:
             Hamilton (1996), "Specification testing in Markov-switching time-series models", Journal of Econometrics.
         """
+        self.problem.require_series("specification_tests")
         return check_fit(
             self.estimated.problem, self.position, self.estimated.loglike, lags, _simulation_options(options)
         )
@@ -185,7 +192,7 @@ class Fit(FittedModel, Summarised):
         """Sentences on what a reader should know about this fit, including its warnings."""
         return notes_on(self)
 
-    def summary(self, cov: str = "hessian") -> Text:
+    def summary(self, cov: str | None = None) -> Text:
         """Describe the fit: its equations, estimates, standard errors, regimes and notes.
 
         Args:
@@ -198,6 +205,8 @@ class Fit(FittedModel, Summarised):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Plot the responses over time, shaded by each regime's smoothed probability.
+
+        A panel shows each unit's regime in each period, and a cross-section its responses as points.
 
         Args:
             ax: The Matplotlib axes to draw on. By default a new figure is made.
@@ -212,7 +221,7 @@ class Fit(FittedModel, Summarised):
     def plot_probabilities(
         self, ax: "Axes | None" = None, *, regime: int | None = None, kind: str = "smoothed", recessions: Any = None
     ) -> "Axes":
-        """Plot the regime probabilities over time.
+        """Plot the regime probabilities over time. For a panel, they are averaged over the units.
 
         Args:
             ax: The Matplotlib axes to draw on. By default a new figure is made.
@@ -257,6 +266,7 @@ class Fit(FittedModel, Summarised):
         """
         from jaxswitch.api.plots import plot_residuals
 
+        self.problem.require_series("plot_residuals")
         return plot_residuals(self, axes, response)
 
     def save(self, path: str | os.PathLike) -> None:
@@ -279,7 +289,7 @@ class Fit(FittedModel, Summarised):
         x_lags: int = 1,
         paths: int = 10_000,
         seed: int = 0,
-    ) -> Forecast:
+    ) -> Any:
         """Forecast the responses and the regimes in the periods after the sample.
 
         Args:
@@ -296,14 +306,16 @@ class Fit(FittedModel, Summarised):
             seed: The seed of the simulation.
 
         Returns:
-            A `Forecast`, which holds the predictive distribution at each date.
+            A `Forecast`, which holds the predictive distribution at each date. For a panel, a `Forecasts` with one for
+            each unit; `data` is then a long frame.
         """
-        return forecast(
-            self, ForecastOptions(horizon, method, paths, seed, x_lags, levels), data, shocks, uncertainty, refit=_refit
-        )
+        plan = ForecastOptions(horizon, method, paths, seed, x_lags, levels)
+        if self._is_panel:
+            return panel_forecasts(self, plan, data, shocks, uncertainty)
+        return forecast(self, plan, data, shocks, uncertainty, refit=_refit)
 
     def multipliers(
-        self, variable: str, horizon: int = 12, *, cov: str = "hessian", level: float = 0.95
+        self, variable: str, horizon: int = 12, *, cov: str | None = None, level: float = 0.95
     ) -> pd.DataFrame:
         """Compute the dynamic, cumulative and long-run effects of one unit of an exogenous variable.
 
@@ -354,6 +366,7 @@ class Fit(FittedModel, Summarised):
             Koop, Pesaran and Potter (1996), "Impulse response analysis in nonlinear multivariate models", Journal of
             Econometrics.
         """
+        self.problem.require_series("impulse_responses")
         return impulse_responses(self, horizon, sizes, shock, orthogonal, levels, level, reps, paths, seed)
 
     def stability(self, *, periods: int = 2000, paths: int = 200, seed: int = 0) -> Stability:
@@ -367,6 +380,7 @@ class Fit(FittedModel, Summarised):
         Returns:
             A `Stability`, with the verdict and its reasons.
         """
+        self.problem.require_series("stability")
         return stability(self, periods, paths, seed)
 
     def simulate(self, periods: int | None = None, *, seed: int = 0, data: Any = None) -> pd.DataFrame:
@@ -379,9 +393,10 @@ class Fit(FittedModel, Summarised):
                 the fitted sample.
 
         Returns:
-            A frame of the responses, the exogenous variables and `regime`, with a row for each period.
+            A frame of the responses, the exogenous variables and `regime`, with a row for each period. A panel keeps
+            its rows and exogenous variables, and gets its responses and `regime`.
         """
-        return simulate_fit(self, periods, seed, data)
+        return (simulate_panel if self._is_panel else simulate_fit)(self, periods, seed, data)
 
     def _pictures(self) -> Iterator[Picture]:
         yield Picture("The series, shaded by regime" if self.model.k > 1 else "The series", self.plot)
@@ -392,7 +407,7 @@ class Fit(FittedModel, Summarised):
                 yield Picture(f"Threshold {which} and its confidence set", self.threshold_set(which=which).plot)
         elif self.spec.covariates or self.core.regimes.ages > 1:
             yield Picture("What drives the transitions", self.plot_transition)
-        if self.model.family_has("cdf"):
+        if self.model.family_has("cdf") and not self._is_panel:
             for name in self.responses:
                 plot = functools.partial(self.plot_residuals, response=name)
                 yield Picture(f"Quantile residuals of {name}", plot, 6, 4)
@@ -411,7 +426,7 @@ def fit_one(model: StatedModel, design: Design, seed: int, *search: Any, summari
 
     With `summarised`, the functions that a summary needs are compiled in another thread during the fit.
     """
-    problem = Problem([model], design)
+    problem = problem_of([model], design)
     if summarised:
         threading.Thread(target=_compile_summary, args=[problem]).start()
     with compile_progress(True):

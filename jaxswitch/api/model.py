@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from jaxswitch.data.table import FrameTable, batch_table
+from jaxswitch.data.panel import one_sample
+from jaxswitch.data.table import batch_table
+from jaxswitch.data.units import UnitsTable
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import whole_number
 from jaxswitch.models.direct import direct_model
@@ -11,7 +13,7 @@ from jaxswitch.models.stated import StatedModel
 
 if TYPE_CHECKING:
     from jaxswitch.api.fit import Fit
-    from jaxswitch.estimation.batches import Fits
+    from jaxswitch.api.fits import Fits
 
 Method = Any  # "auto", "em", "bfgs", or an optax optimiser
 
@@ -40,12 +42,15 @@ class Model(StatedModel):
         trials: For the binomial families, the number of trials, or the column or term that holds it. The default is 1.
         order_by: "mean" or "variance", to number latent regimes by that. By default it is the mean, unless they differ
             mainly in variance.
+        effects: For a panel, the fixed effects to absorb: "unit", "period" or "both". Without them it is pooled.
+        chain: For a panel with latent regimes, "own" if each unit has its own, or "shared" if all are in the same one.
 
     References:
         Hamilton (1989), "A new approach to the economic analysis of nonstationary time series and the business cycle",
         Econometrica, for `error_ar`.
         Haas, Mittnik and Paolella (2004), "A new approach to Markov-switching GARCH models", Journal of Financial
         Econometrics, for "garch".
+        Hansen (1999), "Threshold effects in non-dynamic panels", Journal of Econometrics, for `effects`.
     """
 
     def direct(self, horizon: int, known: Sequence[str] = ()) -> Self:
@@ -65,6 +70,7 @@ class Model(StatedModel):
         self,
         data: Any,
         *,
+        by: str | None = None,
         seed: int = 0,
         starts: int | None = None,
         method: Method = "auto",
@@ -73,10 +79,11 @@ class Model(StatedModel):
         exclude: Dates = None,
         weights: Weights = None,
     ) -> "Fit":
-        """Fit the model to one sample by maximum likelihood.
+        """Fit the model to one series, or to all the units of a panel, by maximum likelihood.
 
         Args:
             data: A data frame, or a dict of columns.
+            by: For a panel in long form, the column that holds the units. A (unit, period) index needs none.
             seed: The seed of the random starting values.
             starts: The number of random starts, which come on top of those from fitted submodels. By default, starts
                 are added until enough of them agree on the best optimum, or a cap is reached.
@@ -92,7 +99,7 @@ class Model(StatedModel):
         Returns:
             A `Fit`. If its estimates should not be read at face value, a `FitWarning` says why.
         """
-        design = self.design_for(weighted(FrameTable(data, dates), exclude, weights))
+        design = self.design_for(weighted(one_sample(data, dates, by), exclude, weights))
         from jaxswitch.api.fit import fit_one  # imported late, to report a mistyped name before JAX loads
 
         return fit_one(self, design, seed, starts, method, steps)
@@ -101,30 +108,34 @@ class Model(StatedModel):
         self,
         data: Any,
         *,
+        by: str | None = None,
         seed: int = 0,
         starts: int | None = None,
         method: Method = "auto",
         steps: int | None = None,
+        dates: str | None = None,
         exclude: Dates = None,
         weights: Weights = None,
         progress: bool = True,
     ) -> "Fits":
-        """Fit the model to every sample of a batch.
+        """Fit the model to every sample of a batch, or to each unit of a panel.
 
         Args:
-            data: A dict of (samples, time) arrays, in which a one-dimensional array serves every sample; or a list of
-                data frames of any lengths.
+            data: A dict of (samples, time) arrays, in which a one-dimensional array serves every sample; a list of
+                data frames of any lengths; or a panel in long form.
+            by: The panel's column of units. A unit that cannot be fitted is listed in the result's `skipped`.
             seed: The seed of the random starting values, which is the same for every sample.
             starts: The number of random starts for each sample, which come on top of those from fitted submodels. By
                 default a batch gets fewer than a single fit.
             method, steps: The optimiser and its most steps, as for `fit`.
-            exclude, weights: Rows to set aside, and the rows' weights, as for `fit`.
+            dates, exclude, weights: The dates' column, the rows to set aside and the rows' weights, as for `fit`.
             progress: Whether to show a progress bar.
 
         Returns:
             A `Fits`, with one result for each sample.
         """
-        design = self.design_for(weighted(batch_table(data), exclude, weights))
-        from jaxswitch.estimation.batches import fit_batch
+        table = UnitsTable.of(data, by, dates) or batch_table(data, dates)
+        design = self.design_for(weighted(table, exclude, weights))
+        from jaxswitch.api.fits import fit_batch
 
         return fit_batch(self, design, seed, progress, starts, method, steps)

@@ -3,14 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.special
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 
 from jaxswitch.core.estimation.decoding import transitions_at
 from jaxswitch.data.later import later_index
+from jaxswitch.data.periods import period_labels
 from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.fitted import FittedModel
+from jaxswitch.estimation.panel import PanelProblem
 from jaxswitch.forecasting.correlogram import correlogram
 from jaxswitch.report.axes import axes_of, legend_above, literal, times_of, with_rug
 from jaxswitch.report.text import position_of
@@ -32,24 +36,63 @@ def plot_probabilities(fit: FittedModel, ax: Axes | None, regime: int | None, ki
     """Plot the regime probabilities over time. By default only regime 0 is shown of two, and all of more."""
     kind, ax = one_of("kind", kind, ("smoothed", "filtered", "predicted")), axes_of(ax, (9, 3))
     probabilities, k = getattr(fit, kind), fit.model.k
+    if isinstance(fit.problem, PanelProblem):
+        probabilities = probabilities.groupby(level=1).mean()
+    style = {"linestyle": "none", "marker": "."} if fit.problem.is_cross_section else {}
     regimes = [0] if k == 2 else range(k)
     if regime is not None:
         regimes = [whole_number("regime", regime, 0, k - 1)]
     time = times_of(probabilities.index)
     for j in regimes:
-        ax.plot(time, probabilities[j].to_numpy(), color=f"C{j}", linewidth=1.2, label=f"regime {j}")
+        ax.plot(time, probabilities[j].to_numpy(), color=f"C{j}", linewidth=1.2, label=f"regime {j}", **style)
     ax.set(ylabel=f"{kind} probability", ylim=(-0.02, 1.02))
     ax.margins(x=0)
     if isinstance(recessions, str):
         recessions = fit.problem.frame[fit.problem.design.table.resolve(recessions)]
+        recessions = recessions.groupby(level=1).max() if isinstance(fit.problem, PanelProblem) else recessions
     if recessions is not None:
         _shade_recessions(ax, recessions)
+    return legend_above(ax)
+
+
+def _plot_points(fit: FittedModel, ax: Axes) -> Axes:
+    """Plot the first response against z, or else against the last regressor, coloured by the likeliest regime."""
+    design, sample, response = fit.problem.design, fit.sample, fit.responses.iloc[:, 0]
+    name, x = "row", np.arange(1, len(response) + 1)
+    if fit.spec.covariates:
+        position = fit.core.regimes.chosen_covariate or 0
+        name, x = design.covariates[fit.spec.covariates[position]].name, sample.z[fit.problem.used, position]
+    elif fit.spec.regressors and (last := design.regressors[fit.spec.regressors[-1]].name) != "Intercept":
+        name, x = last, sample.unweighted().x[fit.problem.used, len(fit.spec.regressors) - 1]
+    for regime in range(fit.model.k):
+        own = (fit.most_likely == regime).to_numpy()
+        ax.plot(x[own], response[own].to_numpy(), ".", color=f"C{regime}", label=f"regime {regime}")
+    ax.set_xlabel(name, parse_math=False)
+    ax.set_ylabel(str(response.name), parse_math=False)
+    return legend_above(ax) if fit.model.k > 1 else ax
+
+
+def _plot_units(fit: FittedModel, ax: Axes) -> Axes:
+    """Draw a row for each unit, in which each period has the regimes' colours mixed by their probabilities."""
+    index = pd.MultiIndex.from_arrays([fit.smoothed.index.get_level_values(level) for level in range(2)])
+    (units, periods), colours = index.levels, np.array([to_rgb(f"C{regime}") for regime in range(fit.model.k)])
+    picture = np.ones((len(units), len(periods), 3))
+    picture[tuple(index.codes)] = np.clip(fit.smoothed.to_numpy() @ colours, 0, 1)
+    ax.imshow(picture, aspect="auto", interpolation="antialiased" if len(units) > 200 else "nearest", alpha=0.8)
+    rows, columns = (np.arange(0, len(labels), -(-len(labels) // most)) for labels, most in ((units, 20), (periods, 8)))
+    ax.set_yticks(rows, [literal(str(name)) for name in units[rows]], fontsize="small")
+    ax.set_xticks(columns, period_labels(periods, columns))
+    ax.set_ylabel(str(units.name), parse_math=False)
+    for regime, colour in enumerate(colours):
+        ax.plot([], [], "s", color=colour, label=f"regime {regime}")
     return legend_above(ax)
 
 
 def plot_regimes(fit: FittedModel, ax: Axes | None) -> Axes:
     """Plot the responses over time, in front of stacked bands of the smoothed regime probabilities."""
     ax = axes_of(ax, (9, 3.5))
+    if fit.problem.is_cross_section or isinstance(fit.problem, PanelProblem):
+        return (_plot_points if fit.problem.is_cross_section or fit.model.k == 1 else _plot_units)(fit, ax)
     time = times_of(fit.problem.index)
     responses = fit.responses
     for position, (name, values) in enumerate(responses.items()):
@@ -91,7 +134,8 @@ def plot_transition(fit: FittedModel, ax: Axes | None, z: str | None) -> Axes:
     points = np.linspace(observed.min(), observed.max(), 400)
     grid = np.tile(covariates.mean(0), (len(points), 1))
     grid[:, position] = points
-    x = times_of(fit.problem.index)[np.searchsorted(observed, points)] if is_time else points
+    order = observed.argsort(stable=True)
+    x = times_of(fit.problem.times)[order[np.searchsorted(observed[order], points)]] if is_time else points
     transitions = transitions_at(fit.core, grid)  # (point, previous regime, regime)
     if transitions.shape[1] == 1:  # the previous regime does not matter
         for regime in range(0 if k > 2 else 1, k):

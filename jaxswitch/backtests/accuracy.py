@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from jaxswitch.api.fits import Fits
 from jaxswitch.backtests.risk import RiskBacktest
 from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
-from jaxswitch.estimation.batches import Fits
 from jaxswitch.report.text import (
     Picture,
     Summarised,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxswitch.api.fits import fit_batch
 from jaxswitch.backtests.windows import Windows
 from jaxswitch.bayes.models import Bayesian
 from jaxswitch.core.estimation.settings import Status
@@ -14,7 +15,6 @@ from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Arrays
 from jaxswitch.data.table import FrameTable
 from jaxswitch.errors import InputError
-from jaxswitch.estimation.batches import fit_batch
 from jaxswitch.estimation.blocks import checked_arrays, padded
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.forecasting.origin import Forecaster

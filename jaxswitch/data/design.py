@@ -99,7 +99,7 @@ class Design:
 
     def on(self, table: DataTable) -> "Design":
         """Return the same design on a table with more rows, which must have no new level of a category."""
-        other = Design(self.formula, self.covariate_terms, table, self.gaps, self.spare, self.independent)
+        other = design_of(self.formula, self.covariate_terms, table, self.gaps, self.spare, self.independent)
         for column in (*other.regressors, *other.covariates):
             if column not in self.regressors + self.covariates:
                 raise InputError(f"The new rows have a level of {column.term} that the model was not fitted to.")
@@ -147,9 +147,17 @@ class Design:
                 return InputError(f"Column {name!r} is {'infinite' if np.isinf(value) else 'too large'} at {place}.")
         return InputError(f"{column.name} is undefined or infinite at {self.table.place(row, sample)}.")
 
+    @property
+    def skips_rows(self) -> bool:
+        """Whether a row inside the sample may lack any value."""
+        return self.independent
+
+    def refuse_missing_z(self, samples: np.ndarray) -> None:
+        """Refuse a row that is left out for lack of z, since a chain cannot step over it. A series has none."""
+
     def refuse_incomplete(self, first: int) -> None:
-        """Refuse any row from `first` on that has a response but lacks another value, unless rows are independent."""
-        if self.independent:
+        """Refuse any row from `first` on that has a response but lacks another value, unless such rows are skipped."""
+        if self.skips_rows:
             return
         columns = [*self.responses, *self.regressors, *self.covariates]
         missing = np.isnan(self.values([column.expression for column in columns])[first:, :, 0])

@@ -11,6 +11,7 @@ from jaxswitch.data.dates import periods_of_units, unit_level
 from jaxswitch.data.frames import as_frame
 from jaxswitch.data.periods import LONGEST_CLOSURE, gaps_in_days, holidays, label, period_of, rows_named, spacing_fault
 from jaxswitch.data.table import DataTable, FrameTable
+from jaxswitch.data.unit_design import UnitDesign
 from jaxswitch.errors import InputError
 
 MOST_CELLS = 2**25  # units times the longest unit's periods
@@ -51,6 +52,8 @@ def _calendar(periods: pd.Index) -> tuple[pd.Index, bool]:
 class UnitTable(FrameTable):
     """One unit's rows. Its categories have the levels that they have in the whole panel."""
 
+    design_type = UnitDesign
+
     def __init__(self, frame: pd.DataFrame, whole: FrameTable, rows: np.ndarray) -> None:
         super().__init__(frame, None if isinstance(frame.index, pd.DatetimeIndex) else "none", accepted=len(frame))
         self._whole, self._rows = whole, rows
@@ -76,6 +79,8 @@ class UnitsTable(DataTable):
         unit_of, period_of, row_of: For each of its rows: the unit's number, the period's, and the row of the sample.
         is_dated: Whether the data say which period a row is in. If not, each unit's rows are counted from 1.
     """
+
+    design_type = UnitDesign
 
     def __init__(self, frame: pd.DataFrame, units: pd.Index, periods: pd.Index | None) -> None:
         if units.hasnans:
@@ -107,6 +112,16 @@ class UnitsTable(DataTable):
             periods = periods_of_units(rest.rename_axis("period"), pd.factorize(units)[0], "period")
         return cls(frame, units, periods)
 
+    @classmethod
+    def restored(
+        cls, frame: pd.DataFrame, units: pd.Index, calendar: pd.Index, flags: list[bool], codes: list[list[int]]
+    ) -> Self:
+        """The table with these `units`, `calendar`, `is_dated` and `is_grid`, and `unit_of` and `period_of`."""
+        table = cls.__new__(cls)
+        table.units, table.calendar, (table.is_dated, table.is_grid) = units, calendar, flags
+        table._hold(frame, *np.array(codes, int))
+        return table
+
     def _hold(self, frame: pd.DataFrame, unit_of: np.ndarray, period_of: np.ndarray) -> None:
         self.unit_of, self.period_of = unit_of, period_of
         self.edges = np.searchsorted(unit_of, np.arange(len(self.units) + 1))
@@ -115,7 +130,7 @@ class UnitsTable(DataTable):
         self.samples, self.length = len(self.units), int(self.row_of.max()) + 1
         if self.samples * self.length > MOST_CELLS:
             raise InputError(
-                f"{self.samples:,} units times the longest one's {self.length:,} periods exceed the limit of {MOST_CELLS:,}."
+                f"{self.samples:,} units times {self.length:,} periods exceed the limit of {MOST_CELLS:,}."
             )
         self.flat = FrameTable(frame.set_axis(self.labels(unit_of, period_of)), "none", accepted=0)
         self.names, self._columns = self.flat.names, {}
@@ -172,8 +187,8 @@ class UnitsTable(DataTable):
         if (skips := gaps > (1.6 * usual if usual > 6 else max(LONGEST_CLOSURE, 20 * usual))).any():
             row = int(skips.argmax())
             raise InputError(
-                f"The dates skip {gaps[row]:,.0f} days after {self.place(self.row_of[row], self.unit_of[row])}: add the "
-                'missing rows, left empty, or pass dates="none" to take each unit\'s rows as they stand.'
+                f"The dates skip {gaps[row]:,.0f} days after {self.place(self.row_of[row], self.unit_of[row])}: "
+                'add the missing rows, left empty, or pass dates="none" to take each unit\'s rows as they stand.'
             )
 
     def without_holidays(self, names: Collection[str]) -> Self:
@@ -208,14 +223,19 @@ class UnitsTable(DataTable):
             raise InputError(f"There is no {self.units.name} {unit!r}.")
         return int(self.units.get_loc(unit))  # ty: ignore[invalid-argument-type]
 
+    def rows_of(self, sample: int) -> pd.DataFrame:
+        """One unit's rows, by period."""
+        own = slice(self.edges[sample], self.edges[sample + 1])
+        return self.flat.frame.iloc[own].set_axis(self.calendar[self.period_of[own]])
+
     def table_of(self, sample: int) -> FrameTable:
-        """One unit's rows as a series. On a grid it starts with the panel's first period, so that `time` is the same."""
+        """One unit's rows as a series. On a grid it starts when the panel does, so that `time` is the same."""
         own = np.arange(self.edges[sample], self.edges[sample + 1])
         periods, lead, rows = self.period_of[own], 0, own
         if self.is_grid:
             lead, rows = self.starts[sample], np.full(periods[-1] + 1, -1)
             rows[periods] = own
-        frame = self.flat.frame.iloc[own].set_axis(self.calendar[periods])
+        frame = self.rows_of(sample)
         table = UnitTable(frame.reindex(self.calendar[: len(rows)]) if self.is_grid else frame, self.flat, rows)
         if self.weighting is None or self.weighting.by_date is None:
             return table.with_weighting(self.weighting)

@@ -23,6 +23,8 @@ def checked_arrays(design: Design, specs: Sequence[Specification], samples: np.n
     `skip` leading rows only supply lags.
     """
     arrays = design.arrays(samples)
+    if any(spec.template.remembers and spec.covariates for spec in specs):
+        design.refuse_missing_z(samples)
     refuse_unsuitable(design, specs, arrays, samples, max(skip, *(spec.template.presample for spec in specs)))
     return arrays
 

@@ -29,7 +29,8 @@ def _condition(fit: FittedModel, regime: int) -> str:
     if not fit.core.regimes.is_observed:
         return ""
     if fit.threshold_variable == "time":
-        dates = fit.most_likely.index[fit.most_likely == regime]
+        dates = fit.problem.times[fit.most_likely == regime]
+        dates = dates.sort_values() if fit.problem.index.nlevels > 1 else dates
         return f" ({label(dates[0])} to {label(dates[-1])})"
     return f" ({fit.core.regimes.condition(regime, str(fit.threshold_variable))})"
 
@@ -41,6 +42,8 @@ def _equation(fit: FittedModel, regime: int, response: int) -> str:
     mean = _sum(coefficients[regime, :, response], regressors)
     if (error := family.error_term(natural, regime, response)) is None:
         return f"{name} ~ {family.in_words(_tidy(mean))}"
+    if fit.model.effects:
+        mean += " + effects"
     if not fit.model.error_ar:
         return f"{name} = {_tidy(f'{mean} + {error}')}"
     lagged = _sum(natural.ar[regime % len(natural.ar)], [f"u(t-{lag + 1})" for lag in range(fit.model.error_ar)])

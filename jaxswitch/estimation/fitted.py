@@ -1,12 +1,12 @@
 """A fitted model, with parameter names and dates attached to its arrays."""
 
-import math
 from functools import cached_property
 from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
+import scipy.special
 
 from jaxswitch.core.estimation.decoding import (
     Decoded,
@@ -22,9 +22,11 @@ from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.covariance import Covariance, uncertainty
 from jaxswitch.core.inference.identification import alike_regimes
 from jaxswitch.core.models.feedback import Feedback
+from jaxswitch.core.models.panel import Panel, has_effects
 from jaxswitch.core.models.parameters import Natural, Parameter
 from jaxswitch.core.models.sample import Sample
 from jaxswitch.core.models.switching import Switching
+from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import Design
 from jaxswitch.data.later import append_rows
@@ -32,8 +34,9 @@ from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.assembly import absent_parameters
 from jaxswitch.estimation.fitting import unbounded_thresholds
-from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.estimation.problem import Problem
+
+_free_share, _effects_in = compiled(Panel.free_share), compiled(Panel.effects_in)
 
 
 def criteria(loglike: Any, nparams: Any, nobs: Any) -> tuple[Any, Any, Any]:
@@ -48,14 +51,20 @@ def threshold_variable_of(design: Design, spec: Specification, estimate: Estimat
     return np.array(parameters.labels_of(design, spec).covariates)[chosen]
 
 
-def small_sample_factor(spec: Specification, cov: Covariance, nobs: Any) -> Any:
+def small_sample_factor(spec: Specification, cov: Covariance, nobs: Any, free_share: float = 1.0) -> Any:
     """Return the factor T / (T - coefficients) for the Hessian covariance of least squares, and otherwise 1.
 
-    The correction is exact for least squares, and other programs apply it too.
+    The correction is exact for least squares, and other programs apply it too, also to a clustered covariance.
     """
     template = spec.template
-    if cov.kind != "hessian" or not (template.regimes.is_observed and template.family.is_normal):
+    if not (template.regimes.is_observed and template.family.is_normal):
         return np.ones_like(nobs)
+    if cov.clusters is not None:
+        return (nobs - 1) / (nobs - template.coefficients_per_equation)
+    if cov.kind != "hessian":
+        return np.ones_like(nobs)
+    if has_effects(template):
+        nobs = nobs * np.asarray(free_share)
     return nobs / (nobs - template.coefficients_per_equation)
 
 
@@ -143,6 +152,11 @@ class FittedModel:
         return self.values_of(self.entries)
 
     @cached_property
+    def free_share(self) -> float:
+        """The share of the observations' degrees of freedom that any absorbed effects leave."""
+        return float(_free_share(self.core, self.problem.sample.mask)) if has_effects(self.core) else 1.0
+
+    @cached_property
     def derivatives(self) -> Derivatives:
         """The derivatives at the estimate from which every covariance is computed, for a batch of one sample."""
         block = self.spec.select_columns(self.estimated.problem.block)
@@ -153,21 +167,26 @@ class FittedModel:
 
         `slopes` is their Jacobian, of shape (1, function, parameter), in the coordinates of `derivatives`.
         """
-        factor = small_sample_factor(self.spec, cov, self.estimated.nobs)
+        factor = small_sample_factor(self.spec, cov, self.estimated.nobs, self.free_share)
         return uncertainty(self.derivatives, cov).of(slopes)[0] * factor
 
-    def _covariance(self, cov: str, entries: list[Parameter] | None) -> tuple[np.ndarray, pd.Index]:
-        entries, kind, jacobian = entries or self.entries, checked_covariance(cov), self.derivatives.natural
+    def _covariance(self, cov: str | None, entries: list[Parameter] | None) -> tuple[np.ndarray, pd.Index]:
+        entries, kind, jacobian = (
+            entries or self.entries,
+            self.estimated.problem.covariance(cov),
+            self.derivatives.natural,
+        )
         slopes = np.array([entry.slopes(jacobian)[:, 0] for entry in entries])
         return self.covariance_of(slopes[None], kind), pd.Index([entry.name for entry in entries])
 
-    def covariance(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.DataFrame:
+    def covariance(self, cov: str | None = None, entries: list[Parameter] | None = None) -> pd.DataFrame:
         """Estimate the covariance matrix of the parameters.
 
         Args:
             cov: The estimator: "hessian" for the exact Hessian, "opg" for the outer product of the scores, "sandwich"
                 for both, "hc1" for the sandwich with a degrees-of-freedom correction, or "hac" for the sandwich with
-                Newey-West weights. "hac(8)" sets the number of lags.
+                Newey-West weights. "hac(8)" sets the number of lags. A panel also has "cluster", by unit, and
+                "cluster(period)". The default is "hessian" for a series and "cluster" for a panel.
             entries: The parameters to cover, in the array layer's form. By default, those in `params`.
 
         Returns:
@@ -176,7 +195,7 @@ class FittedModel:
         matrix, names = self._covariance(cov, entries)
         return pd.DataFrame(matrix, names, names)
 
-    def standard_errors(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.Series:
+    def standard_errors(self, cov: str | None = None, entries: list[Parameter] | None = None) -> pd.Series:
         """Compute the standard errors of the parameters.
 
         Args:
@@ -192,10 +211,10 @@ class FittedModel:
 
     @cached_property
     def se(self) -> pd.Series:
-        """The standard errors from the Hessian, as `standard_errors()` gives them."""
+        """The default standard errors, as `standard_errors()` gives them."""
         return self.standard_errors()
 
-    def to_frame(self, cov: str = "hessian", entries: list[Parameter] | None = None) -> pd.DataFrame:
+    def to_frame(self, cov: str | None = None, entries: list[Parameter] | None = None) -> pd.DataFrame:
         """Tabulate the estimates with their standard errors, z statistics and p-values.
 
         Args:
@@ -208,10 +227,12 @@ class FittedModel:
         """
         entries = entries or self.entries
         values, errors = self.values_of(entries), self.standard_errors(cov, entries)
-        tested = [entry.tested for entry in entries]
+        # Beside effects, the intercept is only their average.
+        tested = [entry.tested and not (self.model.effects and entry.name == "Intercept") for entry in entries]
+        df = self.estimated.problem.covariance(cov).df
         ratios = (values / errors).where(tested)
-        pvalues = (
-            ratios.abs().div(2**0.5).map(math.erfc).mask([self._belongs_to_alike_regime(entry) for entry in entries])
+        pvalues = (2 * scipy.special.stdtr(df, -ratios.abs())).mask(
+            [self._belongs_to_alike_regime(entry) for entry in entries]
         )
         return pd.DataFrame({"estimate": values, "se": errors, "z": ratios, "pvalue": pvalues}).rename_axis("parameter")
 
@@ -257,6 +278,14 @@ class FittedModel:
         return self.problem.by_response(np.sqrt(variances)).iloc[:, 0].rename("volatility")
 
     @property
+    def effects(self) -> pd.Series:
+        """For a panel with effects, the sum of those that each row has."""
+        if not has_effects(self.core):
+            raise InputError('effects is for a panel\'s model with effects="unit", "period" or "both".')
+        values = _effects_in(self.core, self.spec.select_columns(self.problem.sample))
+        return self.problem.by_response(values).iloc[:, 0].rename("effect")
+
+    @property
     def persistence(self) -> pd.Series:
         """For GARCH errors, each regime's alpha + beta, plus the leverage times the share of variance from falls."""
         if not self.model.has_garch:
@@ -268,7 +297,7 @@ class FittedModel:
     def decoded(self) -> Decoded:
         """The regime probabilities, most likely path, transitions and log-likelihood terms, as arrays by date."""
         all_rows = decode(self.core, self.spec.select_columns(self.problem.sample))
-        return jax.tree.map(lambda a: a[self.problem.used], all_rows)
+        return jax.tree.map(lambda a: np.asarray(a)[self.problem.used], all_rows)
 
     def _by_regime(self, values: Any) -> pd.DataFrame:
         return pd.DataFrame(values, self.problem.index, pd.RangeIndex(self.model.k, name="regime"))
@@ -309,7 +338,7 @@ class FittedModel:
         if natural.probabilities is not None:
             matrix = np.broadcast_to(natural.probabilities, (k, k))
         else:
-            visits = self.decoded.probabilities.smoothed[:-1, :, None] + 1e-300
+            visits = self.decoded.probabilities.smoothed[:-1, :, None] * self.problem.follows[:, None, None] + 1e-300
             matrix = (visits * self.decoded.transitions[1:]).sum(0) / visits.sum(0)
         return pd.DataFrame(matrix, pd.RangeIndex(k, name="from"), pd.RangeIndex(k, name="to"))
 
@@ -347,7 +376,8 @@ class FittedModel:
     def dates_at(self, times: Any) -> pd.Index:
         """Return, for each of `times`, the last date at which the term `time` does not exceed it."""
         time = np.asarray(self.sample.z)[self.problem.used, self.core.regimes.chosen_covariate]
-        return self.problem.index[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]
+        time, rows = np.unique(time, return_index=True)
+        return self.problem.times[rows[np.maximum(np.searchsorted(time, times, "right") - 1, 0)]]
 
     @cached_property
     def unbounded(self) -> Estimate | None:
@@ -368,6 +398,7 @@ class FittedModel:
             A `Fit` whose regime probabilities and log-likelihood cover the old rows and the new, and whose forecasts
             start after the new.
         """
+        self.problem.require_series("extend")
         responses = self.problem.design.values([response.expression for response in self.problem.design.responses])
         kept = int(np.flatnonzero(~np.isnan(responses).all((1, 2)))[-1]) + 1
         table = append_rows(self.problem.frame, kept, later_rows)

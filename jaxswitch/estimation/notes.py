@@ -38,7 +38,7 @@ def warnings_of(fit: FittedModel) -> list[str]:
     """Return all of a fit's warnings. One about extreme rows replaces those about optima that were ruled out."""
     problem, estimate = fit.problem, fit.estimate
     decisive = problem.extreme_rows_note or better_threshold_warning(fit) + higher_optimum_warning(fit.model, estimate)
-    return decisive + fit_warnings(fit.model, estimate) + _separation_warning(fit)
+    return decisive + fit_warnings(fit.model, estimate) + _separation_warning(fit) + problem.bias_note
 
 
 def _separation_warning(fit: FittedModel) -> list[str]:

@@ -57,8 +57,10 @@ class PanelProblem(Problem):
         if len({model.effects for model in models}) > 1 or len({model.chain for model in switching}) > 1:
             raise InputError("Models on one panel must have the same effects and the same chain.")
         self.effects, self.one_chain = EFFECTS.get(models[0].effects or "", ()), switching[0].chain == "shared"
-        self.unit_arrays, has_z = design.unit_arrays()
-        own, units = self.unit_arrays, np.arange(len(self.table.units))
+        units = np.arange(len(self.table.units))
+        own = self.unit_arrays = design.unit_arrays(units)[0]
+        if not self.one_chain and any(spec.template.remembers and spec.covariates for spec in self.specs):
+            design.refuse_missing_z(units)
         if (checks := checks_for(self.specs, 0)).counts:
             design.refuse_non_counts(own, checks, units)
         in_likelihood = own.in_likelihood(self.skip)
@@ -67,7 +69,7 @@ class PanelProblem(Problem):
         self.row_periods = self.stack(self._periods, -1)[:, 0]
         mask = self.stack(1.0 * in_likelihood)
         y, x, z = (self.stack(values) for values in own[:3])
-        z = self._shared_z(z, mask) if self.one_chain else self._own_z(z, has_z)
+        z = self._shared_z(z, mask) if self.one_chain else z
         scale = None if own.scale is None else self.stack(own.scale, 1.0)
         self.length, self.counts, self.nobs = len(mask), np.array([int(mask.sum())]), int(mask.sum())
         self.arrays = Arrays(y, x, z, np.zeros(1, int), np.array([self.length]), mask > 0, scale)
@@ -104,20 +106,14 @@ class PanelProblem(Problem):
         self._places = unit * self.unit_length + time
 
     def stack(self, values: np.ndarray, filler: Any = 0.0) -> np.ndarray:
-        """Turn (time, ..., unit) values for the rows of `unit_arrays` into (row, ..., 1) values for those of the sample."""
+        """Turn (time, ..., unit) values for the rows of `unit_arrays` into (row, ..., 1) values for the sample's."""
         stacked = np.full((self.blocks * self.unit_length, *values.shape[1:-1], 1), filler)
         stacked[self._places, ..., 0] = np.moveaxis(values, -1, 1)[self._inside]
         return stacked
 
-    def _own_z(self, z: np.ndarray, has_z: np.ndarray) -> np.ndarray:
-        needs_z = any(spec.template.remembers and spec.covariates for spec in self.specs)
-        if needs_z and (lacking := self._inside & ~has_z).any():
-            row, unit = np.argwhere(lacking)[0]
-            place = self.table.place(self.unit_arrays.first[unit] + row, unit)
-            raise InputError(
-                f"z is missing at {place}, and the chain needs it to move on: fill the gap, or split the unit."
-            )
-        return z
+    def last_place(self, unit: int) -> int:
+        """The place of a unit's last row within its block."""
+        return int(np.flatnonzero(self.row_periods[unit * self.unit_length :][: self.unit_length] >= 0)[-1])
 
     def _shared_z(self, z: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Each period's z in every unit's row, observed or not."""
@@ -167,6 +163,9 @@ class PanelProblem(Problem):
                     f"{names[position]} is explained by the {' and '.join(self.effects)} effects{others}: {advice}."
                 )
 
+    def require_series(self, subject: str) -> None:
+        raise InputError(f"{subject} takes one series, and not a panel: see fit_many, or keep one unit's rows.")
+
     def refuse_unlike_returns(self) -> None:
         if len(long := np.flatnonzero(self.unit_counts >= _LONG_UNIT)) and any(
             model.has_garch for model in self.models
@@ -179,7 +178,7 @@ class PanelProblem(Problem):
         return int(np.count_nonzero(self.unit_counts))
 
     def covariance(self, cov: str | None, default: str = "hessian") -> Covariance:
-        """By default errors are clustered by unit, or under a shared chain by period. Too few units get Newey-West's."""
+        """By default, clustered by unit, or under a shared chain by period. Too few units get Newey and West's."""
         cov = cov or ("cluster(period)" if self.one_chain else "cluster" if self.units >= FEWEST_CLUSTERS else "hac")
         if not str(cov).lower().startswith("cluster"):
             return super().covariance(cov)
@@ -254,8 +253,8 @@ class PanelProblem(Problem):
         rows = self.nobs / self.units
         return [
             f"{lagged[0]} is a lagged response, which biases the within estimator by a term of order 1 / T (Nickell). "
-            f"With {rows:.0f} rows a unit, a first lag's coefficient is too low by about {1 / rows:.2g} to {2 / rows:.2g}, "
-            "and intervals do not allow for that."
+            f"With {rows:.0f} rows a unit, a first lag's coefficient is too low by about {1 / rows:.2g} "
+            f"to {2 / rows:.2g}, and intervals do not allow for that."
         ]
 
     @cached_property

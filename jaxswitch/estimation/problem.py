@@ -67,6 +67,14 @@ class Problem:
         """Check what estimating a GARCH model needs, and filtering with one does not."""
         refuse_unlike_returns(self.design, self.specs, self.arrays, np.arange(self.design.table.samples))
 
+    def require_series(self, subject: str) -> None:
+        """Refuse a panel, which `subject` cannot take."""
+
+    @property
+    def bias_note(self) -> list[str]:
+        """A warning that the estimator is biased on these data, or an empty list."""
+        return []
+
     def on(self, table: DataTable) -> "Problem":
         """Return the same models on a table with more rows of the same data."""
         design = self.design.on(usable_rows(self.models, table.with_weighting(self.design.table.weighting)))
@@ -78,7 +86,7 @@ class Problem:
         return np.asarray(shared_variance_ratio(self.models))
 
     def covariance(self, cov: str | None, default: str = "hessian") -> Covariance:
-        """Return the estimator that `cov` names, or else the one that suits the data, which for a series is `default`."""
+        """Return the estimator that `cov` names, or else the one that suits the data: for a series, `default`."""
         return checked_covariance(cov or default)
 
     @property
@@ -101,7 +109,7 @@ class Problem:
     def used(self) -> slice | np.ndarray:
         """The rows of `sample` that have a regime: those in the likelihood, and those that lack only y or x."""
         design, first = self.design, int(self.arrays.first[0])
-        if not (design.independent and design.covariates and self.nobs < self.length):
+        if not (design.skips_rows and design.covariates and self.nobs < self.length):
             return slice(self.skip, self.length)
         z = design.values([column.expression for column in design.covariates])[first : first + self.length]
         return np.flatnonzero(~np.isnan(z).any((1, 2)))
@@ -209,6 +217,7 @@ class Problem:
             notes.append(f"Rows with a missing value are dropped: {table.length - self.nobs:,} of {table.length:,}.")
         elif gaps := self.length - self.skip - self.nobs:
             why = "have no response" if table.weighting is None else "are set aside, or missing"
+            why = "lack a value or a lag" if design.skips_rows and table.weighting is None else why
             notes.append(f"{gaps} of the periods {why}. They add nothing to the likelihood, but time moves on.")
         return notes
 

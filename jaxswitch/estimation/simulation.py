@@ -97,3 +97,14 @@ def simulate_fit(fit: FittedModel, periods: int | None, seed: int, data: Any) ->
     frame |= {name: values[first + skip :] for name, values in series.items()}
     frame["regime_" if "regime" in frame else "regime"] = path.regimes[kept]
     return pd.DataFrame(frame)
+
+
+def simulate_panel(fit: FittedModel, periods: int | None, seed: int, data: Any) -> pd.DataFrame:
+    """Simulate new responses and regimes for the rows of a panel's fit."""
+    if periods is not None or data is not None:
+        raise InputError("A panel is simulated on its own rows, without periods or data.")
+    fit.model.require("draw(key, location)", "Simulation")
+    problem, key = fit.problem, np.asarray(checked_seed(seed), np.uint32)
+    path = parametric_path(fit.core, key, fit.spec.select_columns(problem.sample.unweighted()), fit.feedback)
+    frame = problem.by_response(path.sample.y).rename_axis(columns=None)
+    return frame.assign(**{"regime_" if "regime" in frame else "regime": np.asarray(path.regimes)[problem.used]})

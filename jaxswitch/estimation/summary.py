@@ -6,13 +6,12 @@ from jaxswitch.core.estimation.least_squares import least_squares_is_exact
 from jaxswitch.estimation.equations import equations
 from jaxswitch.estimation.fitted import FittedModel
 from jaxswitch.estimation.notes import notes_on
-from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.estimation.parameters import is_fixed, labels_of
 from jaxswitch.models.descriptions import describe
-from jaxswitch.report.text import Text, covariance_in_words, label, lines, listed, paragraph, sections, table
+from jaxswitch.report.text import Text, covariance_in_words, lines, listed, paragraph, sections, table
 
 
-def _parameter_table(fit: FittedModel, cov: str) -> tuple[str, list[str]]:
+def _parameter_table(fit: FittedModel, cov: str | None) -> tuple[str, list[str]]:
     """Return the table of estimates, and the names of the parameters that should have a standard error but lack one."""
     smooth_rows = np.flatnonzero(~np.asarray(fit.estimate.sharp))
     regimes, labels = fit.spec.template.regimes, labels_of(fit.problem.design, fit.spec)
@@ -32,8 +31,8 @@ def _parameter_table(fit: FittedModel, cov: str) -> tuple[str, list[str]]:
 
 
 def _regime_table(fit: FittedModel) -> str:
-    """Tabulate each regime's share of the sample and, unless regimes blend or are breaks, its transitions."""
-    if fit.core.regimes.blends or fit.threshold_variable == "time":
+    """Tabulate each regime's share of the sample and, where the regimes come and go in time, its transitions."""
+    if fit.core.regimes.blends or fit.threshold_variable == "time" or fit.problem.is_cross_section:
         return table(([str(j), f"{share:.3f}"] for j, share in enumerate(fit.smoothed.mean())), ["regime", "share"])
     rows = zip(fit.smoothed.mean(), fit.expected_durations, fit.transition_matrix.to_numpy())
     prefix = "mean " if fit.spec.covariates or fit.core.regimes.ages > 1 else ""
@@ -47,6 +46,8 @@ def _regime_table(fit: FittedModel) -> str:
 def _search_in_words(fit: FittedModel) -> str:
     if not fit.core.regimes.is_observed or fit.starts > 1:
         return f"{fit.starts_agreed} of {fit.starts} starts agreed"
+    if fit.model.effects:
+        return "exact" if fit.model.k <= 2 else "each threshold the best given the others"
     if not fit.estimate.exhaustive:
         return "the best of a refined grid"
     if least_squares_is_exact(fit.core):
@@ -54,15 +55,14 @@ def _search_in_words(fit: FittedModel) -> str:
     return "optimised from least squares" + (" at every threshold" if fit.spec.searches_thresholds else "")
 
 
-def fit_summary(fit: FittedModel, cov: str) -> Text:
+def fit_summary(fit: FittedModel, cov: str | None) -> Text:
     """Return the text of `Fit.summary`, with standard errors from the estimator `cov`."""
-    index = fit.problem.index
     coefficients, missing = _parameter_table(fit, cov)
     head = [
         f"{fit.model.title}  ({describe(fit.model)})",
-        f"Observations: {fit.nobs}, {label(index[0])} to {label(index[-1])}",
+        f"Observations: {fit.problem.extent}",
         f"Log-likelihood: {fit.loglike:.4f}   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}   Parameters: {fit.nparams}",
-        f"Optimum: {_search_in_words(fit)}   Standard errors: {covariance_in_words(checked_covariance(cov))}",
+        f"Optimum: {_search_in_words(fit)}   Standard errors: {covariance_in_words(fit.problem.covariance(cov))}",
     ]
     notes = notes_on(fit)
     if missing:

@@ -11,7 +11,6 @@ from tabulate import tabulate
 from jaxswitch.data.writing import writable, write_text
 from jaxswitch.errors import InputError, true_or_false, whole_number
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.models.descriptions import NAMES
 from jaxswitch.report import latex, text
 
@@ -80,7 +79,7 @@ class Table(text.Summarised):
         write_text(path, preamble + formats[suffix]())
 
 
-def _column(fit: FittedModel, cov: str, digits: int, stars: bool) -> dict[str, tuple[str, str]]:
+def _column(fit: FittedModel, cov: str | None, digits: int, stars: bool) -> dict[str, tuple[str, str]]:
     """Return the formatted estimate and standard error of each parameter, by name."""
     cells = {}
     for name, row in fit.to_frame(cov).iterrows():
@@ -99,7 +98,7 @@ def _without_regime(name: str) -> str:
 def table(
     fits: FittedModel | Sequence[FittedModel] | Mapping[str, FittedModel],
     *,
-    cov: str = "hessian",
+    cov: str | None = None,
     digits: int = 3,
     stars: bool = True,
 ) -> Table:
@@ -133,7 +132,8 @@ def table(
     for head, field in (("Log-likelihood", "loglike"), ("AIC", "aic"), ("BIC", "bic")):
         rows.append([head, *(f"{getattr(fit, field):.2f}" for fit in given)])
 
-    note = f"Standard errors ({text.covariance_in_words(checked_covariance(cov))}) are in parentheses."
+    kinds = dict.fromkeys(text.covariance_in_words(fit.problem.covariance(cov)) for fit in given)
+    note = f"Standard errors ({'; '.join(kinds)}) are in parentheses."
     if stars:
         note += " Coefficients marked *, ** and *** differ from zero at 10%, 5% and 1%."
     if stars and any(fit.alike_regimes for fit in given):

@@ -42,7 +42,7 @@ def _refuse_missing(missing: dict[str, list[int]], index: pd.Index, origin: int,
 
 
 def _predictive(
-    fit: FittedModel, table: FrameTable, plan: ForecastOptions, resampled: bool, models: Switching | None
+    fit: FittedModel, table: FrameTable, plan: ForecastOptions, resampled: bool, models: Switching | None, states: Any
 ) -> tuple[Predictive, list[str]]:
     """Return the predictive distribution from the last row of the fit's sample, and notes for the user.
 
@@ -64,7 +64,7 @@ def _predictive(
     residuals = pool_of(fitted, block) if resampled else None
     models = fitted if models is None else models
     distribution = forecaster.distribution(
-        plan, models, block, np.array([problem.length]), np.array([origin]), series, residuals
+        plan, models, block, np.array([problem.length]), np.array([origin]), series, residuals, states
     )
     if not np.isfinite(distribution.origin.past).all():
         raise InputError("This forecast needs a recent value of the response that is missing.")
@@ -127,6 +127,7 @@ def forecast(
     uncertainty: bool = False,
     averaged: Switching | None = None,
     refit: Refit | None = None,
+    states: np.ndarray | None = None,
 ) -> Forecast:
     """Forecast from the end of the sample, and warn if the forecast diverges.
 
@@ -138,6 +139,7 @@ def forecast(
         uncertainty: Whether to mix over bootstrap refits, to allow for parameter uncertainty.
         averaged: For a posterior, the batch of its draws that the forecast is averaged over.
         refit: The function that fits each step's model. Only a direct forecast needs it.
+        states: The distribution of the chain's state at the origin, if more than this sample informs it.
     """
     problem = fit.problem
     plan = plan.checked(len(problem.design.responses))
@@ -162,7 +164,9 @@ def forecast(
     distributions, notes = [], []
     for step_fit, steps in zip(fits, horizons):
         models, refit_notes = bootstrap_refits(step_fit, SCENARIOS, plan.seed) if uncertainty else (averaged, [])
-        distribution, scenario_notes = _predictive(step_fit, table, plan._replace(steps=steps), resampled, models)
+        distribution, scenario_notes = _predictive(
+            step_fit, table, plan._replace(steps=steps), resampled, models, states
+        )
         distributions.append(distribution)
         notes += scenario_notes + refit_notes
     if uncertainty:

@@ -12,7 +12,6 @@ from jaxswitch.data.formula import parse_terms
 from jaxswitch.data.terms import Category, as_filters, renamed, variables_read
 from jaxswitch.errors import InputError, fraction, whole_number
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.options import checked_covariance
 
 
 class ResponseLags(NamedTuple):
@@ -84,15 +83,15 @@ def _exogenous_lags(fit: FittedModel, variable: str) -> np.ndarray:
     return np.array([np.pad(row, (0, longest - len(row))) for row in rows])
 
 
-def _delta_errors(fit: FittedModel, gradients: Array, cov: str) -> np.ndarray:
+def _delta_errors(fit: FittedModel, gradients: Array, cov: str | None) -> np.ndarray:
     """Return the delta-method standard errors of quantities whose gradients have shape (quantity, parameter)."""
-    covariance = checked_covariance(cov)
+    covariance = fit.problem.covariance(cov)
     blocks = np.array_split(gradients, len(gradients) // 256 + 1)  # the full covariance matrix could be huge
     errors = np.concatenate([np.sqrt(np.diag(fit.covariance_of(block[None], covariance))) for block in blocks])
     return np.where(gradients.any(1), errors, 0)
 
 
-def multipliers_of(fit: FittedModel, variable: str, horizon: int, cov: str, level: float) -> pd.DataFrame:
+def multipliers_of(fit: FittedModel, variable: str, horizon: int, cov: str | None, level: float) -> pd.DataFrame:
     """Compute each regime's dynamic, cumulative and long-run multipliers. `Fit.multipliers` describes the options."""
     fit, horizon = fit.estimated, whole_number("horizon", horizon, 0, 1000)
     exogenous, lags, k = _exogenous_lags(fit, variable), response_lags(fit), fit.model.k
@@ -118,7 +117,7 @@ def multipliers_of(fit: FittedModel, variable: str, horizon: int, cov: str, leve
     estimates = values.ravel()
     errors = _delta_errors(fit, gradients.reshape(-1, gradients.shape[-1]), cov)
     errors = np.where(np.isfinite(estimates), errors, np.nan)
-    margin = scipy.special.ndtri(0.5 + fraction("level", level) / 2) * errors
+    margin = scipy.special.stdtrit(fit.problem.covariance(cov).df, 0.5 + fraction("level", level) / 2) * errors
     entries = [(kind, lag) for kind in ("dynamic", "cumulative") for lag in range(horizon + 1)] + [("long-run", np.inf)]
     rows = [(regime, kind, lag, name) for regime in range(k) for kind, lag in entries for name in names]
     frame = pd.DataFrame(rows, columns=["regime", "kind", "lag", "response"])

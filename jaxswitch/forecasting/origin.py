@@ -193,6 +193,7 @@ class Forecaster:
         origins: np.ndarray,
         series: Series,
         residuals: Pool | None = None,
+        states: np.ndarray | None = None,
     ) -> Predictive:
         """Return the predictive distribution at each origin.
 
@@ -206,12 +207,15 @@ class Forecaster:
             origins: The forecast origins, as rows of the data.
             series: The data columns around the origins, from `series` or `with_scenarios`.
             residuals: The residuals to resample as shocks. By default shocks are drawn from the model's family.
+            states: The distribution of the chain's state at the origin, in place of the filtered one.
         """
         elements = np.arange(max([*models.batch, *(values.shape[1] for values in series.values())]))
         pooled = len(elements) > len(origins)
         rows, origins = rows[elements % len(origins)], origins[elements % len(origins)]
         models = index_batch(models, elements % models.batch[0])
         origin = self._forecast_origin(models, block, rows, origins, series)
+        if states is not None:
+            origin = origin._replace(states=np.broadcast_to(states[:, None], origin.states.shape))
         # Random numbers depend only on the seed, origin and scenario, and so not on how origins are batched.
         keys = np.array(np.broadcast_arrays(plan.seed, origins, elements if pooled else 0), np.uint32)
         return Predictive(

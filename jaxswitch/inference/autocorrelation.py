@@ -7,6 +7,7 @@ import numpy as np
 from jaxswitch.core.estimation.specification import Specification
 from jaxswitch.core.inference.bootstrap import Bootstrap
 from jaxswitch.core.inference.sieve import Sieve, moves_slowly, residuals_of, sieve_of
+from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.core.runtime.resident import Resident, resident
@@ -25,6 +26,8 @@ def sieve_for(problem: Problem, draws: str | None, null: Specification, alternat
     It is None otherwise, and also if the user chose `draws`, or the model has `error_ar` or has no residuals.
     """
     design, template, block = problem.design, alternative.template, problem.block
+    if isinstance(template, Panel):  # its draws take whole units
+        return None
     if draws or problem.skip or not template.resamples or template.regimes.is_latent or template.k == 1:
         return None
     variables = {

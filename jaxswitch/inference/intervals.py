@@ -18,7 +18,7 @@ from jaxswitch.data.periods import label
 from jaxswitch.errors import FitWarning, InputError, fraction, one_of, whole_number
 from jaxswitch.estimation import parameters
 from jaxswitch.estimation.fitted import FittedModel
-from jaxswitch.estimation.options import checked_covariance, estimator_options
+from jaxswitch.estimation.options import estimator_options
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.quantities import Expressions, Quantities, quantities_of
 from jaxswitch.inference.refitting import refitted
@@ -102,7 +102,8 @@ def threshold_set(fit: FittedModel, level: float, which: int, robust: bool) -> T
     )
     ratios = 2 * (fit.loglike - likelihoods.loglik)
     if fit.model.variance == "common" and fit.core.family.is_normal and not fit.core.mean.responses:
-        ratios = fit.nobs * np.expm1(ratios / fit.nobs)
+        free = fit.nobs * fit.free_share
+        ratios = free * np.expm1(ratios / free)
     values, fitted = np.asarray(likelihoods.values), ~np.isnan(ratios[:-1])
     profile = pd.DataFrame(
         np.column_stack([ratios[:-1], values[1:]])[fitted],
@@ -155,7 +156,7 @@ def _bootstrap_limits(
 
 
 def conf_int(
-    fit: FittedModel, written: Expressions | None, level: float, method: str, cov: str, simulation: Simulation
+    fit: FittedModel, written: Expressions | None, level: float, method: str, cov: str | None, simulation: Simulation
 ) -> pd.DataFrame:
     """A frame of `estimate`, `se`, `lower` and `upper` for the `written` quantities, or if None for every parameter.
 
@@ -168,9 +169,10 @@ def conf_int(
     if written is not None:
         refuse_thresholds(fit.problem, fit.position, quantities, gradients)
     slopes = quantities.slopes(gradients, fit.derivatives.natural)
-    values, errors = values[0], np.sqrt(np.diag(fit.covariance_of(slopes, checked_covariance(cov))))
+    kind = fit.problem.covariance(cov)
+    values, errors = values[0], np.sqrt(np.diag(fit.covariance_of(slopes, kind)))
     if method == "delta":
-        limits = values[:, None] + scipy.special.ndtri(0.5 + level / 2) * np.outer(errors, [-1, 1])
+        limits = values[:, None] + scipy.special.stdtrit(kind.df, 0.5 + level / 2) * np.outer(errors, [-1, 1])
     elif method == "profile":
         limits = _profile_limits(fit, quantities, np.isfinite(errors), level)
     else:

@@ -12,7 +12,6 @@ from jaxswitch.core.inference import nested
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue, likelihood_ratio
 from jaxswitch.core.inference.labels import with_matched_labels
 from jaxswitch.errors import InputError
-from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.quantities import Expressions
 from jaxswitch.inference.restrictions import restriction_test
@@ -34,7 +33,7 @@ class NestedPair:
         models = problem.models[null], problem.models[alternative]
         differ = models[0].formulas != models[1].formulas
         self.descriptions = describe(models[0], differ), describe(models[1], differ)
-        self.ratio = problem.variance_ratio
+        self.problem, self.ratio = problem, problem.variance_ratio
         self.df = self.larger.template.nparams - self.smaller.template.nparams
 
     @property
@@ -77,9 +76,9 @@ class NestedPair:
             f"without an estimate or a derivative: use {others.get(self.larger.kind, '')}lr_test."
         )
 
-    def wald(self, cov: str = "sandwich") -> tuple[Statistic, Hypothesis]:
+    def wald(self, cov: str | None = None) -> tuple[Statistic, Hypothesis]:
         self._refuse_irregular("Wald")
-        kind = checked_covariance(cov)
+        kind = self.problem.covariance(cov, "sandwich")
 
         def compute(batch: FittedBatch) -> list[StatisticValue]:
             (null, fit), sample = batch.fits, self.larger.select_columns(batch.sample)
@@ -95,9 +94,9 @@ class NestedPair:
         name = f"{title} ({covariance_in_words(kind)})"
         return Statistic((self.smaller, self.larger), compute), Hypothesis(name, *self.descriptions, self.df)
 
-    def lm(self, cov: str = "sandwich") -> tuple[Statistic, Hypothesis]:
+    def lm(self, cov: str | None = None) -> tuple[Statistic, Hypothesis]:
         self._refuse_irregular("LM")
-        kind = checked_covariance(cov)
+        kind = self.problem.covariance(cov, "sandwich")
 
         def compute(batch: FittedBatch) -> list[StatisticValue]:
             if self.at_limit:
@@ -118,7 +117,7 @@ def _assumed_nested(null: StatedModel, alternative: StatedModel, problem: Proble
 
 def nested_problem(null: StatedModel, alternative: StatedModel, data: Any, simulation: Simulation) -> Problem:
     """The problem of testing `null` against `alternative`. Raises `InputError` unless the null is nested in it."""
-    problem = simulation.problem([null, alternative], data, nested=True)
+    problem = simulation.problem([null, alternative], data, nested=True, panels=True)
     is_nested, is_reversed = nests(*problem.specs), nests(*problem.specs[::-1])
     if is_reversed:
         fault = "are the same model" if is_nested else "are the wrong way round: the null is the smaller model"
@@ -185,7 +184,7 @@ def wald_test(
     alternative: StatedModel,
     data: Any,
     *,
-    cov: str = "sandwich",
+    cov: str | None = None,
     **options: Unpack[SharedKeywords],
 ) -> TestResult:
     """The Wald test of a submodel, or of restrictions on the parameters, from the fit of `alternative`.
@@ -198,7 +197,8 @@ def wald_test(
             or a JAX function of the dict of named parameters that is zero under the null.
         alternative: The unrestricted model.
         data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
-        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags.
+        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags; for a panel
+            also "cluster" or "cluster(period)". The default is "sandwich", or for a panel "cluster".
         **options: The options that all tests share, which `lr_test` describes.
 
     Returns:
@@ -206,13 +206,13 @@ def wald_test(
     """
     simulation = Simulation.of(options)
     if not isinstance(null, StatedModel):
-        return restriction_test(simulation.problem([alternative], data), 0, None, null, cov, simulation)
+        return restriction_test(simulation.problem([alternative], data, panels=True), 0, None, null, cov, simulation)
     problem = nested_problem(null, alternative, data, simulation)
     return run_nested(problem, simulation, [NestedPair(problem).wald(cov)])[0]
 
 
 def lm_test(
-    null: StatedModel, alternative: StatedModel, data: Any, *, cov: str = "sandwich", **options: Unpack[SharedKeywords]
+    null: StatedModel, alternative: StatedModel, data: Any, *, cov: str | None = None, **options: Unpack[SharedKeywords]
 ) -> TestResult:
     """The Lagrange multiplier (score) test of `null` against a model that contains it. Only the null is fitted.
 
@@ -223,7 +223,8 @@ def lm_test(
         null: The restricted model.
         alternative: A model in which `null` is nested.
         data: One sample, as for `Model.fit`, or a batch of samples, as for `Model.fit_many`.
-        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags.
+        cov: The covariance estimator: "hessian", "opg", "sandwich", "hc1", "hac", or "hac(n)" for n lags; for a panel
+            also "cluster" or "cluster(period)". The default is "sandwich", or for a panel "cluster".
         **options: The options that all tests share, which `lr_test` describes.
 
     Returns:

@@ -18,7 +18,6 @@ from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.data.design import ONE_SAMPLE
 from jaxswitch.errors import InputError
 from jaxswitch.estimation import parameters
-from jaxswitch.estimation.options import checked_covariance
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.quantities import Expressions, Quantities, quantities_of
@@ -40,7 +39,7 @@ def restriction_test(
     position: int,
     fitted: Estimate | None,
     written: Expressions,
-    cov: str,
+    cov: str | None,
     simulation: Simulation,
     default_draws: str = "resampled",
     shortcut: Callable[[Sample], Array] | None = None,
@@ -50,7 +49,7 @@ def restriction_test(
     Draws come from the nearest model that meets the restrictions, and each draw tests the values that are true of
     that model. `shortcut`, if given, computes the statistic of draws without fitting them.
     """
-    model, spec, kind = problem.models[position], problem.specs[position], checked_covariance(cov)
+    model, spec, kind = problem.models[position], problem.specs[position], problem.covariance(cov, "sandwich")
     quantities = quantities_of(written, parameters.nameable(problem.design, spec), tested=True)
 
     ratio = problem.variance_ratio

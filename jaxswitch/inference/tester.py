@@ -16,15 +16,18 @@ from jaxswitch.core.inference.draws import DRAWS
 from jaxswitch.core.inference.replicate import Simulated
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.inference.sieve import Sieve
+from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.plan import Workload
 from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.data.panel import PanelTable
 from jaxswitch.data.table import table_of
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.failures import refuse_failed
 from jaxswitch.estimation.on_device import on_device
 from jaxswitch.estimation.options import checked_seed, estimator_options
+from jaxswitch.estimation.panel import problem_of
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.inference.autocorrelation import sieve_for
 from jaxswitch.inference.results import TestResult
@@ -40,6 +43,8 @@ DRAWS_IN_WORDS = {
     "permuted": "permuted residuals",
     "skewed": "log-normal errors with the residuals' skewness",
 }
+
+WHOLE_UNITS = ("wild", "resampled")  # the draws that keep a panel's units together
 
 _WHY_NO_ASYMPTOTICS = {
     "unidentified": "under the null the regimes are too alike to identify what divides them",
@@ -63,6 +68,7 @@ class BootstrapKeywords(TypedDict, total=False):
 class SharedKeywords(BootstrapKeywords, total=False):
     """The keywords that every test takes. `lr_test` describes them."""
 
+    by: str | None
     method: Any
     steps: int | None
     exclude: Dates
@@ -83,6 +89,7 @@ class Simulation:
     steps: int | None = None
     exclude: Dates = None
     weights: Weights = None
+    by: str | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Simulation":
@@ -106,19 +113,22 @@ class Simulation:
             fewest = math.ceil(1 / level - 1e-9) - 1
             raise InputError(f"reps={self.reps} cannot resolve a tail of {level:.3g}: use at least {fewest}.")
 
-    def problem(self, models: Sequence[StatedModel], data: Any, nested: bool = False) -> Problem:
+    def problem(self, models: Sequence[StatedModel], data: Any, nested: bool = False, panels: bool = False) -> Problem:
         """Put `models` on the rows of `data` that all of them can use.
 
         If `nested`, the first model gets the regressors that only the second has, with coefficients fixed at zero.
+        Only a test that says so takes `panels`.
         """
         if not all(isinstance(model, StatedModel) for model in models):
             raise InputError("A test takes Model objects and then the data; for a fit, pass fit.model.")
         widen = nested and set(models[0].terms.regressors) < set(models[1].terms.regressors)
-        table = weighted(table_of(data, self.dates), self.exclude, self.weights)
+        if (panel := PanelTable.of(data, self.by, self.dates)) and not panels:
+            raise InputError("This takes one series. A panel takes lr_test, wald_test, lm_test and choose.")
+        table = weighted(panel or table_of(data, self.dates), self.exclude, self.weights)
         design = shared_design(models, table)
-        if not any(model.has_garch for model in models):  # whose checks run on the host
+        if not (panel or any(model.has_garch for model in models)):  # their checks run on the host
             design = on_device(design, Workload(table.samples, table.length, light=True))
-        problem = Problem(models, design, widen=widen)
+        problem = problem_of(models, design, widen=widen)
         if (total := problem.design.table.samples * self.reps) > MAX_DRAWS:
             raise InputError(f"This batch needs {total:,} draws and the limit is {MAX_DRAWS:,}: lower reps.")
         return problem
@@ -142,7 +152,7 @@ def exogeneity_note(problem: Problem, subject: str = "draws") -> list[str]:
 
 def data_notes(problem: Problem) -> list[str]:
     """Notes on the outliers that may decide a test, and on the rows that are left out."""
-    return problem.extreme_rows_note + problem.omitted_rows_notes
+    return problem.extreme_rows_note + problem.bias_note + problem.omitted_rows_notes
 
 
 def sieve_in_words(sieve: Sieve | None) -> str:
@@ -286,6 +296,9 @@ class Tester:
             self._feasible_draws(null, draws),
             f"{name} {'counts' if self.problem.models[null].is_discrete else 'errors'}",
         )
+        template = self.problem.specs[null].template
+        if isinstance(template, Panel) and template.clustered and self._feasible_draws(null, draws) in WHOLE_UNITS:
+            errors += ", by whole units"
         return errors + sieve_in_words(self.sieve)
 
     def simulate(

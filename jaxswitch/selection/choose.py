@@ -15,14 +15,16 @@ from jaxswitch.api.fit import Fit
 from jaxswitch.api.model import Model
 from jaxswitch.core.estimation.settings import Status
 from jaxswitch.data.formula import Formula, parse_terms
+from jaxswitch.data.panel import one_sample
 from jaxswitch.data.periods import label
-from jaxswitch.data.table import FrameTable
+from jaxswitch.data.table import DataTable
 from jaxswitch.data.terms import Lag, Term
 from jaxswitch.data.weights import Dates, Weights, weighted
 from jaxswitch.errors import InputError, one_of, whole_number
 from jaxswitch.estimation.fitting import estimate_single
 from jaxswitch.estimation.notes import fit_warnings
 from jaxswitch.estimation.options import checked_seed, estimator_options
+from jaxswitch.estimation.panel import problem_of
 from jaxswitch.estimation.problem import Problem, shared_design
 from jaxswitch.models.descriptions import describe
 from jaxswitch.models.mechanisms import MOST_REGIMES
@@ -185,21 +187,21 @@ def _build_problems(models: dict[str, Model], build: Callable[[Model], Problem])
     return problems, refused
 
 
-def _on_common_rows(models: dict[str, Model], frame: FrameTable) -> Checked:
+def _on_common_rows(models: dict[str, Model], frame: DataTable) -> Checked:
     if not models:
         return {}, {}
     design, skip = shared_design([*models.values()], frame), max(model.presample for model in models.values())
-    return _build_problems(models, lambda model: Problem([model], design, skip))
+    return _build_problems(models, lambda model: problem_of([model], design, skip))
 
 
-def _problems(candidates: dict[str, Model], frame: FrameTable) -> Checked:
+def _problems(candidates: dict[str, Model], frame: DataTable) -> Checked:
     """Build the candidates' problems on the rows that all of them can use."""
     with contextlib.suppress(InputError):
         problems, refused = _on_common_rows(candidates, frame)
         if not refused:
             return problems, refused
     # A candidate that is too large for the data by itself must not shorten the others' sample.
-    alone, refused_alone = _build_problems(candidates, lambda model: Problem([model], shared_design([model], frame)))
+    alone, refused_alone = _build_problems(candidates, lambda model: problem_of([model], shared_design([model], frame)))
     problems, refused = _on_common_rows({name: candidates[name] for name in alone}, frame)
     return problems, refused_alone | refused
 
@@ -215,6 +217,7 @@ def choose(
     criterion: Literal["aic", "bic", "hq"] = "bic",
     seed: int = 0,
     starts: int | None = None,
+    by: str | None = None,
     dates: str | None = None,
     exclude: Dates = None,
     weights: Weights = None,
@@ -236,6 +239,7 @@ def choose(
         criterion: Akaike's ("aic"), the Bayesian ("bic"), or Hannan and Quinn's ("hq").
         seed: The seed of the starting values.
         starts: A fixed number of starting values. By default more are tried while they disagree.
+        by: For a panel, the column that holds the units.
         dates: The name of the column of dates, or how they are written, as for `read`.
         exclude: Dates to set aside, also where they serve as lags.
         weights: A weight for each row, which divides its error variance, or the name of a column of them.
@@ -258,7 +262,7 @@ def choose(
         {f"lags({name})": orders for name, orders in lags.items()} if isinstance(lags, Mapping) else {"lags": lags}
     )
     ranges = _ranges(models, k=k, **counts, delay=delay, error_ar=error_ar)
-    frame = weighted(FrameTable(data, dates), exclude, weights)
+    frame = weighted(one_sample(data, dates, by), exclude, weights)
     # A fault in what all candidates share is an error, not a reason to skip each.
     checked_seed(seed)
     estimator_options(models, "single", starts)

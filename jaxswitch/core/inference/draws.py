@@ -131,7 +131,8 @@ def _shocks(model: Switching, key: Array, kind: Array, pool: Pool, mask: Array) 
 
     A period has one residual for each state, which is drawn with that state's smoothed probability. With observed
     regimes these are the ordinary residuals. With latent ones, using only the likeliest regime would cut off the
-    residuals' tails. Wild and permuted draws use each period once. In a panel, resampled and wild draws take whole units.
+    residuals' tails. Wild and permuted draws use each period once. In a panel, resampled and wild draws take whole
+    units.
     """
     uniforms = batched_random.uniform(key, (len(mask),), 1e-17)
     ranks = jnp.maximum(running_sum(lambda used: used, mask)[1:].astype(int) - 1, 0)
