@@ -4,7 +4,6 @@ from .api.devices import Devices as Devices
 from .api.devices import devices as devices
 from .api.fit import Fit as Fit
 from .api.fits import Fits as Fits
-from .api.loading import load as load
 from .api.model import Model as Model
 from .backtests.accuracy import Backtest as Backtest
 from .backtests.backtest import backtest as backtest
@@ -45,6 +44,7 @@ from .inference.rivals import embedding_test as embedding_test
 from .inference.transitions import TransitionChoice as TransitionChoice
 from .inference.transitions import constancy_test as constancy_test
 from .inference.transitions import transition_test as transition_test
+from .loading import load as load
 from .models.mechanisms import Custom as Custom
 from .models.mechanisms import Independent as Independent
 from .models.mechanisms import Markov as Markov

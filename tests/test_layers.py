@@ -12,7 +12,7 @@ import jaxswitch
 
 PACKAGE = Path(jaxswitch.__file__).parent
 CORE = ["runtime", "numerics", "models", "estimation", "inference", "forecasting", "bayes"]
-NAMED = "data datasets report models estimation inference forecasting api selection bayes backtests studies cli"
+NAMED = "data datasets report models estimation inference forecasting api selection bayes loading backtests studies cli"
 LAYERS = ["errors", "registry", *(f"core.{folder}" for folder in CORE), *NAMED.split()]
 FILES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path

@@ -1,6 +1,7 @@
 """What the two Bayesian results share: running the chains until they agree, and forecasting from the draws."""
 
 import math
+import os
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
@@ -17,6 +18,7 @@ from jaxswitch.data.periods import label
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.options import checked_seed
 from jaxswitch.estimation.problem import Problem
+from jaxswitch.estimation.storage import save_posterior
 from jaxswitch.forecasting.forecast import forecast
 from jaxswitch.forecasting.plan import ForecastOptions
 from jaxswitch.forecasting.results import Forecast
@@ -60,8 +62,10 @@ class Posterior(Summarised, Generic[Stated]):
     position = 0  # of the model in its problem, which the forecasting code reads
     sampler: Any  # a module of `core.bayes`
 
-    def __init__(self, stated: Stated, problem: Problem, arrays: Arrays, seed: int, progress: bool) -> None:
-        """`arrays` are the problem's data, or in a backtest one window of them."""
+    def __init__(
+        self, stated: Stated, problem: Problem, arrays: Arrays, seed: int, progress: bool, drawn: Any = None
+    ) -> None:
+        """`arrays` are the problem's data, or in a backtest one window of them. `drawn` is what `save` kept."""
         self.stated, self.problem, self.model, self.seed = stated, problem, problem.models[0], checked_seed(seed)
         y, x, z = (values[arrays.observed[:, 0], ..., 0] for values in arrays[:3])
         if problem.nobs > MAX_ROWS or max(x.shape[1], z.shape[1]) > MAX_COLUMNS:
@@ -70,7 +74,28 @@ class Posterior(Summarised, Generic[Stated]):
         columns = np.column_stack([x, y])
         self.centres, self.scales = units_of(columns, "Intercept" in self.names)
         self.space = self._space((columns - self.centres) / self.scales, z)
-        self._run_chains(progress)
+        if drawn is None:
+            self._run_chains(progress)
+        else:
+            self._restore(drawn)
+
+    def _restore(self, drawn: dict[str, Any]) -> None:
+        first = self.sampler.first_state(self.space, self.stated.prior_mean)
+        self.thin, self.tally = drawn["thin"], np.array(drawn["tally"])
+        self.states = jax.tree.map_with_path(
+            lambda path, leaf: np.array(drawn["states"][jax.tree_util.keystr(path)], np.asarray(leaf).dtype), first
+        )
+        self.diagnostics = self._diagnose()
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the draws to a JSON file that `load` opens. The file includes the data columns that the model reads.
+
+        Args:
+            path: The file's path, which ends in .json. An existing file is replaced.
+        """
+        states = {jax.tree_util.keystr(place): leaf for place, leaf in jax.tree.leaves_with_path(self.states)}
+        drawn = {"thin": self.thin, "tally": self.tally, "states": states}
+        save_posterior(self.stated, self.problem.design, self.seed, drawn, path)
 
     def _run_chains(self, progress: bool) -> None:
         """Warm up, and then draw again with wider thinning until the chains agree."""

@@ -16,7 +16,7 @@ Risk = Annotated[list[float] | None, Option(help="A level of value at risk and e
 Paths = Annotated[int, Option(help="Simulated paths, where there is no closed form.")]
 
 
-@shared.taking(f"model {shared.MODEL} starts {shared.ROWS} {shared.RUN}")
+@shared.taking(f"model {shared.MODEL} starts {shared.PANEL} {shared.ROWS} {shared.RUN}")
 def forecast(
     options: shared.Options,
     file: Annotated[str, Argument(help="A data file, a bundled dataset, or a .json file from fit --save.")],
@@ -37,8 +37,6 @@ def forecast(
     if file.lower().endswith(".json") == (formula is not None):
         raise InputError("Give a data file and a formula, or a saved .json fit alone.")
     reading = options | {"sheet": None, "table": None}  # these two describe only the main file
-    later_rows = later and shared.read(later, reading)
-    future_rows = future and shared.read(future, reading)
     if formula is None:
         if any(shared.rows_of(options).values()):
             raise InputError("A saved fit keeps its own rows: give --exclude and --weights when fitting.")
@@ -46,10 +44,18 @@ def forecast(
     else:
         model_to_fit = shared.model_of(options["model"], options)
         fit = model_to_fit.fit(
-            shared.data_of(file, options), **shared.chosen(options, "seed starts"), **shared.rows_of(options)
+            shared.data_of(file, options),
+            **shared.chosen(options, "seed starts"),
+            **shared.units_of(options),
+            **shared.rows_of(options),
         )
+    if not isinstance(fit, js.Fit | js.Fits) or (later and isinstance(fit, js.Fits)):
+        raise InputError("This command takes a saved fit, or without --later a saved batch.")
+    design = (fit.batch if isinstance(fit, js.Fits) else fit.problem).design
+    reading["by"] = hasattr(design.table, "units")
+    later_rows, future_rows = (name and shared.read(name, reading) for name in (later, future))
     choices = shared.chosen(options, "method x_lags shocks uncertainty levels paths seed")
-    result = (fit if later_rows is None else fit.extend(later_rows)).forecast(horizon, future_rows, **choices)
+    result = (fit.extend(later_rows) if later else fit).forecast(horizon, future_rows, **choices)
     sums = [False] if levels or result.method == "direct" or horizon == 1 else [False, True]
     risks = {(tail, summed): result.risk(tail, summed=summed) for tail in risk or [] for summed in sums}
     risks = {

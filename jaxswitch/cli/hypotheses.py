@@ -120,7 +120,7 @@ def _table_by_file(result: Any, files: list[str]) -> str:
     return frame.rename(dict(enumerate(files)), level="sample").to_string(na_rep="-")
 
 
-@shared.taking(f"{shared.MODEL} reps starts {shared.ROWS} {shared.RUN}")
+@shared.taking(f"{shared.MODEL} reps starts {shared.PANEL} {shared.ROWS} {shared.RUN}")
 def test(
     arguments: shared.Options,
     file: Annotated[str, Argument(help="A data file, a bundled dataset, or a folder with a file for each sample.")],
@@ -187,7 +187,7 @@ def test(
         keywords["level"] = level[0]
     if test != "davies":  # which simulates nothing
         keywords |= shared.chosen(arguments, "reps draws starts seed")
-    keywords |= shared.rows_of(arguments)
+    keywords |= shared.rows_of(arguments) | shared.units_of(arguments)
     data, files = _samples(file, arguments)
     function = getattr(js, "specification_tests" if test == "specification" else f"{test}_test")
     result = function(*models, data, **keywords)

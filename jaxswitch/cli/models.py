@@ -7,12 +7,28 @@ from typer import Option
 
 import jaxswitch as js
 from jaxswitch.cli import options as shared
-from jaxswitch.errors import FitWarning, one_of
+from jaxswitch.errors import FitWarning, InputError, one_of
 
 _INTERVALS = ("delta", "profile", "bootstrap")
 
 
-@shared.taking(f"model {shared.MODEL} starts {shared.ROWS} {shared.RUN}")
+def _fit_each(model: Any, data: Any, options: shared.Options) -> None:
+    if not options["by"] or options["interval"]:
+        raise InputError("--each needs --by, and takes no --interval.")
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
+        choices = shared.chosen(options, "seed starts method") | shared.units_of(options) | shared.rows_of(options)
+        fits = model.fit_many(data, **choices)
+    if options["save"] is not None:
+        fits.save(options["save"])
+
+    def content() -> dict[str, Any]:
+        estimates = shared.records(fits.to_frame(options["cov"] or "hessian").reset_index())
+        return {"estimates": estimates, "skipped": {str(name): why for name, why in fits.skipped.items()}}
+
+    shared.show(options, fits, content)
+
+
+@shared.taking(f"model {shared.MODEL} starts {shared.PANEL} {shared.ROWS} {shared.RUN}")
 def fit(
     options: shared.Options,
     file: shared.File,
@@ -20,21 +36,26 @@ def fit(
     variance_ratio: Annotated[
         float | None, Option(help="The least ratio of two variances.  [default: 0.001, or 1e-10 for threshold]")
     ] = None,
-    cov: Annotated[str, Option(help="Standard errors: hessian, opg, sandwich, hc1 or hac.")] = "hessian",
+    each: Annotated[bool, Option("--each", help="With --by: fit a model to each unit.")] = False,
+    cov: Annotated[
+        str | None, Option(help="Standard errors: hessian, opg, sandwich, hc1, hac or cluster.  [default: by the data]")
+    ] = None,
     interval: Annotated[str | None, Option(help="Add 95% intervals: delta, profile or bootstrap.")] = None,
     method: Annotated[str, Option(help="auto, em or bfgs.")] = "auto",
     save: Annotated[str | None, Option(help="Keep the fit in this .json file, to forecast from later.")] = None,
 ) -> None:
     """Fit one model and print its summary."""
     model, data = shared.model_of(options["model"], options), shared.data_of(file, options)
+    if each:
+        return _fit_each(model, data, options)
     interval_method: Any = interval and one_of("--interval", interval, _INTERVALS)
     from jaxswitch.api.fit import fit_one  # only now, so that a mistyped name is reported before JAX loads
-    from jaxswitch.data.table import FrameTable
+    from jaxswitch.data.panel import one_sample
     from jaxswitch.data.weights import weighted
 
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the output repeats them as notes
         search = options["seed"], options["starts"], method
-        table = weighted(FrameTable(data), **shared.rows_of(options))
+        table = weighted(one_sample(data, options["by"] and options["dates"], options["by"]), **shared.rows_of(options))
         result = fit_one(model, model.design_for(table), *search, summarised=True)
     intervals = [result.conf_int(method=interval_method, cov=cov, seed=options["seed"])] if interval_method else []
     if save is not None:

@@ -44,6 +44,9 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
     "fixed": (list[str], None, 'A parameter to fix, such as "p[0->2] = 0". Repeatable.'),
     "exclude": (list[str], None, 'Dates to set aside, also as lags, such as "2020Q2,2020Q3" or "2020-03..2020-12".'),
     "weights": (str, None, "A column of weights, which divide the rows' error variances."),
+    "by": (str, None, "For a panel in long form: the column that holds the units."),
+    "effects": (str, None, "For a panel: the fixed effects to absorb. unit, period or both."),
+    "chain": (str, "own", "For a panel with latent regimes: each unit has its own, or they are shared."),
     "reps": (int, 999, "Bootstrap draws from each null."),
     "starts": (int, None, "A fixed number of starts.  [default: more while they disagree]"),
     "seed": (int, 0, "The seed of the random numbers, which fixes every result."),
@@ -60,6 +63,7 @@ _SHARED: dict[str, tuple[Any, Any, str]] = {
 FAMILY = "variance common family trials"
 MODEL = f"k z at switching {FAMILY} order_by error_ar link trim transition duration endogenous initial fixed"
 ROWS = "exclude weights"
+PANEL = "by effects chain"
 RUN = "seed sheet table decimal dates missing reshape report json"
 
 _MODELS = (*MECHANISMS_IN_TEXT, "markov(z)", "independent(z)")
@@ -113,11 +117,21 @@ def rows_of(options: Options) -> Options:
     return {"exclude": dates or None, "weights": options["weights"]}
 
 
+def units_of(options: Options) -> Options:
+    """The keywords that name a panel's units and periods, if there is one."""
+    return chosen(options, "by dates") if options.get("by") else {}
+
+
 def read(file: str, options: Options) -> Any:
     """Read a file with the command's reading options. A bundled dataset serves only if no file has its name."""
     bundled = file in js.datasets.SOURCES and not Path(file).exists()
     choices: Options = chosen(options, "sheet table decimal dates reshape") | {"missing": options["missing"] or ()}
-    return js.read(js.datasets.path(file) if bundled else file, **choices)
+    if options.get("by"):  # a panel's periods are found within its units
+        choices |= {"dates": "none", "reshape": False}
+    frame = js.read(js.datasets.path(file) if bundled else file, **choices)
+    if options.get("by"):
+        frame.attrs.pop("dates", None)
+    return frame
 
 
 def data_of(file: str, options: Options) -> Any:
@@ -127,7 +141,7 @@ def data_of(file: str, options: Options) -> Any:
     from jaxswitch.data.table import FrameTable
 
     frame = read(file, options)
-    table = FrameTable(frame)
+    table = FrameTable(frame, "none" if options.get("by") else None)
     for text in _formulas(options["formula"]):
         Design(parse_formula(text), [term for z in options["z"] or [] for term in parse_terms(z)], table, True)
     return frame
@@ -234,9 +248,9 @@ def model_of(kind: str, options: Mapping[str, Any]) -> Any:
     """Build a `Model` of this kind from a command's options."""
     formulas = _formulas(options["formula"])
     pairs = (text.rpartition("=") for text in options.get("fixed") or [])
-    choices = {key: options[key] for key in ("error_ar", "variance_ratio", "order_by") if key in options} | family_of(
-        options
-    )
+    choices = {
+        key: options[key] for key in ("error_ar", "variance_ratio", "order_by", "effects", "chain") if key in options
+    } | family_of(options)
     if mechanism := _mechanism(kind, options):
         choices |= {"switching": options["switching"] or "all"}
     else:

@@ -9,7 +9,7 @@ from jaxswitch.cli import options as shared
 from jaxswitch.errors import InputError
 
 
-@shared.taking(f"z switching {shared.FAMILY} link trim transition starts {shared.ROWS} {shared.RUN}")
+@shared.taking(f"z switching {shared.FAMILY} link trim transition starts {shared.PANEL} {shared.ROWS} {shared.RUN}")
 def choose(
     options: shared.Options,
     file: shared.File,
@@ -33,7 +33,7 @@ def choose(
     if "" in lags_by_variable and len(lags_by_variable) > 1:
         raise InputError('With several --lags, each names its variable, as in "y=0-4".')
     models = shared.models_of(model, options | {"k": 2, "error_ar": 0})
-    ranges |= shared.chosen(options, "criterion seed starts") | shared.rows_of(options)
+    ranges |= shared.chosen(options, "criterion seed starts") | shared.rows_of(options) | shared.units_of(options)
     data = shared.data_of(file, options)
     result = js.choose(models, data, lags=lags_by_variable.get("", lags_by_variable or None), **ranges)
     ranking = {"nobs": result.best.nobs, "ranking": shared.records(result.table)}

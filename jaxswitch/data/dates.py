@@ -80,7 +80,7 @@ def panel_in(frame: pd.DataFrame) -> str | None:
 
 
 def unit_level(frame: pd.DataFrame) -> int | None:
-    """Return the level of a (unit, period) or (period, unit) index that holds the units, or None for any other index."""
+    """Return the level of a (unit, period) or (period, unit) index that holds the units; otherwise None."""
     if frame.index.nlevels != 2 or frame.attrs.get("dates") == "none" or not frame.index.is_unique:
         return None
     is_time = [

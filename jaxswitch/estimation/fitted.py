@@ -402,6 +402,7 @@ class FittedModel:
         responses = self.problem.design.values([response.expression for response in self.problem.design.responses])
         kept = int(np.flatnonzero(~np.isnan(responses).all((1, 2)))[-1]) + 1
         table = append_rows(self.problem.frame, kept, later_rows)
+        table.design_type = self.problem.design.table.design_type
         problem = self.problem.on(table)
         problem.design.refuse_incomplete(max(problem.last_row + 1, kept))
         if problem.length == self.problem.length:

@@ -119,6 +119,13 @@ class Panel(Switching):
         mask = self.by_unit(sample.mask)
         return self.stacked(mask * terms / jnp.maximum(mask.sum(0), 1))
 
+    def shared_states(self, sample: Sample) -> Array:
+        """(period, state): the filtered distribution of the shared chain's state."""
+        longer = jax.tree.map(
+            lambda a: jnp.concatenate([a, a[:1]]), self._by_period(sample, self.log_densities(sample))
+        )
+        return jnp.exp(self.single._forward(*longer)[0])[1:]
+
     # The methods of `Switching` that read more than one row
 
     def locations(self, sample: Sample) -> Array:
