@@ -139,7 +139,7 @@ class FittedModel:
     def entries(self) -> list[Parameter]:
         """The parameters in `params`, each with its name and its position in `natural`."""
         problem = self.estimated.problem
-        design, z = problem.design, problem.arrays.z[problem.used, self.spec.covariates, 0]
+        design, z = problem.design, problem.arrays.z[problem.used][:, self.spec.covariates, 0]
         absent = absent_parameters(self.model, design, self.spec)
         return [entry for entry in parameters.of_fit(design, self.spec, self.estimate, z) if entry not in absent]
 

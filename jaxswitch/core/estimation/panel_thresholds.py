@@ -43,7 +43,7 @@ class PanelSplits:
         self.sorted_x = self.x[self.order]
 
         # The regressors without switching are made orthonormal, and are taken out of y and of every added column.
-        columns = model.without_effects(jnp.column_stack([sample.x, sample.y]), sample.mask)
+        columns = self.within.residuals(jnp.column_stack([sample.x, sample.y]))
         values, vectors = jnp.linalg.eigh(columns[:, :-1].T @ columns[:, :-1])
         kept = values > _NEGLIGIBLE * sample.mask.sum()
         self.basis = columns[:, :-1] @ (vectors * kept / jnp.sqrt(jnp.where(kept, values, 1)))
