@@ -35,13 +35,13 @@ def reference(name):
     return json.loads((TESTS / "reference" / f"{name}.json").read_text())
 
 
-def dataset(file):
+def dataset(file, **options):
     """A bundled dataset, or one that may not be bundled and is skipped when absent."""
     if Path(file).stem in js.datasets.SOURCES:
         return js.datasets.load(Path(file).stem)
     if not (SHARED_DATA / file).exists():
         pytest.skip(f"{file} is not bundled")
-    return js.read(SHARED_DATA / file)
+    return js.read(SHARED_DATA / file, **options)
 
 
 def slow_if(is_slow, cases, is_exhaustive=lambda *_: False):

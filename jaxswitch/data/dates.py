@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import pandas as pd
 
-from jaxswitch.data.periods import label, period_of, spacing_fault, usual_gap
+from jaxswitch.data.periods import label, period_labels, period_of, spacing_fault, usual_gap
 from jaxswitch.data.spellings import (
     CERTAIN_NAMES,
     CLOCK,
@@ -128,9 +128,9 @@ def _refuse_periods(varying: list[_Candidate], units: np.ndarray, faults: list[s
     if not varying:
         raise InputError(faults[0])
     row = int(_repeats_within(units, varying[0].dates).argmax())
-    raise InputError(
-        f"Row {row + 1} repeats {label(varying[0].dates[row])} for its unit: keep one row for each unit and period."
-    )
+    periods = varying[0].dates.unique().sort_values()
+    (period,) = period_labels(periods, periods.get_indexer(varying[0].dates[[row]]))
+    raise InputError(f"Row {row + 1} repeats {period} for its unit: keep one row for each unit and period.")
 
 
 def _ordering(frame: pd.DataFrame, option: str | None) -> Ordering:

@@ -9,7 +9,15 @@ import pandas as pd
 
 from jaxswitch.data.dates import periods_of_units, unit_level
 from jaxswitch.data.frames import as_frame
-from jaxswitch.data.periods import LONGEST_CLOSURE, gaps_in_days, holidays, label, period_of, rows_named, spacing_fault
+from jaxswitch.data.periods import (
+    LONGEST_CLOSURE,
+    gaps_in_days,
+    holidays,
+    period_labels,
+    period_of,
+    rows_named,
+    spacing_fault,
+)
 from jaxswitch.data.table import DataTable, FrameTable
 from jaxswitch.data.unit_design import UnitDesign
 from jaxswitch.errors import InputError
@@ -244,7 +252,7 @@ class UnitsTable(DataTable):
 
     def place(self, row: int, sample: int) -> str:
         period = min(self.periods[row, sample], len(self.calendar) - 1)
-        return f"{label(self.calendar[period])} of {self.units.name} {self.units[sample]}"
+        return f"{period_labels(self.calendar, [period])[0]} of {self.units.name} {self.units[sample]}"
 
     def mention(self, sample: int) -> str:
         return f" in {self.units.name} {self.units[sample]}"

@@ -29,7 +29,7 @@ from jaxswitch.estimation.returns import refuse_unlike_returns
 from jaxswitch.models.stated import EFFECTS, StatedModel
 
 FEWEST_CLUSTERS = 10  # with fewer, clustered errors and draws of whole units are too coarse
-_MOST_IN_BOTH = 2_000  # with both kinds of effect, the most of the less numerous kind
+_MOST_IN_BOTH = 1_000  # with both kinds of effect, the most of the less numerous kind
 _LONG_UNIT = 50  # rows, from which a unit's autocorrelation says whether it is a price
 
 

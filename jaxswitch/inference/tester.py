@@ -16,6 +16,7 @@ from jaxswitch.core.inference.draws import DRAWS
 from jaxswitch.core.inference.replicate import Simulated
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.inference.sieve import Sieve
+from jaxswitch.core.models.families.negative_binomial import NegativeBinomial
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.plan import Workload
@@ -284,7 +285,8 @@ class Tester:
         """The kind of draws to make: `draws`, or "parametric" if the null has no residuals to draw from."""
         if draws in ("gaussian", "parametric"):
             return "parametric"
-        if self.problem.specs[null].template.resamples:
+        template = self.problem.specs[null].template
+        if template.resamples or (draws == "skewed" and type(template.family) is NegativeBinomial):
             return draws
         if self.simulation.draws is not None:
             raise InputError(f'This null has no residuals for draws="{draws}": it takes draws="parametric".')
@@ -292,6 +294,8 @@ class Tester:
 
     def _draws_in_words(self, null: int, draws: str) -> str:
         name = self.problem.models[null].family_name
+        if self.problem.models[null].is_discrete and self._feasible_draws(null, draws) == "skewed":
+            return "Poisson counts of log-normal rates"
         errors = DRAWS_IN_WORDS.get(
             self._feasible_draws(null, draws),
             f"{name} {'counts' if self.problem.models[null].is_discrete else 'errors'}",

@@ -24,10 +24,14 @@ def chain_of(fit):
 def test_each_units_chain_starts_afresh_and_steps_over_its_gaps():
     data = DATA.assign(y=DATA.y.mask(DATA.index % 17 == 3))
     fit = MARKOV.fit(data.dropna().sample(frac=1, random_state=0), by="firm")
-    passes = [forward(own.to_numpy(), *chain_of(fit)) for _, own in densities_of(fit, data).fillna(1).groupby(data.firm)]
+    passes = [
+        forward(own.to_numpy(), *chain_of(fit)) for _, own in densities_of(fit, data).fillna(1).groupby(data.firm)
+    ]
     assert fit.loglike == pytest.approx(sum(loglik for loglik, _ in passes))
     assert_allclose(fit.filtered, np.concatenate([filtered for _, filtered in passes])[data.y.notna()], atol=1e-9)
-    assert fit.filtered.index.names == ["firm", "year"] and np.mean(fit.most_likely.to_numpy() == data.dropna().true) > 0.9
+    assert (
+        fit.filtered.index.names == ["firm", "date"] and np.mean(fit.most_likely.to_numpy() == data.dropna().true) > 0.9
+    )
 
 
 def test_a_shared_chain_pools_the_units_evidence_and_forecasts_from_it():
@@ -39,8 +43,10 @@ def test_a_shared_chain_pools_the_units_evidence_and_forecasts_from_it():
     assert "clustered by period" in fit.summary()
     future = pd.DataFrame({"firm": range(30), "x": 0.0})
     for firm in (0, 3):
-        assert_allclose(fit.forecast(1, future)[firm].probabilities, [filtered[-1 - firm] @ chain_of(fit)[0]], atol=1e-9)
-    assert (fit.simulate().regime.groupby("year").nunique() == 1).all()
+        assert_allclose(
+            fit.forecast(1, future)[firm].probabilities, [filtered[-1 - firm] @ chain_of(fit)[0]], atol=1e-9
+        )
+    assert (fit.simulate().regime.groupby("date").nunique() == 1).all()
 
 
 COUNTS = DATA.assign(y=np.random.default_rng(0).poisson(np.exp(0.3 * DATA.x + 2 * DATA.true)))
@@ -76,7 +82,7 @@ def test_a_panel_of_copies_has_the_fit_and_the_forecasts_of_one_series(kind):
 
 def test_the_test_of_one_regime_against_two():
     test = js.lr_test(MARKOV.without_switching(), MARKOV, DATA, by="firm", reps=19, early_stop=False)
-    assert test.pvalue == 0.05 and test.failed == 0 and test.simulated.max() < 20
+    assert test.pvalue == 0.05 and test.failed == 0 and test.statistic > 2 * test.simulated.max()
 
 
 def test_choose_ranks_the_models_of_a_panel():

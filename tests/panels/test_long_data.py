@@ -34,15 +34,20 @@ def test_lags_and_gaps_are_each_units_own_however_the_panel_is_given(data, by):
     pairs = DATA.merge(DATA.assign(year=DATA.year + 1), on=["firm", "year"], suffixes=("", "_before"))
     fit = LAGGED.fit(data, by=by)
     assert fit.nobs == len(pairs)
-    assert_allclose(fit.params.iloc[:2], least_squares(pairs.y - pairs.y_before, np.ones(len(pairs)), pairs.x_before)[0])
+    assert_allclose(
+        fit.params.iloc[:2], least_squares(pairs.y - pairs.y_before, np.ones(len(pairs)), pairs.x_before)[0]
+    )
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: LAGGED.fit(DATA), 'by="firm"'),
+        (lambda: LAGGED.fit(DATA), "name the units' column as by"),
         (lambda: LAGGED.fit(DATA, by="frim"), "did you mean 'firm'"),
-        (lambda: LAGGED.fit(pd.concat([DATA, DATA.iloc[:1].assign(y=0)]), by="firm"), "more than one row"),
+        (
+            lambda: LAGGED.fit(pd.concat([DATA, DATA.iloc[:1].assign(y=0)]), by="firm"),
+            "Row 409 repeats 2003 for its unit",
+        ),
         (lambda: LAGGED.fit(DATA.assign(firm=DATA.firm.mask(DATA.index == 2)), by="firm"), "Row 3 has no firm"),
         (lambda: LAGGED.fit(DATA, by="firm").stability(), "not a panel"),
         (lambda: js.hansen_test(js.Model("y ~ x", js.Threshold(z="z")), DATA, by="firm"), "A panel takes lr_test"),
@@ -68,7 +73,9 @@ def test_a_model_for_each_unit_equals_its_own_fit_and_reports_those_left_out(tmp
     with pytest.warns(js.FitWarning, match="f1, f2 and f3"):
         fits = model.fit_many(data.sample(frac=1, random_state=0), by="firm")
     assert list(fits) == list(fits.params.index) == ["f0", "f4", "f5"] and list(fits.nobs) == [77, 75, 79]
-    assert [word in fits.skipped[name] for name, word in zip(fits.skipped, ["Too few", "constant", "no values"])] == [True] * 3
+    assert [word in fits.skipped[name] for name, word in zip(fits.skipped, ["Too few", "constant", "no values"])] == [
+        True
+    ] * 3
     alone = model.fit(data[data.firm == "f4"].drop(columns="firm"))
     assert_allclose(fits["f4"].params, alone.params, atol=1e-3)
     assert_allclose(fits.to_frame().loc["f4"].se, alone.se, atol=1e-3)
@@ -94,7 +101,9 @@ def test_any_batch_is_saved_and_hands_out_its_fits(form, tmp_path):
 
 
 def test_a_panels_fit_is_saved_whole_and_reported(tmp_path):
-    data = DATA.assign(year=QUARTERS.to_timestamp(), kind=np.where(DATA.w > 1, "high", "low")).rename(columns={"year": "date"})
+    data = DATA.assign(year=QUARTERS.to_timestamp(), kind=np.where(DATA.w > 1, "high", "low")).rename(
+        columns={"year": "date"}
+    )
     model = js.Model("y ~ lag(x, 1) + C(kind)", js.Threshold(z="z"), switching="lag(x, 1)", effects="both")
     fit = model.fit(data, by="firm", exclude="1991Q1")
     fit.save(tmp_path / "fit.json")

@@ -17,7 +17,7 @@ from jaxswitch.core.estimation.thresholds import SortedCovariate, best_over_colu
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
 from jaxswitch.core.models.sample import Sample
-from jaxswitch.core.numerics.linalg import inverse, remainder
+from jaxswitch.core.numerics.linalg import inverse, inverse_root, remainder
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import scan
 from jaxswitch.core.runtime.pytrees import index_batch
@@ -44,9 +44,8 @@ class PanelSplits:
 
         # The regressors without switching are made orthonormal, and are taken out of y and of every added column.
         columns = self.within.residuals(jnp.column_stack([sample.x, sample.y]))
-        values, vectors = jnp.linalg.eigh(columns[:, :-1].T @ columns[:, :-1])
-        kept = values > _NEGLIGIBLE * sample.mask.sum()
-        self.basis = columns[:, :-1] @ (vectors * kept / jnp.sqrt(jnp.where(kept, values, 1)))
+        x = columns[:, :-1]
+        self.basis = x @ inverse_root(x.T @ x, _NEGLIGIBLE * sample.mask.sum())
         errors = columns[:, -1] - self.basis @ (self.basis.T @ columns[:, -1])
         self.total = errors @ errors
         self.with_errors = _running(self.sorted_x * errors[self.order, None])  # (regressor, split)
@@ -58,7 +57,9 @@ class PanelSplits:
         turns = jnp.argsort(within.grouped(self.ranks), axis=1)[..., None]
         x = jnp.take_along_axis(within.grouped(self.x), turns, 1)
         midway = (jnp.cumsum(x, 1) - x / 2) * within.shares.max(1)[:, None, None]
-        midway = within.stacked(jnp.put_along_axis(midway, turns, midway, 1, inplace=False))[self.order]
+        midway = within.stacked(jnp.put_along_axis(midway, jnp.broadcast_to(turns, x.shape), midway, 1, inplace=False))[
+            self.order
+        ]
         halves = self.sorted_x[:, :, None] * (self.sorted_x / 2 - midway)[:, None]
         return _running(halves + halves.swapaxes(1, 2))
 

@@ -22,6 +22,7 @@ from jaxswitch.core.estimation.workload import by_least_squares, workload_of
 from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.core.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.core.inference.sequential import EarlyStop
+from jaxswitch.core.models.families.negative_binomial import LogNormalRates
 from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.sample import Sample
@@ -207,6 +208,8 @@ class Bootstrap:
                 pool = resident_pool(
                     index_batch(unrestricted, indices), source.select_columns(template), draws == "permuted"
                 )
+            elif draws == "skewed":
+                model = model.replace(family=LogNormalRates(model.family.log_dispersion))
             arguments = model, template, feedback.index_batch(indices), pool, source.reads, np.asarray(kind)
             origin, mask, scale = index_batch((fitted, self.samples.mask, self.samples.scale), np.array(samples))
             return origin, mask, scale, arguments, index_batch(slopes, indices)

@@ -40,14 +40,15 @@ def decide(
 
     `bics` holds each kind's BIC, from "none" to the largest model. `run(pair, level)` returns the p-value of a
     nested pair, which will be compared with that level. The two kinds of draws are for the linear model's tests against
-    a threshold and against independent switching. Unless the family `resamples`, all draws are parametric.
+    a threshold and against independent switching. Unless the family `resamples`, the second kind serves against
+    any latent regimes, and all other draws are parametric.
     """
     largest, by_bic, pvalues, level = list(bics)[-1], sorted(bics, key=bics.__getitem__), {}, level + 1e-12
-    first_draws = {"threshold": threshold_draws, "independent": mixture_draws}
-    permuted, resampled = ("permuted", "resampled") if resamples else ("parametric", "parametric")
+    first_draws = {"threshold": threshold_draws if resamples else "parametric", "independent": mixture_draws}
+    permuted, resampled = ("permuted", "resampled") if resamples else (mixture_draws, "parametric")
 
     def against_linear(kind: str) -> PairKey:
-        return "none", kind, first_draws.get(kind, permuted) if resamples else permuted
+        return "none", kind, first_draws.get(kind, permuted)
 
     def rejects(pair: PairKey, test_level: float = level) -> bool:
         if pair not in pvalues:

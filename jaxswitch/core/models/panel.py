@@ -85,8 +85,12 @@ class Panel(Switching):
 
     def blended_locations(self, sample: Sample) -> Array:
         """(row, ...): the mean's prediction of y in the regime or blend that z gives, without effects."""
-        weights = jax.vmap(self.regimes.transition_probabilities)(sample.z)[:, 0]
-        return add(weights * self.single.locations(sample), 1)
+
+        def blended(locations: Array, z: Array) -> Array:
+            locations = self.regimes.distribution(self.distribution, locations, z)[1]
+            return add(self.regimes.transition_probabilities(z)[0] * locations)
+
+        return jax.vmap(blended)(self.single.locations(sample), sample.z)
 
     def effects_in(self, sample: Sample) -> Array:
         """(row, ...): the sum of the effects that best explain each row's error."""

@@ -114,6 +114,21 @@ def inverse(matrix: Array) -> Array:
     return -sweep(matrix, len(matrix))
 
 
+def inverse_root(matrix: Array, negligible: Array | float) -> Array:
+    """The W that makes columns with these cross-products orthonormal. One with a `negligible` pivot becomes zero.
+
+    LAPACK's routines can deadlock inside programs that run in parallel, so this is Gram and Schmidt's process.
+    """
+
+    def step(i: Array, current: tuple[Array, Array]) -> tuple[Array, Array]:
+        rest, root = current
+        scale = jnp.where(rest[i, i] > negligible, lax.rsqrt(jnp.maximum(rest[i, i], 1e-200)), 0)
+        row, column = jnp.where(np.arange(len(matrix)) > i, rest[i] * scale, 0), root[:, i] * scale
+        return rest - outer(row, row), (root - outer(column, row)).at[:, i].set(column)
+
+    return lax.fori_loop(0, len(matrix), step, (matrix, jnp.eye(len(matrix))))[1]
+
+
 def inverse_by_blocks(matrix: Array, count: int, size: int) -> Array:
     """`inverse` for a block-diagonal matrix that has `count` blocks of this `size`, and then one block of any size."""
     blocks = jnp.stack([matrix[i : i + size, i : i + size] for i in range(0, count * size, size)], axis=2)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from jaxswitch.core.numerics.linalg import inverse_root
 from jaxswitch.core.runtime.arrays import Array
 
 
@@ -26,9 +27,8 @@ class Within(NamedTuple):
         within = cls(mask.T if by_period else mask, by_period, None)
         if len(effects) == 1:
             return within
-        values, vectors = jnp.linalg.eigh(jnp.diag(within.mask.sum(0)) - within.shares.T @ within.mask)
-        kept = values > 1e-9 * values[-1]
-        return within._replace(root=vectors * kept / jnp.sqrt(jnp.where(kept, values, 1)))
+        products = jnp.diag(within.mask.sum(0)) - within.shares.T @ within.mask
+        return within._replace(root=inverse_root(products, 1e-9 * len(within.mask)))
 
     @property
     def shares(self) -> Array:

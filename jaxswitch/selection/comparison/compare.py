@@ -125,6 +125,8 @@ def compare(
     # Skewed errors must not pass for a mixture. Beside fat tails, only the residuals themselves are skewed enough.
     mixture_draws = "skewed" if specs["none"].template.family.is_normal else "permuted"
     resamples = all(spec.template.resamples for spec in problem.specs)
+    if not resamples:  # nor must rates with a longer tail than the gamma's
+        mixture_draws = "skewed" if adjustment.models["none"].family == "negative binomial" else "parametric"
     decision = decide({kind: fits[kind].bic for kind in kinds}, run, level, threshold_draws, mixture_draws, resamples)
     notes = list(dict.fromkeys(note for test in results.values() for note in test.notes))
     checks = run_checks(fits, decision.candidates, adjustment)

@@ -47,3 +47,12 @@ class NegativeBinomial(AbstractOverdispersed):
 
     def link(self, y: Array) -> Array:
         return Poisson().link(y)
+
+
+class LogNormalRates(NegativeBinomial):
+    """For draws alone: counts about as dispersed as the negative binomial's, whose rates have a longer right tail."""
+
+    def draw(self, key: Array, location: Array) -> Array:
+        (rate_key, count_key), variance = jax.random.split(key), 1 / self._size(location)
+        shocks = jnp.sqrt(variance) * jax.random.normal(rate_key, location.shape)
+        return Poisson().draw(count_key, location + shocks - variance / 2)
