@@ -13,6 +13,7 @@ from jaxswitch.data.periods import (
     LONGEST_CLOSURE,
     gaps_in_days,
     holidays,
+    label,
     period_labels,
     period_of,
     rows_named,
@@ -184,6 +185,12 @@ class UnitsTable(DataTable):
 
     def check(self, names: Collection[str], in_order: bool) -> None:
         self.flat.check_codes(names, self._set_aside())
+        if in_order and self.is_grid and len(seen := np.unique(self.period_of)) < 2 / 3 * len(self.calendar):
+            periods = ", ".join(period_labels(self.calendar, seen[:5]))
+            raise InputError(
+                f"The periods are unevenly spaced ({periods}, ..., {label(self.calendar[-1])}), so one step is "
+                'unclear: number them, or pass dates="none" to take each unit\'s rows as they stand.'
+            )
         if not (in_order and isinstance(self.calendar, pd.DatetimeIndex)):
             return
         if self.is_grid:

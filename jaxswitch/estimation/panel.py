@@ -220,7 +220,9 @@ class PanelProblem(Problem):
         periods, counts = self.row_periods[self.used], self.unit_counts[self.unit_counts > 0]
         span = " to ".join(period_labels(self.table.calendar, [periods.min(), periods.max()]))
         sizes = " to ".join(f"{size:,}" for size in sorted({counts.min(), counts.max()}))
-        return f"{self.nobs}, in {self.units:,} units of {sizes} rows" + (f", {span}" if self.table.is_dated else "")
+        return f"{self.nobs}, in {self.units:,} units of {sizes} row{'s' * (sizes != '1')}" + (
+            f", {span}" if self.table.is_dated else ""
+        )
 
     @cached_property
     def extreme_rows(self) -> Extremes:
@@ -236,7 +238,9 @@ class PanelProblem(Problem):
         if empty := len(self.table.units) - self.units:
             notes.append(f"Units without a usable row are left out: {empty:,}.")
         if not self.table.is_dated and any(model.has_memory for model in self.models):
-            notes.append(f"No column gives the periods, so the rows of each {name} are taken in the order given.")
+            notes.append(
+                f"Each {name}'s rows are taken as consecutive, in the order given. If a column holds the periods, name it as dates."
+            )
         if self.units < FEWEST_CLUSTERS and not self.one_chain:
             notes.append(f"With under {FEWEST_CLUSTERS} units, errors are not clustered and draws take single rows.")
         return notes

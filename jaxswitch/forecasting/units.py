@@ -1,6 +1,7 @@
 """Forecasts for each unit of a panel."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,12 @@ class Forecasts(Summarised, Mapping[Any, Forecast]):
         return f"<Forecasts for {len(self):,} units>"
 
     def _stacked(self, read: Callable[[Forecast], Any]) -> Any:
-        return pd.concat({name: read(one) for name, one in self.items()}, names=[self.names.name])
+        results, notes = {}, {}
+        for name, one in self.items():
+            results[name] = read(one)
+            notes |= dict.fromkeys(one.notes)
+        self.notes = list(notes)
+        return pd.concat(results, names=[self.names.name])
 
     @property
     def mean(self) -> Any:
@@ -74,7 +80,7 @@ class Forecasts(Summarised, Mapping[Any, Forecast]):
         """How the forecasts are made, as in a `Forecast`."""
         return self[self.names[0]].method
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         """The assumptions and warnings of any unit's forecast."""
         return list(dict.fromkeys(note for one in self.values() for note in one.notes))

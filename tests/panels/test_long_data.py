@@ -43,6 +43,7 @@ def test_lags_and_gaps_are_each_units_own_however_the_panel_is_given(data, by):
     ("call", "message"),
     [
         (lambda: LAGGED.fit(DATA), "name the units' column as by"),
+        (lambda: LAGGED.fit(DATA.assign(t=(2 * DATA.year).clip(upper=4021) - 4000), by="firm", dates="t"), "unevenly"),
         (lambda: LAGGED.fit(DATA, by="frim"), "did you mean 'firm'"),
         (
             lambda: LAGGED.fit(pd.concat([DATA, DATA.iloc[:1].assign(y=0)]), by="firm"),
