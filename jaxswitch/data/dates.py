@@ -28,7 +28,7 @@ from jaxswitch.errors import InputError
 _PARTS_OF_YEAR = {"month": "-", "mon": "-", "mo": "-", "quarter": "Q", "qtr": "Q", "week": "W", "period": ":"}
 _COUNTERS = ("time", "t", "period", "wave", "obs", *YEAR_NAMES)
 _TIME_NAMES = {*NAMES, *_PARTS_OF_YEAR, *_COUNTERS, "hour", "minute"}
-_PANEL_ADVICE = "name the units' column as by (--by), or keep one unit's rows"
+_PANEL_ADVICE = "name the units' column as by (--by) in a fit, a nested test or choose; or keep one unit's rows"
 _DATE_TYPES = ("datetime64", "datetime", "date", "period")
 _DISTINCT_SHARE = 0.6  # with a higher share of distinct values, dates label rows rather than group them
 Columns = list[pd.Index]  # levels of a frame's index, or its columns, each with its name

@@ -93,6 +93,11 @@ def dates_in(values: pd.Index, option: str | None = None, *, chosen: bool = Fals
         return values.to_timestamp()
     if isinstance(values, pd.DatetimeIndex):
         return values
+    if len(values) > 1000 and 2 * values.nunique() < len(values):  # a panel's dates are each parsed once
+        codes, distinct = values.factorize(use_na_sentinel=False)
+        with contextlib.suppress(InputError):  # a message names a row of the whole column
+            dates = dates_in(distinct.rename(values.name), option, chosen=chosen)
+            return None if dates is None else dates[codes]
     where = "the index" if values.name is None else f"column {values.name!r}"
     certain = chosen or key_of(values.name) in CERTAIN_NAMES
     if values.dtype.kind in "iuf":

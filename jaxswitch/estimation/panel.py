@@ -20,7 +20,6 @@ from jaxswitch.data.formula import INTERCEPT
 from jaxswitch.data.panel import PanelDesign, PanelTable
 from jaxswitch.data.periods import period_labels
 from jaxswitch.data.recursion import Recursion, recursion_of
-from jaxswitch.data.terms import variables_read
 from jaxswitch.data.units import MOST_CELLS
 from jaxswitch.errors import InputError, one_of
 from jaxswitch.estimation.blocks import checks_for, refuse_unsuitable
@@ -239,7 +238,8 @@ class PanelProblem(Problem):
             notes.append(f"Units without a usable row are left out: {empty:,}.")
         if not self.table.is_dated and any(model.has_memory for model in self.models):
             notes.append(
-                f"Each {name}'s rows are taken as consecutive, in the order given. If a column holds the periods, name it as dates."
+                f"Each {name}'s rows are taken as consecutive, in the order given. "
+                "If a column holds the periods, name it as dates."
             )
         if self.units < FEWEST_CLUSTERS and not self.one_chain:
             notes.append(f"With under {FEWEST_CLUSTERS} units, errors are not clustered and draws take single rows.")
@@ -248,11 +248,7 @@ class PanelProblem(Problem):
     @property
     def bias_note(self) -> list[str]:
         """A note on Nickell's (1981) bias, if unit effects stand beside a lagged response."""
-        columns, responses = (*self.design.regressors, *self.design.covariates), self.design.response_variables
-        lagged = [
-            column.name for column in columns if any(name in responses for name, _ in variables_read(column.expression))
-        ]
-        if "unit" not in self.effects or not lagged:
+        if "unit" not in self.effects or not (lagged := self.lagged_responses):
             return []
         rows = self.nobs / self.units
         return [

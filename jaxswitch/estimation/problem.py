@@ -71,6 +71,14 @@ class Problem:
         """Refuse a panel, which `subject` cannot take."""
 
     @property
+    def lagged_responses(self) -> list[str]:
+        """The names of the regressors and covariates that read past responses."""
+        columns, responses = (*self.design.regressors, *self.design.covariates), self.design.response_variables
+        return [
+            column.name for column in columns if responses & {name for name, _ in variables_read(column.expression)}
+        ]
+
+    @property
     def bias_note(self) -> list[str]:
         """A warning that the estimator is biased on these data, or an empty list."""
         return []

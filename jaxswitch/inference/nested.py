@@ -1,17 +1,23 @@
 """Likelihood-ratio, Wald and LM tests between nested models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from jaxswitch.core.estimation.derivatives import derivatives
+from jaxswitch.core.estimation.panel_thresholds import ratios_of_draws
 from jaxswitch.core.estimation.settings import Effort, Status
 from jaxswitch.core.estimation.specification import Specification, is_regular_null, is_sharp_limit, nests, placement
 from jaxswitch.core.inference import nested
 from jaxswitch.core.inference.bootstrap import FittedBatch, Statistic, StatisticValue, likelihood_ratio
 from jaxswitch.core.inference.labels import with_matched_labels
+from jaxswitch.core.models.panel import Panel, has_effects
+from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.runtime.arrays import Array
+from jaxswitch.data.formula import INTERCEPT
 from jaxswitch.errors import InputError
+from jaxswitch.estimation.options import estimator_options
 from jaxswitch.estimation.problem import Problem
 from jaxswitch.inference.quantities import Expressions
 from jaxswitch.inference.restrictions import restriction_test
@@ -52,11 +58,27 @@ class NestedPair:
         at_limit = null.sharp.any(0) & (not self.smaller.template.regimes.is_observed)
         return np.where(self.regular & (null.status == Status.INTERIOR) & ~at_limit, self.df, 0)
 
+    def _panel_shortcut(self) -> Callable[[Sample], Array] | None:
+        """The draws' LR without their fits, for further thresholds in a panel with effects and no lagged y."""
+        smaller, larger = self.smaller, self.larger
+        if not (has_effects(larger.template) and larger.searches_thresholds and len(larger.covariates) == 1):
+            return None
+        is_alike = smaller.template.k == 1 or (
+            smaller.searches_thresholds and smaller.template.mean.switches == larger.template.mean.switches
+        )
+        if not is_alike or smaller.template.fixed or self.problem.lagged_responses:
+            return None
+        trim = np.asarray(estimator_options(self.problem.models, "batch").trim)
+        models = smaller.batched(1), larger.batched(1)
+        return lambda draws: ratios_of_draws(*models, larger.select_columns(draws), trim).fetch()
+
     def lr(self) -> tuple[Statistic, Hypothesis]:
         statistic = Statistic(
             (self.smaller, self.larger), lambda batch: [StatisticValue(likelihood_ratio(*batch.fits), self._df(batch))]
         )
-        return statistic, Hypothesis("Likelihood-ratio test", *self.descriptions)
+        return statistic._replace(shortcut=self._panel_shortcut()), Hypothesis(
+            "Likelihood-ratio test", *self.descriptions
+        )
 
     def _restricted(self, batch: FittedBatch) -> tuple:
         """The arguments with which the array layer embeds the null's fit in the alternative."""
@@ -147,6 +169,19 @@ def default_draws(smaller: Specification, larger: Specification) -> str:
     return "permuted" if more_regimes or (null.regimes.exogenous and not regimes.exogenous) else "resampled"
 
 
+def draws_for(problem: Problem) -> str:
+    """`default_draws` for a problem's two models. In a panel, whole units if the test then keeps some power.
+
+    A unit's own residuals carry any regimes in its intercept or variance with them, but not those in a slope.
+    """
+    draws, larger = default_draws(*problem.specs), problem.specs[1]
+    if draws != "permuted" or not isinstance(larger.template, Panel) or larger.template.one_chain:
+        return draws
+    columns = zip(larger.regressors, larger.template.mean.switches)
+    slope_switches = any(switches and problem.design.regressors[i].name != INTERCEPT.name for i, switches in columns)
+    return "resampled" if slope_switches and larger.template.clustered else draws
+
+
 def batch_effort(problem: Problem) -> Effort:
     """How hard to search in the sample and its draws alike.
 
@@ -176,7 +211,7 @@ def run_nested(
     """Test a problem's first model against its second by each of `tests`, from one set of draws."""
     statistics, hypotheses = zip(*tests)
     tester = nested_tester(problem, simulation, statistics)
-    return tester.run(0, statistics, hypotheses, simulation.draws_or(default_draws(*problem.specs)))
+    return tester.run(0, statistics, hypotheses, simulation.draws_or(draws_for(problem)))
 
 
 def wald_test(

@@ -14,7 +14,13 @@ from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.pytrees import index_batch
 from jaxswitch.errors import true_or_false
 from jaxswitch.estimation.problem import Problem
-from jaxswitch.inference.nested import NestedPair, assumed_nesting_note, batch_effort, default_draws, nested_problem
+from jaxswitch.inference.nested import (
+    NestedPair,
+    assumed_nesting_note,
+    batch_effort,
+    draws_for,
+    nested_problem,
+)
 from jaxswitch.inference.results import TestResult
 from jaxswitch.inference.tester import SharedKeywords, Simulation, Tester
 from jaxswitch.models.stated import StatedModel
@@ -140,5 +146,5 @@ def lr_test(
     tester = RatioTester(problem, simulation)
     tester.allow_autocorrelation(*problem.specs)
     tester.notes += assumed_nesting_note(problem)
-    draws = simulation.draws_or(default_draws(*problem.specs))
+    draws = simulation.draws_or(draws_for(problem))
     return tester.test(0, 1, draws, EarlyStop(0.05, 0.10, _FEWEST_DRAWS), early_stop)

@@ -300,10 +300,25 @@ class Tester:
             self._feasible_draws(null, draws),
             f"{name} {'counts' if self.problem.models[null].is_discrete else 'errors'}",
         )
+        return errors + ", by whole units" * self._draws_units(null, draws) + sieve_in_words(self.sieve)
+
+    def _draws_units(self, null: int, draws: str) -> bool:
         template = self.problem.specs[null].template
-        if isinstance(template, Panel) and template.clustered and self._feasible_draws(null, draws) in WHOLE_UNITS:
-            errors += ", by whole units"
-        return errors + sieve_in_words(self.sieve)
+        return isinstance(template, Panel) and template.clustered and self._feasible_draws(null, draws) in WHOLE_UNITS
+
+    def _panel_note(self, null: int, draws: str) -> list[str]:
+        """A note on what a panel's draws assume of the errors within a unit."""
+        smaller, larger = self.problem.specs[null].template, self.problem.specs[-1].template
+        if not isinstance(smaller, Panel):
+            return []
+        if not self._draws_units(null, draws):
+            return ["The draws' errors are independent, so correlation within units may count against the null."]
+        if larger.regimes.is_latent and smaller.k < larger.k:
+            return [
+                "The draws keep each unit's errors together, so only switching slopes count as evidence. If the "
+                'errors are independent, draws="permuted" has more power.'
+            ]
+        return []
 
     def simulate(
         self,
@@ -341,7 +356,7 @@ class Tester:
             notes.append(f"A fit did not converge{problem.design.table.among(~converged)}.")
         if self.simulation.reps:
             drawn = self.simulate(null, statistics, observed, draws, rule, reps)
-            notes += exogeneity_note(problem)
+            notes += exogeneity_note(problem) + self._panel_note(null, draws)
         values = [value for of_statistic in observed for value in of_statistic]
         if self.sieve is not None:
             values = [value._replace(autocorrelated=self.sieve.autocorrelated) for value in values]

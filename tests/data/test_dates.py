@@ -189,7 +189,7 @@ PANEL = pd.DataFrame({"firm": ["a", "b", "c"] * 22, "date": MONTHS.repeat(3), "y
     ],
 )
 def test_no_lag_crosses_the_units_of_a_panel(panel, dates):
-    with pytest.raises(InputError, match=r"a panel.* 'firm': keep one unit's rows, or give fit_many"):
+    with pytest.raises(InputError, match=r"a panel.* 'firm': name the units' column as by"):
         fitted_rows(panel, dates=dates)
 
 

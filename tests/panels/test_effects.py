@@ -7,6 +7,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
+from jaxswitch.inference.nested import NestedPair
 from tests.panels.support import dummies, least_squares, panel
 from tests.support import dataset, reference
 
@@ -93,6 +94,14 @@ def test_the_test_for_a_threshold_draws_whole_units_and_ignores_the_effects():
     assert_allclose(test.simulated, shifted.simulated, atol=1e-4)
     assert js.lr_test(null, threshold(), DATA, **options).pvalue == 0.02
     assert js.lr_test(threshold(), threshold(k=3), DATA, **options).pvalue > 0.02
+
+
+@pytest.mark.parametrize(("k", "effects"), [(1, "both"), (2, "unit")])
+def test_the_shortcut_for_draws_equals_their_fits(k, effects, monkeypatch):
+    models = threshold(effects, k=2) if k > 1 else js.Model("y ~ w + x", effects=effects), threshold(effects, k=k + 1)
+    quick = js.lr_test(*models, DATA, by="firm", reps=19)
+    monkeypatch.setattr(NestedPair, "_panel_shortcut", lambda _: None)
+    assert_allclose(quick.simulated, js.lr_test(*models, DATA, by="firm", reps=19).simulated, atol=1e-5)
 
 
 def test_a_wald_test_is_clustered_by_default():

@@ -5,6 +5,8 @@ running sums over the rows in the order of z. Several thresholds are found in tu
 given the others, until none moves.
 """
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,7 @@ from jax import lax
 
 from jaxswitch.core.estimation.effects import within_fit
 from jaxswitch.core.estimation.settings import Estimate, Settings, Status
-from jaxswitch.core.estimation.standardise import Standardised
+from jaxswitch.core.estimation.standardise import Standardised, standardise
 from jaxswitch.core.estimation.thresholds import SortedCovariate, best_over_columns, fewest_rows, preference
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.regimes.threshold import ThresholdRegimes
@@ -21,6 +23,7 @@ from jaxswitch.core.numerics.linalg import inverse, inverse_root, remainder
 from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.loops import scan
 from jaxswitch.core.runtime.pytrees import index_batch
+from jaxswitch.core.runtime.resident import resident
 
 _NEGLIGIBLE = 1e-9  # in standard units, the share of a row below which a column counts as absorbed
 _FURTHER_STARTS = 24  # of the first threshold, in a single fit with several
@@ -43,13 +46,25 @@ class PanelSplits:
         self.sorted_x = self.x[self.order]
 
         # The regressors without switching are made orthonormal, and are taken out of y and of every added column.
-        columns = self.within.residuals(jnp.column_stack([sample.x, sample.y]))
-        x = columns[:, :-1]
+        x = self.within.residuals(sample.x)
         self.basis = x @ inverse_root(x.T @ x, _NEGLIGIBLE * sample.mask.sum())
-        errors = columns[:, -1] - self.basis @ (self.basis.T @ columns[:, -1])
-        self.total = errors @ errors
-        self.with_errors = _running(self.sorted_x * errors[self.order, None])  # (regressor, split)
         self.squares = self._demeaned_squares() - self._projected_squares()  # (regressor, regressor, split)
+        self._take_response(sample.y)
+
+    def _residuals(self, columns: Array) -> Array:
+        columns = self.within.residuals(columns)
+        return columns - self.basis @ (self.basis.T @ columns)
+
+    def _take_response(self, y: Array) -> None:
+        errors = self._residuals(y[:, None])
+        self.total = (errors**2).sum()
+        self.with_errors = _running(self.sorted_x * errors[self.order])  # (regressor, split)
+
+    def with_response(self, y: Array) -> "PanelSplits":
+        """The splits for another y, which keep all that x and z alone decide."""
+        other = copy.copy(self)
+        other._take_response(y)
+        return other
 
     def _demeaned_squares(self) -> Array:
         """The cross-products of the added columns less their group means. A row adds to those of its own group."""
@@ -81,8 +96,7 @@ class PanelSplits:
 
     def products_with(self, split: Array) -> Array:
         """(regressor, regressor, split): the cross-products of every split's columns with those of this one."""
-        columns = self.within.residuals(self.x * (self.ranks <= split)[:, None])
-        columns = columns - self.basis @ (self.basis.T @ columns)
+        columns = self._residuals(self.x * (self.ranks <= split)[:, None])
         return _running(self.sorted_x[:, :, None] * columns[self.order, None])
 
     def sums_of_squares(self, splits: list[Array], products: list[Array], fewest: Array) -> Array:
@@ -122,7 +136,8 @@ class PanelSplits:
         def search_oldest_again(state: tuple) -> tuple:
             settled, (least, splits, products) = state
             found = with_best(splits[1:], products[1:])
-            return jnp.where(found[0] < least * (1 - 1e-12), 1, settled + 1), found
+            # Against the least so far, so that rounding cannot keep the search going round.
+            return jnp.where(found[0] < least * (1 - 1e-10), 1, settled + 1), (jnp.minimum(found[0], least), *found[1:])
 
         least, splits, _ = lax.while_loop(lambda state: state[0] < count, search_oldest_again, (1, found))[1]
         return least, jnp.sort(jnp.stack(splits))
@@ -141,6 +156,21 @@ def _best_thresholds(model: Panel, sample: Sample, z: Array, fewest: Array, furt
 
     best = lax.fori_loop(0, further, from_start, best) if count > 1 else best
     return splits.ranking.values[best[1] - 1, 0]
+
+
+@resident
+def ratios_of_draws(null: Panel, alternative: Panel, draws: Sample, trim: Array) -> Array:
+    """The likelihood ratio of more thresholds against fewer, in a block of samples that differ only in y."""
+    standard = standardise(alternative, index_batch(draws, slice(1)))
+    model, sample = index_batch((alternative, standard.sample), 0)
+    splits, fewest = PanelSplits(model, sample, sample.z[:, 0]), fewest_rows(model, sample.mask.sum(), trim)
+
+    def ratio(y: Array) -> Array:
+        own = splits.with_response(y)
+        restricted = own.searched(null.k - 1, fewest)[0] if null.k > 1 else own.total
+        return jnp.maximum(jnp.log(restricted / own.searched(model.k - 1, fewest)[0]), 0)
+
+    return model.free_share(sample.mask) * sample.mask.sum() * lax.map(ratio, draws.y.T)
 
 
 def fit_panel_thresholds(baseline: Panel, standard: Standardised, wanted: Array, settings: Settings) -> Estimate:
