@@ -15,7 +15,7 @@ UNITS, PERIODS, REPS = 60, 10, 19
 
 
 def panel(seed, slope=lambda p: 1.0, effect=0.0, independent=False):
-    """An unbalanced panel in which x, z and the errors are AR(1) of 0.7, and each unit's errors have their own scale."""
+    """An unbalanced panel. x, z and the errors are AR(1) of 0.7, and a unit's errors have their own scale and level."""
     rng = np.random.default_rng(seed)
     series = rng.normal(size=(3, UNITS, PERIODS))
     for t in range(1, PERIODS):

@@ -146,15 +146,16 @@ class PanelSplits:
 def _best_thresholds(model: Panel, sample: Sample, z: Array, fewest: Array, further: Array) -> Array:
     """One sample's thresholds, by the search from the best single one and from `further` evenly spaced ones."""
     splits, count = PanelSplits(model, sample, z), model.k - 1
-    best = splits.searched(count, fewest)
+    single = splits.sums_of_squares([], [], fewest).argmin() + 1
 
     def from_start(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         rank = fewest + ((sample.mask.sum() - 2 * fewest) * number / (_FURTHER_STARTS - 1)).astype(int)
-        found = splits.searched(count, fewest, splits.ranking.next_split[rank, 0])
+        found = splits.searched(count, fewest, jnp.where(number < 0, single, splits.ranking.next_split[rank, 0]))
         is_better = (found[0] < best[0]) & (found[1][-1] <= sample.mask.sum() - fewest)
         return jax.tree.map(lambda new, old: jnp.where(is_better, new, old), found, best)
 
-    best = lax.fori_loop(0, further, from_start, best) if count > 1 else best
+    best = jnp.inf, jnp.full(count, single)
+    best = lax.fori_loop(-1, further, from_start, best) if count > 1 else best
     return splits.ranking.values[best[1] - 1, 0]
 
 
