@@ -17,7 +17,7 @@ call `help()`, as in `help(js.lr_test)` or `help(js.Fit.forecast)`. The `**optio
 STATED = "Model Threshold Smooth Independent Markov Custom BayesThreshold BayesSplines DGP"
 # Members that other modules of the package use, but that are not for users.
 INTERNAL = """by_chain convergence_warnings counts covariance_of dates_at decoded derivatives drawn entries figures
-given groups layout means natural values_of varying"""
+free_share given groups layout means natural values_of varying"""
 SECTION = re.compile(r"^(?:Args|Attributes|Returns|Yields|Raises|Notes?|Examples?|References):", re.M)
 
 
