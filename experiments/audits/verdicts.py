@@ -28,6 +28,12 @@ TRUTHS = ("none", "threshold", "markov")
 ERRORS = ("normal", "t(4)", "GARCH", "halving", "outliers")
 VERDICTS = ("none", "independent", "markov", "threshold", "independent(z)", "markov(z)", "undecided")
 VARIANCES = dict(zip(ERRORS, ("constant", "fat tails", "clustering", "break", "constant")))
+
+
+def variance_named(result):
+    return "clustering" if result.variance.endswith(("garch", "gjr")) else result.variance
+
+
 DRIVERS = ("independent", "persistent", "lagged")
 LATTICE = {kind: {"kind": kind} for kind in VERDICTS[1:-1]} | {
     "linear": {"kind": "none"},
@@ -109,7 +115,7 @@ def outcomes(job):
                 design, truth, distribution, np.random.default_rng([seed, number]), options.returns
             )
         result = js.compare(formula, data, z=z, reps=REPS, seed=number, progress=False)
-        found.append((design, truth, distribution, result.verdict, result.variance, result.tests.failed.sum()))
+        found.append((design, truth, distribution, result.verdict, variance_named(result), result.tests.failed.sum()))
     counts = collections.Counter(each[3] for each in found), collections.Counter(each[4] for each in found)
     print(design, truth, distribution, *map(dict, counts), sep=" | ", file=sys.stderr, flush=True)
     return found

@@ -85,8 +85,8 @@ def unit_level(frame: pd.DataFrame) -> int | None:
         return None
     is_time = [
         key_of(level.name) in _TIME_NAMES or (level.dtype.kind in "MO" and level.inferred_type in _DATE_TYPES)
-        for level in frame.index.levels
-    ]  # ty: ignore
+        for level in frame.index.levels  # ty: ignore
+    ]
     if all(is_time):  # as year and month are
         return None
     return is_time.index(False) if any(is_time) else 0 if panel_in(frame) else None

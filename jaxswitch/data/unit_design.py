@@ -37,7 +37,7 @@ class UnitDesign(Design):
         missing = np.isnan(values)
         if (empty := missing.all((0, 2))).any():
             raise InputError(f"{columns[empty.argmax()].name} has no values.")
-        complete = ~missing.any(1)
+        complete = ~np.any(missing, axis=1)
         if weights is not None and (no_weight := np.isnan(weights) & complete).any():
             row, unit = np.argwhere(no_weight)[0]
             raise InputError(f"The weight is missing at {self.table.place(row, units[unit])}.")

@@ -84,6 +84,13 @@ def _persistence_note(fit: FittedModel) -> list[str]:
     return [f"The persistence{where} is all but 1, its limit, so the unconditional variance means little."]
 
 
+def _switching_garch_note(fit: FittedModel) -> list[str]:
+    """Return a note on standard errors that understate the uncertainty, as the audit of coverage shows."""
+    if not (fit.model.has_garch and fit.model.variance_switches and fit.core.regimes.is_latent):
+        return []
+    return ["A latent regime's GARCH parameters are weakly identified, and their standard errors may be too small."]
+
+
 def notes_on(fit: FittedModel) -> list[str]:
     """Return all the notes on a fit, with its warnings first. An extended fit has those of its original."""
     if fit.estimated is not fit:
@@ -97,7 +104,7 @@ def notes_on(fit: FittedModel) -> list[str]:
         notes.append(f"The best fit is a sharp limit (sigma_z = 0): {after}{_rule_in_words(rule, names)}.")
     if regimes.sharp_note and estimate.sharp[0]:
         notes.append(regimes.sharp_note)
-    notes += bound_notes(estimate) + _persistence_note(fit)
+    notes += bound_notes(estimate) + _persistence_note(fit) + _switching_garch_note(fit)
     notes += fit.problem.omitted_rows_notes
     if (scale := fit.problem.arrays.scale) is not None and (scale != 1).any():
         notes.append("The rows are weighted. Variances, forecasts and simulations are for a row of weight 1.")

@@ -13,6 +13,7 @@ from jaxswitch.core.inference.extremes import Extremes
 from jaxswitch.core.models.feedback import Computed, Feedback
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.sample import Sample
+from jaxswitch.core.runtime.arrays import Array
 from jaxswitch.core.runtime.batching import padded_length
 from jaxswitch.core.runtime.compilation import compiled
 from jaxswitch.data.design import ONE_SAMPLE, Arrays, Design
@@ -33,7 +34,7 @@ _LONG_UNIT = 50  # rows, from which a unit's autocorrelation says whether it is 
 
 
 @compiled
-def _products_without_effects(model: Panel, columns: np.ndarray, mask: np.ndarray) -> Any:
+def _products_without_effects(model: Any, columns: Array, mask: Array) -> Any:
     columns = model.within(mask).residuals(columns)
     return columns.T @ columns, model.within(mask).rank
 
@@ -120,7 +121,7 @@ class PanelProblem(Problem):
         shared = by_unit[observed.argmax(0), np.arange(self.unit_length)]
         if not np.allclose(by_unit[observed], np.broadcast_to(shared, by_unit.shape)[observed], rtol=1e-9, atol=0):
             raise InputError("A shared chain needs a z that is the same for every unit in a period.")
-        if z.size and not np.trim_zeros(observed.any(0)).all():
+        if z.size and not np.trim_zeros(np.any(observed, axis=0)).all():
             raise InputError("A shared chain with z needs some unit's row in every period.")
         return np.tile(shared, (self.blocks, 1))[..., None]
 
@@ -195,11 +196,11 @@ class PanelProblem(Problem):
         return self.table.flat.frame
 
     @cached_property
-    def used(self) -> np.ndarray:
+    def used(self) -> Any:
         return np.flatnonzero(self.arrays.observed)
 
     @cached_property
-    def index(self) -> pd.MultiIndex:
+    def index(self) -> Any:
         return self.table.labels(self.used // self.unit_length, self.row_periods[self.used])
 
     @property
@@ -215,11 +216,11 @@ class PanelProblem(Problem):
         return self.unit_counts.max() == 1
 
     @property
-    def extent(self) -> str:
+    def span(self) -> str:
         periods, counts = self.row_periods[self.used], self.unit_counts[self.unit_counts > 0]
         span = " to ".join(period_labels(self.table.calendar, [periods.min(), periods.max()]))
         sizes = " to ".join(f"{size:,}" for size in sorted({counts.min(), counts.max()}))
-        return f"{self.nobs}, in {self.units:,} units of {sizes} row{'s' * (sizes != '1')}" + (
+        return f", in {self.units:,} units of {sizes} row{'s' * (sizes != '1')}" + (
             f", {span}" if self.table.is_dated else ""
         )
 

@@ -150,13 +150,9 @@ class Problem:
         return is_undated and ("time", 0) not in reads and not any(model.has_memory for model in self.models)
 
     @property
-    def extent(self) -> str:
-        """The sample's observations and their span, in words."""
-        return (
-            f"{self.nobs}"
-            if self.is_cross_section
-            else f"{self.nobs}, {label(self.index[0])} to {label(self.index[-1])}"
-        )
+    def span(self) -> str:
+        """The words that follow the number of observations, as in ", 1951 to 1984"."""
+        return "" if self.is_cross_section else f", {label(self.index[0])} to {label(self.index[-1])}"
 
     def by_response(self, values: Any) -> pd.DataFrame:
         """Label values for the rows of `sample` by date and response. Rows outside the likelihood get NaN."""

@@ -60,7 +60,7 @@ def fit_summary(fit: FittedModel, cov: str | None) -> Text:
     coefficients, missing = _parameter_table(fit, cov)
     head = [
         f"{fit.model.title}  ({describe(fit.model)})",
-        f"Observations: {fit.problem.extent}",
+        f"Observations: {fit.nobs}{fit.problem.span}",
         f"Log-likelihood: {fit.loglike:.4f}   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}   Parameters: {fit.nparams}",
         f"Optimum: {_search_in_words(fit)}   Standard errors: {covariance_in_words(fit.problem.covariance(cov))}",
     ]

@@ -68,11 +68,19 @@ class Forecasts(Summarised, Mapping[Any, Forecast]):
         return self._stacked(lambda one: one.mean)
 
     def risk(self, level: float = 0.01, *, summed: bool = False) -> pd.DataFrame:
-        """Return `Forecast.risk` by unit and date."""
+        """Return `Forecast.risk` by unit and date.
+
+        Args:
+            level, summed: As for `Forecast.risk`.
+        """
         return self._stacked(lambda one: one.risk(level, summed=summed))
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
-        """Return `Forecast.to_frame` by unit and date."""
+        """Return `Forecast.to_frame` by unit and date.
+
+        Args:
+            level: The coverage of the intervals.
+        """
         return self._stacked(lambda one: one.to_frame(level))
 
     @property
@@ -86,7 +94,11 @@ class Forecasts(Summarised, Mapping[Any, Forecast]):
         return list(dict.fromkeys(note for one in self.values() for note in one.notes))
 
     def summary(self, level: float = 0.9) -> Text:
-        """Return `to_frame` and the notes as printable text."""
+        """Return `to_frame` and the notes as printable text.
+
+        Args:
+            level: The coverage of the intervals.
+        """
         head = f"Forecasts for each {self.names.name}, with {100 * level:g}% intervals"
         return sections([head, frame_table(self.to_frame(level)), lines(paragraph(note, "* ") for note in self.notes)])
 
@@ -95,7 +107,7 @@ def future_rows(table: DataTable, data: Any) -> Callable[[Any], Any]:
     """Return a function from a unit's name to its rows in a long frame of future values, or to None."""
     if data is None or not isinstance(table, UnitsTable):
         return lambda _: data
-    dates = table.calendar.name if table.is_dated and table.calendar.name in data else None
+    dates = str(table.calendar.name) if table.is_dated and table.calendar.name in data else None
     future = UnitsTable.of(data, str(table.units.name), dates)
     assert future is not None
 

@@ -16,7 +16,6 @@ from jaxswitch.core.inference.draws import DRAWS
 from jaxswitch.core.inference.replicate import Simulated
 from jaxswitch.core.inference.sequential import EarlyStop
 from jaxswitch.core.inference.sieve import Sieve
-from jaxswitch.core.models.families.negative_binomial import NegativeBinomial
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.numerics.multistart import SAME_OPTIMUM
 from jaxswitch.core.runtime.plan import Workload
@@ -286,7 +285,7 @@ class Tester:
         if draws in ("gaussian", "parametric"):
             return "parametric"
         template = self.problem.specs[null].template
-        if template.resamples or (draws == "skewed" and type(template.family) is NegativeBinomial):
+        if template.resamples or (draws == "skewed" and hasattr(template.family, "with_skewed_rates")):
             return draws
         if self.simulation.draws is not None:
             raise InputError(f'This null has no residuals for draws="{draws}": it takes draws="parametric".')

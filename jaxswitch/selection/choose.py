@@ -16,7 +16,6 @@ from jaxswitch.api.model import Model
 from jaxswitch.core.estimation.settings import Status
 from jaxswitch.data.formula import Formula, parse_terms
 from jaxswitch.data.panel import one_sample
-from jaxswitch.data.periods import label
 from jaxswitch.data.table import DataTable
 from jaxswitch.data.terms import Lag, Term
 from jaxswitch.data.weights import Dates, Weights, weighted
@@ -78,8 +77,7 @@ class Ranking(Summarised):
         notes += self.best.problem.extreme_rows_note + self.best.problem.omitted_rows_notes
         notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped.items()]
         parts = [
-            f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations, "
-            f"{label(index[0])} to {label(index[-1])}",
+            f"Ranked by {self.criterion.upper()} on {self.best.nobs} observations{self.best.problem.span}",
             table(cells, ["candidate", "log-likelihood", "parameters", "AIC", "BIC", "HQ"]),
             lines(paragraph(note, "* ") for note in notes),
             paragraph(describe(self.best.model, True), "Best: "),

@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
+from jaxswitch.cli import main
 from tests.panels.support import chains, least_squares, panel
+from tests.support import STORED
 
 DATA, LAGGED = panel(), js.Model("diff(y) ~ lag(x, 1)")
 QUARTERS = pd.PeriodIndex([pd.Period("1990Q1") + (year - 2000) for year in DATA.year])
@@ -124,3 +126,20 @@ def test_a_posterior_is_saved_whole(kind, tmp_path):
     opened = js.load(tmp_path / "posterior.json")
     assert opened.summary() == posterior.summary()
     assert_allclose(opened.forecast(2).mean, posterior.forecast(2).mean)
+
+
+@pytest.mark.parametrize("kind", ["panel", "batch", "posterior"])
+def test_files_of_format_3_open(kind):
+    path = STORED / "format_3" / f"{kind}.json"
+    opened, expected = js.load(path), json.loads(path.with_name("expected.json").read_text())[kind]
+    assert_allclose(opened.acceptance if kind == "posterior" else opened.se, expected, rtol=1e-6)
+
+
+def test_the_commands_take_a_panel(tmp_path, capsys, monkeypatch):
+    DATA.to_csv(file := tmp_path / "panel.csv", index=False, sep=";", decimal=",")
+    options = ["--by", "firm", "--model", "none", "--effects", "unit", "--json"]
+    monkeypatch.setattr("sys.argv", ["jaxswitch", "fit", str(file), "y ~ lag(x, 1)", *options])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    expected = js.Model("y ~ lag(x, 1)", effects="unit").fit(DATA, by="firm").se.to_dict()
+    assert json.loads(capsys.readouterr().out)["se"] == pytest.approx(expected)

@@ -124,7 +124,7 @@ class PanelSplits:
 
         def with_best(splits: list[Array], products: list[Array]) -> tuple[Array, list[Array], list[Array]]:
             sums = self.sums_of_squares(splits, products, fewest)
-            best = sums.argmin() + 1
+            best = jnp.argmin(sums) + 1
             return sums[best - 1], [*splits, best], [*products, self.products_with(best)]
 
         found: tuple = (None, [], []) if first is None else (None, [first], [self.products_with(first)])

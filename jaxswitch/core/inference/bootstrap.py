@@ -22,7 +22,6 @@ from jaxswitch.core.estimation.workload import by_least_squares, workload_of
 from jaxswitch.core.inference.draws import DRAWS, draw_block, resident_pool
 from jaxswitch.core.inference.replicate import TIE, Job, Simulated, replicate
 from jaxswitch.core.inference.sequential import EarlyStop
-from jaxswitch.core.models.families.negative_binomial import LogNormalRates
 from jaxswitch.core.models.feedback import Feedback
 from jaxswitch.core.models.panel import Panel
 from jaxswitch.core.models.sample import Sample
@@ -209,7 +208,7 @@ class Bootstrap:
                     index_batch(unrestricted, indices), source.select_columns(template), draws == "permuted"
                 )
             elif draws == "skewed":
-                model = model.replace(family=LogNormalRates(model.family.log_dispersion))
+                model = model.replace(family=model.family.with_skewed_rates())  # ty: ignore
             arguments = model, template, feedback.index_batch(indices), pool, source.reads, np.asarray(kind)
             origin, mask, scale = index_batch((fitted, self.samples.mask, self.samples.scale), np.array(samples))
             return origin, mask, scale, arguments, index_batch(slopes, indices)

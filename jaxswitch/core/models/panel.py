@@ -139,7 +139,7 @@ class Panel(Switching):
     def family_states(self, sample: Sample) -> Any:
         return self._each_unit(Switching.family_states, sample)
 
-    def by_period(self, function: Callable[..., Any], sample: Sample, *at_hand: Any) -> Any:
+    def by_period(self, function: Callable[..., Any], sample: Sample, *at_hand: Any) -> Any:  # ty: ignore
         return self._each_unit(lambda model, *rows: Switching.by_period(model, function, *rows), sample, *at_hand)
 
     def map_regimes(self, function: Callable[..., Array], sample: Sample) -> Array:

@@ -124,7 +124,7 @@ def inverse_root(matrix: Array, negligible: Array | float) -> Array:
         rest, root = current
         scale = jnp.where(rest[i, i] > negligible, lax.rsqrt(jnp.maximum(rest[i, i], 1e-200)), 0)
         row, column = jnp.where(np.arange(len(matrix)) > i, rest[i] * scale, 0), root[:, i] * scale
-        return rest - outer(row, row), (root - outer(column, row)).at[:, i].set(column)
+        return rest - outer(row, row), jnp.subtract(root, outer(column, row)).at[:, i].set(column)
 
     return lax.fori_loop(0, len(matrix), step, (matrix, jnp.eye(len(matrix))))[1]
 

@@ -34,6 +34,9 @@ class NegativeBinomial(AbstractOverdispersed):
         (rate_key, count_key), size = jax.random.split(key), self._size(location)
         return Poisson().draw(count_key, location + jax.random.loggamma(rate_key, size) - jnp.log(size))
 
+    def with_skewed_rates(self) -> "LogNormalRates":
+        return LogNormalRates(self.log_dispersion)
+
     def _above(self, y: Array, location: Array) -> Array:
         size, mean = jnp.minimum(self._size(location), _LARGEST_SIZE), jnp.exp(location)
         return betainc(jnp.minimum(y, 1e4 * (mean + 1) * (1 + 1 / size)) + 1, size, mean / (size + mean))
