@@ -60,7 +60,7 @@ def test_only_the_parts_and_the_code_that_solves_one_kind_know_a_concrete_part()
         for node in ast.parse(FILES[name].read_text("utf-8")).body
         if isinstance(node, ast.ClassDef)
     }
-    least_squares = {"core.estimation.panel_thresholds", f"core.estimation.{name}" for name in ("thresholds", "hysteresis")}
+    least_squares = {f"core.estimation.{name}" for name in ("thresholds", "panel_thresholds", "hysteresis")}
     least_squares |= {f"core.inference.{name}" for name in ("auxiliary", "splits", "threshold_sets")}
     samplers = {"bayes.thresholds", "bayes.splines"}
     # One builds the normal mixture that it derives, and one wraps a plain module. Neither asks a part for its kind.

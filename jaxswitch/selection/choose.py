@@ -68,7 +68,7 @@ class Ranking(Summarised):
         Returns:
             Text that shows as a table in a terminal or a notebook.
         """
-        index, figures = self.best.problem.index, ["loglike", "nparams", "aic", "bic", "hq"]
+        figures = ["loglike", "nparams", "aic", "bic", "hq"]
         cells = (
             [row.candidate, f"{row.loglike:.3f}", str(row.nparams), *(f"{row[name]:.2f}" for name in figures[2:])]
             for _, row in self.table.iterrows()
