@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 from pathlib import Path
@@ -16,6 +17,17 @@ if "xla_cpu_use_fusion_emitters" in compilation._CPU_OPTIONS:
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 gc.set_threshold(200_000, 50, 50)  # tracing makes millions of objects
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the slow cases of a test marked `one_in(n)`, all but every nth are exhaustive."""
+    seen = collections.Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("one_in")) and item.get_closest_marker("slow"):
+            if seen[item.function] % mark.args[0]:
+                item.add_marker(pytest.mark.exhaustive)
+            seen[item.function] += 1
 
 
 @pytest.fixture

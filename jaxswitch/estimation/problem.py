@@ -146,7 +146,7 @@ class Problem:
     def is_cross_section(self) -> bool:
         """Whether nothing in the data or the models says that the rows are periods."""
         index, reads = self.frame.index, set().union(*(model.reads for model in self.models))
-        is_undated = isinstance(index, pd.RangeIndex) or index.dtype.kind not in "Miuf"
+        is_undated = index.dtype.kind not in "Miu" or index.equals(pd.RangeIndex(len(index)))
         return is_undated and ("time", 0) not in reads and not any(model.has_memory for model in self.models)
 
     @property

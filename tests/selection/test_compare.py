@@ -7,6 +7,7 @@ import scipy.signal
 from numpy.testing import assert_allclose
 
 import jaxswitch as js
+from experiments.audits import counts
 from experiments.audits.families import FAMILIES, simulate
 from jaxswitch.core.inference.verdict import decide
 from jaxswitch.core.inference.volatility import Errors, describe_variance, with_refinements
@@ -173,3 +174,13 @@ def test_the_variance_is_named_as_gjr_or_switching_garch(name, kind):
     y = simulate(FAMILIES[name].step, 1, 5000, 0)["y"].T
     errors, used = Errors(y**2, 1 + 0 * y, y[:, 0] ** 2, -np.sign(y), 1, 0.0), np.ones(5000, bool)
     assert with_refinements(describe_variance(errors, used, y[:, :0]), errors, used)[0].kind == kind
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_counts_with_log_normal_rates_are_not_called_switching():
+    family, step = counts.DESIGNS["log-normal rates"]
+    data = counts.simulate(step, 50, 200, 0)
+    results = [js.compare("y ~ x", {"y": data["y"][i], "x": data["x"][i]}, reps=199, **family) for i in range(10)]
+    assert [result.verdict for result in results].count("none") >= 9
+    assert all("log-normal" in test.method for test in results[0].results.values())

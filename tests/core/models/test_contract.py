@@ -14,6 +14,7 @@ from experiments.audits.families import Bowl, Logistic
 from jaxswitch import core, registry
 from jaxswitch.core.estimation.objective import method_for
 from jaxswitch.core.models.families.garch import WithVariance
+from jaxswitch.core.models.families.negative_binomial import LogNormalRates
 from jaxswitch.core.models.means.splines import Splines
 from jaxswitch.core.models.regimes.endogenous import SelectedNormal
 from jaxswitch.core.runtime.compilation import compiled
@@ -95,7 +96,7 @@ def concrete_parts(base=core.AbstractPart):
 
 def test_every_part_of_the_package_is_held_to_the_contract():
     tested = {type(part) for model in MODELS.values() for part in template_of(model).parts}
-    never_estimated = {Splines, SelectedNormal, WithVariance}
+    never_estimated = {Splines, SelectedNormal, WithVariance, LogNormalRates}
     assert set(concrete_parts()) - never_estimated <= tested
 
 

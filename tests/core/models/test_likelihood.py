@@ -171,7 +171,7 @@ def block(tree):
 def test_estimators_gradient_equals_autodiff(name):
     model, sample = random_case(name, 30)
     value, gradient = jax.jit(jax.value_and_grad(core.Switching.loglik))(model, sample)
-    found = jax.jit(lambda m, s: e_step(m, s)[0][:2])(*block((model, sample)))
+    found = jax.jit(lambda m, s: e_step(m, s)[:2])(*block((model, sample)))
     assert_allclose(found[0][0], value, 1e-12)
     assert_allclose(found[1][:, 0], gradient.vector, atol=1e-9)
 

@@ -70,8 +70,8 @@ def test_on_a_gpu_only_a_large_chains_filter_loops_over_time(k, passes, x64):
     block = jax.tree.map(lambda array: array[..., None], (model, core.make_sample(jnp.arange(50.0))))
 
     def everything():
-        evaluation = e_step(*block)[0]
-        return evaluation.value, evaluation.gradient, evaluation.metric()
+        evaluation = e_step(*block)
+        return evaluation.value, evaluation.gradient, evaluation.information()
 
     with forced("gpu"):
         assert loops_over_time(jax.make_jaxpr(everything)().jaxpr, 50) == passes
