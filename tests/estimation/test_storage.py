@@ -92,7 +92,7 @@ def test_loading_runs_no_code_and_says_what_is_wrong(tmp_path):
     faults = {
         text.replace("y ~ lag(y, 1)", f"y ~ I(open('{marker.as_posix()}', 'w'))"): "formula cannot hold",
         text.replace('"markov"', '"parse_terms"'): "kind must be one of",
-        text.replace('"format": 1', '"format": 3'): "upgrade jaxswitch",
+        text.replace('"format": 1', '"format": 4'): "upgrade jaxswitch",
         text[:500]: "damaged",
         "[]": "not a saved fit",
     }

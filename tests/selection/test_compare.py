@@ -164,7 +164,7 @@ def test_overdispersion_alone_is_not_taken_for_switching():
     result = js.compare("y ~ 1", {"y": counts}, family="poisson", reps=39, progress=False)
     assert (result.verdict, result.variance) == ("none", "overdispersion")
     assert result.fits["markov"].model.family == "negative binomial" and "overdispersion" in str(result)
-    assert set(result.tests.draws) == {"parametric"}
+    assert set(result.tests.draws) == {"skewed"}
 
 
 @pytest.mark.parametrize(
