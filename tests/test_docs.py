@@ -47,6 +47,7 @@ def check_examples(monkeypatch, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("page", slow_if(lambda page: page != "README.md", filter(EXAMPLES.get, EXAMPLES)))
+@pytest.mark.one_in(2)
 def test_examples_run(page, check_examples):
     check_examples(page, EXAMPLES[page])
 

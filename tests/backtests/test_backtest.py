@@ -82,6 +82,7 @@ def test_exogenous_variables_are_not_taken_as_known_unasked():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_intervals_cover_under_the_true_model_and_switching_wins():
     data = row(draw("markov", 1, 3000, 1, gap=3.0, slopes=(0, 0), ar=0.3), 0)
     model = js.Model("y ~ lag(y, 1)", js.Markov())

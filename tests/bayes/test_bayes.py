@@ -103,6 +103,7 @@ def test_spline_probabilities_equal_enumeration(likelihood):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trial", [threshold_trial, spline_trial])
+@pytest.mark.exhaustive
 def test_ranks_of_the_truth_are_uniform(trial):
     assert min(uniformity(trial, 150).values()) > 0.002
 

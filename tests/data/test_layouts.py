@@ -192,6 +192,7 @@ def test_masked_values_are_missing():
         assert js.Model("y ~ 1").design_for(batch_table({"y": batch})).arrays().observed.sum() == 4
 
 
+@pytest.mark.slow
 def test_incomplete_independent_rows_are_dropped_and_counted(tmp_path):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(90, 3)), columns=["y", "x", "z"]).eval("y = y + 3 * (z > 0)")

@@ -41,6 +41,7 @@ def test_a_samples_fit_does_not_depend_on_its_neighbours():
     assert part.starts.tolist() == whole.starts[:30:-1].tolist()
 
 
+@pytest.mark.slow
 def test_default_starts_match_500_on_switching_samples():
     data = stacked([switching_data("markov", seed, gap=2.0) for seed in range(100)])
     model = js.Model("y ~ x", js.Markov())
@@ -82,6 +83,7 @@ def test_a_sample_that_cannot_be_fitted_is_flagged_and_spares_the_rest():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_single_fits_effort_under_vmap_gives_each_sample_its_own_fit(x64):
     template, frames = js.core.blank_model(js.core.markov(2, 1)), [switching_data("markov(z)", s, 48) for s in (1, 2)]
     y, z = (np.array([frame[name] for frame in frames]) for name in "yz")

@@ -80,6 +80,7 @@ def parameter_count(family, error_ar, mechanism):
         lambda *case: case not in COVERING,
     ),
 )
+@pytest.mark.one_in(3)
 def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
     def model():
         formula = f"{DISTRIBUTIONS[family]} ~ {1 if error_ar else 'lag(y, 1)'}"
@@ -111,6 +112,7 @@ def test_every_combination_works_or_is_refused(mechanism, family, error_ar):
 @pytest.mark.parametrize(
     "name", slow_if(lambda name: not name.startswith(("custom", "missing")), FAMILIES, lambda name: name == "duration")
 )
+@pytest.mark.one_in(3)
 def test_each_family_recovers_its_parameters(name, unoptimised):
     is_weak = name.startswith("Markov G")  # a regime's GARCH needs thousands of rows, and still has wild errors
     many, scaled = errors(name, 12, None if is_weak else 300)

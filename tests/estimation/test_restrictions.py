@@ -31,6 +31,7 @@ def residuals_of(y, x):
     return y - x @ np.linalg.lstsq(x, y)[0]
 
 
+@pytest.mark.slow
 def test_a_held_slope_equals_moving_it_into_the_response():
     fit = js.Model("y ~ x", js.Markov(), fixed={"x": 0.3}).fit(DATA)
     moved = js.Model("y ~ 1", js.Markov()).fit(DATA.assign(y=DATA.y - 0.3 * DATA.x))
@@ -41,6 +42,7 @@ def test_a_held_slope_equals_moving_it_into_the_response():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_holding_parameters_at_their_estimates_loses_nothing():
     free = js.Model("y ~ x", js.Markov(), variance="switching").fit(DATA)
     held = free.params[["Intercept[1]", "sigma2[0]", "p[1->1]"]]
@@ -50,6 +52,7 @@ def test_holding_parameters_at_their_estimates_loses_nothing():
     assert (fit.se.dropna() <= free.se.drop(held.index) + 1e-6).all()
 
 
+@pytest.mark.slow
 def test_a_forbidden_move_stays_zero_and_is_not_counted():
     fit = FAMILIES["forbidden move"].model.fit(sample("forbidden move", 150))
     assert fit.transition_matrix.loc[0, 2] == fit.params["p[0->2]"] == 0
@@ -85,6 +88,7 @@ def test_lag_orders_by_regime_equal_brute_force():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_null_may_drop_regressors():
     test = js.lr_test(js.Model("y ~ 1", js.Markov()), js.Model("y ~ x", js.Markov()), DATA, reps=19)
     small, large = (js.Model(formula, js.Markov()).fit(DATA).loglike for formula in ("y ~ 1", "y ~ x"))
@@ -113,6 +117,7 @@ def test_a_missing_response_is_integrated_out():
     ("formula", "variance"),
     [("y ~ x", "common"), ("y ~ x", "switching"), ("y + x ~ 1", "switching"), ("y + x ~ 1", "common")],
 )
+@pytest.mark.slow
 def test_several_thresholds_equal_brute_force(formula, variance):
     data = switching_data("threshold", 2, 60, gap=1.0).assign(z=lambda d: d.z.round(1))
     fit = js.Model(formula, js.Threshold(4, "z"), variance=variance).fit(data)
@@ -137,6 +142,7 @@ def test_a_search_that_is_not_exact_says_so():
     assert "the best of a grid was refined" in fit.notes[-1]
 
 
+@pytest.mark.slow
 def test_a_break_may_be_given_as_a_date():
     nile = js.datasets.load("nile")
     known, found = (js.Model("flow ~ 1", js.Threshold(z="time", at=at)).fit(nile) for at in ("1898", None))
@@ -145,6 +151,7 @@ def test_a_break_may_be_given_as_a_date():
     assert (known.loglike, known.nparams) == pytest.approx((found.loglike, found.nparams - 1))
 
 
+@pytest.mark.slow
 def test_a_poisson_threshold_equals_scipy_at_every_threshold():
     data = sample("Poisson threshold", 60)
     fit = FAMILIES["Poisson threshold"].model.fit(data)
@@ -159,6 +166,7 @@ def test_a_poisson_threshold_equals_scipy_at_every_threshold():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_wald_test_follows_the_nulls_numbering():
     high = js.Model("y ~ x", js.Markov(), fixed={"Intercept[0]": 3.0})
     assert js.wald_test(high, js.Model("y ~ x", js.Markov()), DATA, reps=0).chi2_pvalue > 0.05

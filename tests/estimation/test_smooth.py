@@ -45,6 +45,7 @@ def test_a_true_threshold_is_the_sharp_limit():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_three_regimes_and_the_choice_of_z():
     data = blended(lambda z: 2 * scipy.special.expit(8 * (z + 0.6)) - 3 * scipy.special.expit(8 * (z - 0.6)))
     fit = js.Model("y ~ x", js.Smooth(3, ["x", "z"]), switching="Intercept").fit(data)
@@ -60,12 +61,14 @@ def test_threshold_against_smooth():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_cox_tells_blended_means_from_blended_densities():
     mixed = js.Model("y ~ x", js.Independent(z="z"))
     samples = blended(lambda z: scipy.special.expit(2.5 * z)), switching_data("independent(z)", 1, gap=5.0)
     assert [js.cox_test(SMOOTH, mixed, data, reps=39).verdict for data in samples] == ["first", "second"]
 
 
+@pytest.mark.slow
 def test_terasvirtas_sequence():
     model = js.Model("y ~ x", js.Smooth(z=["x", "z"]))
     samples = [blended(np.tanh), blended(lambda z: np.exp(-(z**2))), blended(lambda z: 0, 1)]
@@ -88,6 +91,7 @@ def test_constancy_is_an_f_test_on_powers_of_time():
 
 @pytest.mark.parametrize(("name", "df"), [("duration", 2), pytest.param("endogenous", 1, marks=pytest.mark.exhaustive)])
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_plain_markov_against_a_richer_chain(name, df):
     richer, step, *_ = FAMILIES[name]
     data, plain = row(simulate(step, 1, 400, 1), 0), js.Model("y ~ 1", js.Markov(), error_ar=richer.error_ar)

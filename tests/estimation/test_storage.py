@@ -34,6 +34,7 @@ def test_every_kind_of_model_comes_back(name, tmp_path):
     assert back.responses.equals(fit.responses)
 
 
+@pytest.mark.slow
 def test_a_fit_forecasts_and_filters_in_a_new_process(tmp_path):
     fit = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)")).fit(PAST, seed=3)
     back = reloaded(fit, tmp_path)

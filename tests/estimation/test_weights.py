@@ -36,6 +36,7 @@ def test_weights_give_weighted_least_squares():
     assert_allclose(fit.responses.y, data.y)
 
 
+@pytest.mark.slow
 def test_a_weighted_markov_likelihood_with_lagged_errors_matches_a_plain_filter():
     data = switching_data("markov", 2)
     fit = js.Model("y ~ 1", js.Markov(), error_ar=1).fit(data, weights=WEIGHTS, exclude=70)
@@ -53,6 +54,7 @@ def test_a_weighted_markov_likelihood_with_lagged_errors_matches_a_plain_filter(
     assert fit.forecast(1).mean.iloc[0] == pytest.approx(mean)
 
 
+@pytest.mark.slow
 def test_draws_have_the_rows_own_variances():
     """Were they all of one variance, the weighted draws would be heteroskedastic and the sample not."""
     rng = np.random.default_rng(3)
@@ -79,6 +81,7 @@ def test_a_weight_by_date_binds_the_rows_that_have_it_as_a_lag():
     assert_allclose(dated.params, plain.params)
 
 
+@pytest.mark.slow
 def test_tests_and_backtests_do_not_see_what_is_set_aside():
     model, found = js.Model(AR, js.Threshold(z="lag(y, 1)")), []
     for data in (series(), series((5, -70))):

@@ -31,10 +31,12 @@ def quick_table(part, name, folder):
 
 
 @pytest.mark.parametrize("part", slow_if(bool, TABLES, lambda part: part in ("embedding", "applications")))
+@pytest.mark.one_in(3)
 def test_few_replications_fail(part, tmp_path):
     assert quick_table(part, TABLES[part], tmp_path).failed.max() <= 2
 
 
+@pytest.mark.exhaustive
 def test_the_wald_statistic_is_zero_at_the_sharp_limit_and_agrees_with_differences_elsewhere(tmp_path):
     table = quick_table("wald", "wald", tmp_path).set_index(["hessian", "r"])
     exact, numerical = table.loc["exact"], table.loc["step 0.001"]

@@ -63,6 +63,7 @@ def case(name, data=PAST):
 
 
 @pytest.mark.parametrize("name", slow_if(lambda name: name not in QUICK, CASES))
+@pytest.mark.one_in(3)
 def test_closed_forms_equal_simulated_paths(name):
     forecast, count = case(name).forecast(6, LATER[["x", "z"]]), 10_000
     paths, error = forecast.drawn, 4.5 / np.sqrt(count)
@@ -244,6 +245,7 @@ def test_impulse_responses_of_a_var_are_the_textbooks():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(3)
 def test_every_model_is_stable_responds_and_can_be_redrawn(name):
     fit = case(name)
     assert fit.stability(periods=100).stable

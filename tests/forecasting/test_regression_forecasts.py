@@ -110,6 +110,7 @@ def test_an_error_correction_model_has_the_multipliers_of_its_levels():
     assert (last.response, last.estimate) == ("diff(y)", pytest.approx((now + before) / (1 - own)))
 
 
+@pytest.mark.slow
 def test_granger_causality_within_one_regime():
     data = DATA.assign(y=DATA.y - 3 * DATA.regime + 2 * DATA.x.shift() * DATA.regime)
     model = js.Model("y ~ lag(y, 1) + lags(x, 2)", js.Threshold(z="z"))
@@ -143,6 +144,7 @@ def test_the_correlogram_of_lynx_equals_rs():
 
 
 @pytest.mark.parametrize("cov", ["hc1", "sandwich"])
+@pytest.mark.slow
 def test_a_linear_granger_test_draws_the_statistics_of_the_general_wald_test(cov):
     y, x, w = np.random.default_rng(4).standard_t(5, (3, 90)).cumsum(1) * [[1], [1e4], [1e-3]]
     fit = js.Model("y ~ lag(x, 1) + lag(y, 1) + lag(x, 2) + w").fit({"y": y, "x": x, "w": w})

@@ -126,6 +126,7 @@ def test_davies_quick_form_for_markov():
 
 
 @pytest.mark.parametrize("variance", ["common", "switching"])  # the sup-LM form and the LR form
+@pytest.mark.slow
 def test_davies_takes_a_ragged_batch_that_spans_size_classes(variance):
     frames = [switching_data("threshold", seed, length, gap=0.7) for seed, length in enumerate([150, 60])]
     model = js.Model("y ~ x", js.Threshold(z="z"), variance=variance)
@@ -148,6 +149,7 @@ def test_davies_lr_form_estimates_the_sieve_once(monkeypatch):
 
 
 @pytest.mark.parametrize("test", [js.hansen_test, js.chan_test, js.tsay_test, js.lst_test])
+@pytest.mark.slow
 def test_each_rejects_a_threshold_and_takes_a_ragged_batch(test):
     frames = [switching_data("threshold", seed, length) for seed, length in enumerate([150, 146])]
     model = js.Model("y ~ lag(y, 1)", js.Threshold(z=["z", "lag(y, 1)"]))

@@ -26,6 +26,7 @@ REGULAR |= {("markov", "markov(z)"): 2, ("independent(z)", "markov(z)"): 2}
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("null", "alternative"), NESTED)
+@pytest.mark.one_in(3)
 def test_every_nested_pair_rejects_a_false_null(null, alternative):
     data = switching_data(alternative, 11, gap=4.0)
     test = js.lr_test(MODELS[null], MODELS[alternative], data, reps=19)
@@ -58,6 +59,7 @@ def test_simulated_distribution_of_a_regular_pair_is_near_chi_squared():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_threshold_limit_has_an_atom_at_zero_and_no_chi_squared():
     """An independent program finds P(LR = 0) = 0.71 where the noise is half the gap."""
     data = switching_data("none", 3, 400).assign(y=lambda d: d.y - 0.5 * d.x + 2 * (d.z > 0))
@@ -118,6 +120,7 @@ def test_a_clear_test_stops_early_and_its_statistic_is_that_of_the_best_fits():
 
 @pytest.mark.parametrize("kind", ["threshold", "independent", "markov"])
 @pytest.mark.slow
+@pytest.mark.one_in(3)
 def test_a_third_regime_is_found(kind):
     data = switching_data(kind, 5, gap=5.0)
     data["y"] += 5 * data.regime * (data.z > 0.8 if kind == "threshold" else switching_data(kind, 6).regime)
@@ -128,6 +131,7 @@ def test_a_third_regime_is_found(kind):
     assert (test.pvalue, test.df) == (0.05, None)
 
 
+@pytest.mark.slow
 def test_a_batch_gives_each_sample_its_own_statistic_and_draws():
     frames = [switching_data("independent", seed, length) for seed, length in enumerate([150, 146, 149])]
     pair = MODELS["independent"], MODELS["markov"]

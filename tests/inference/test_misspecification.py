@@ -46,6 +46,7 @@ def rejected(model, data):
     return {name for name, test in js.specification_tests(model, data, reps=99).items() if test.pvalue <= 0.01}
 
 
+@pytest.mark.slow
 def test_each_fault_is_found_by_its_own_test():
     data = switching_data("markov", 3, gap=6.0)
     noise = data.y - 0.5 * data.x - 6 * data.regime

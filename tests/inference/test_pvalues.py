@@ -15,6 +15,7 @@ SETAR, BREAK = js.Model("y ~ lag(y, 1)", js.Threshold(z="lag(y, 1)")), js.Model(
 KNOWN = js.Model("y ~ 1", js.Threshold(z="time", at=100))
 
 
+@pytest.mark.slow
 def test_no_chi_squared_where_the_null_leaves_the_threshold_unidentified():
     both, slopes = "Intercept[0] = Intercept[1], lag(y, 1)[0] = lag(y, 1)[1]", "lag(y, 1)[0] = lag(y, 1)[1]"
     assert js.wald_test(both, SETAR, {"y": NOISE}, reps=0).chi2_pvalue is None
@@ -47,6 +48,7 @@ BREAK_TESTS = {
 
 
 @pytest.mark.parametrize("name", slow_if(lambda name: name not in ("hansen", "f"), BREAK_TESTS))
+@pytest.mark.one_in(3)
 def test_break_tests_hold_their_size_and_power_under_autocorrelation(name):
     test = BREAK_TESTS[name]({"y": WANDERING})
     assert np.mean(test.pvalue <= 0.05) <= 0.09 and test.f_pvalue is None and test.chi2_pvalue is None

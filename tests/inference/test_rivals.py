@@ -9,6 +9,7 @@ MARKOV, THRESHOLD = js.Model("y ~ x", js.Markov()), js.Model("y ~ x", js.Thresho
 
 @pytest.mark.parametrize("test", [js.cox_test, js.embedding_test])
 @pytest.mark.parametrize(("truth", "verdict"), [("markov", "first"), ("threshold", "second"), ("markov(z)", "neither")])
+@pytest.mark.slow
 def test_the_true_model_is_chosen(test, truth, verdict):
     data = switching_data(truth, 21)
     result = test(MARKOV, THRESHOLD, data, reps=39)
@@ -34,6 +35,7 @@ def test_cox_statistic_for_two_regressions_has_its_closed_form():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_hamilton_and_potter_share_every_row_that_both_can_use():
     gnp = js.datasets.load("hamilton_gnp")
     hamilton = js.Model("growth ~ 1", js.Markov(), error_ar=4)

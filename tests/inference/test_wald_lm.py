@@ -166,6 +166,7 @@ def test_profile_intervals_of_a_regression_have_their_closed_form():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_three_intervals_agree_in_a_long_sample():
     fit = MARKOV.fit(switching_data("markov", 4, 3000))
     delta = fit.conf_int()
@@ -194,6 +195,7 @@ def test_threshold_set_equals_brute_force():
     assert any(low <= 0.2 < high for low, high in found.pieces)
 
 
+@pytest.mark.slow
 def test_the_robust_set_widens_where_errors_are_large():
     data = switching_data("none", 2, 3000)
     fit = THRESHOLD.fit(data.assign(y=data.y * np.where(data.z.abs() < 0.5, 3, 1) + (data.z > 0)))

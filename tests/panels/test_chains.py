@@ -68,6 +68,7 @@ KINDS = {
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxswitch.FitWarning")
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.one_in(4)
 def test_a_panel_of_copies_has_the_fit_and_the_forecasts_of_one_series(kind):
     one = (COUNTS if kind == "poisson" else DATA).iloc[:150].drop(columns="firm").assign(year=1800 + np.arange(150))
     model, copies = KINDS[kind], pd.concat([one.assign(firm=name) for name in "abc"])
@@ -80,11 +81,13 @@ def test_a_panel_of_copies_has_the_fit_and_the_forecasts_of_one_series(kind):
     assert_allclose(fit.forecast(1, long)["c"].mean, series.forecast(1, future).mean, rtol=0.01, atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_test_of_one_regime_against_two():
     test = js.lr_test(MARKOV.without_switching(), MARKOV, DATA, by="firm", reps=19, early_stop=False)
     assert test.pvalue == 0.05 and test.failed == 0 and test.statistic > 2 * test.simulated.max()
 
 
+@pytest.mark.slow
 def test_choose_ranks_the_models_of_a_panel():
     assert js.choose(MARKOV, DATA, by="firm", k=[1, 2]).best.model.k == 2
 

@@ -62,6 +62,7 @@ def test_absorbed_effects_equal_dummies_at_the_best_of_all_thresholds(effects, s
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_two_thresholds_are_the_best_pair_with_a_switching_intercept(seed):
     data = panel(12, 6, seed, gap=0.0, missing=0.0)
     fit = threshold(k=3, switching=["Intercept", "x"]).fit(data, by="firm")
@@ -72,6 +73,7 @@ def test_two_thresholds_are_the_best_pair_with_a_switching_intercept(seed):
     assert sum_of_squares(data, "unit", found, ("Intercept", "x")) == pytest.approx(best)
 
 
+@pytest.mark.slow
 def test_a_smooth_transition_equals_nonlinear_least_squares_with_dummies():
     data = DATA.assign(y=DATA.y + DATA.x * (1 / (1 + np.exp(2 - 2 * DATA.z)) * 3 - (DATA.z > 1)))
     fit = js.Model("y ~ w + x", js.Smooth(z="z"), switching="x", effects="unit").fit(data, by="firm")
@@ -85,6 +87,7 @@ def test_a_smooth_transition_equals_nonlinear_least_squares_with_dummies():
     assert fit.se[["x[0]", "x[1]", "w"]].notna().all()
 
 
+@pytest.mark.slow
 def test_the_test_for_a_threshold_draws_whole_units_and_ignores_the_effects():
     options = {"by": "firm", "reps": 49, "early_stop": False}
     null, data = js.Model("y ~ w + x", effects="unit"), panel(gap=0.0)
@@ -97,6 +100,7 @@ def test_the_test_for_a_threshold_draws_whole_units_and_ignores_the_effects():
 
 
 @pytest.mark.parametrize(("k", "effects"), [(1, "both"), (2, "unit")])
+@pytest.mark.slow
 def test_the_shortcut_for_draws_equals_their_fits(k, effects, monkeypatch):
     models = threshold(effects, k=2) if k > 1 else js.Model("y ~ w + x", effects=effects), threshold(effects, k=k + 1)
     quick = js.lr_test(*models, DATA, by="firm", reps=19)
@@ -104,6 +108,7 @@ def test_the_shortcut_for_draws_equals_their_fits(k, effects, monkeypatch):
     assert_allclose(quick.simulated, js.lr_test(*models, DATA, by="firm", reps=19).simulated, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wald_test_is_clustered_by_default():
     fit = threshold("both").fit(DATA, by="firm")
     test = fit.wald_test("w = 1", reps=49)

@@ -30,6 +30,7 @@ def quarterly(data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("truth", KINDS)
+@pytest.mark.one_in(3)
 def test_the_true_mechanism_is_named(truth):
     result = compare(switching_data(truth, 27, gap=5.0))
     assert (result.verdict, result.variance, result.adjustments) == (truth, "constant", [])
@@ -97,6 +98,7 @@ def test_fat_tails_do_not_pass_for_switching_and_unadjusted_are_named():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_lasting_break_is_named_as_the_rival():
     data = switching_data("none", 26)
     result = compare(quarterly(data.assign(y=data.y + 3 * (np.arange(150) >= 60))), z=None)
@@ -105,6 +107,7 @@ def test_a_lasting_break_is_named_as_the_rival():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_autoregressive_errors_are_lengthened_and_weighted():
     rng = np.random.default_rng(3)
     y = scipy.signal.lfilter([1], [1, -0.3, -0.5], rng.normal(size=200) * np.where(np.arange(200) < 100, 3, 1))
@@ -170,6 +173,7 @@ def test_overdispersion_alone_is_not_taken_for_switching():
 @pytest.mark.parametrize(
     "name, kind", slow_if(lambda *_: True, [("Markov GARCH", "switching garch"), ("one GJR, skewed t", "gjr")])
 )
+@pytest.mark.exhaustive
 def test_the_variance_is_named_as_gjr_or_switching_garch(name, kind):
     y = simulate(FAMILIES[name].step, 1, 5000, 0)["y"].T
     errors, used = Errors(y**2, 1 + 0 * y, y[:, 0] ** 2, -np.sign(y), 1, 0.0), np.ones(5000, bool)

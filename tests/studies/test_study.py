@@ -72,6 +72,7 @@ def large():
     return run([NULL, SHIFT], reps=4000)
 
 
+@pytest.mark.slow
 def test_tables_agree_with_exact_theory(large):
     def close(row, column, exact, error="mc_error"):
         assert abs(row[column] - exact) < 3.5 * row[error] < 0.35 * max(exact, 0.2)
@@ -97,6 +98,7 @@ def test_plots_draw_each_design(large):
     )
 
 
+@pytest.mark.slow
 def test_a_replication_depends_only_on_its_seed_design_and_number(large):
     alone = run(SHIFT.designs()[1], reps=150, chunk=37).draws
     among = large.draws.query("design == 2 and replication < 150").reset_index(drop=True)
@@ -202,6 +204,7 @@ EVERY_TEST = {
 
 
 @pytest.mark.parametrize("name", slow_if(lambda name: name not in ("f_test", "hansen_test"), TESTS))
+@pytest.mark.one_in(3)
 def test_every_test_gives_a_study_what_it_gives_the_same_samples_as_a_batch(name):
     test = partial(getattr(js, name), *EVERY_TEST[name], **({"cause": "z"} if name == "granger_test" else {}))
     data = Generator(js.DGP(SHARP, SHIFT.designs()[1].params, 60), 0).block(0)
@@ -211,6 +214,7 @@ def test_every_test_gives_a_study_what_it_gives_the_same_samples_as_a_batch(name
 
 
 @pytest.mark.parametrize("name", slow_if(bool, TESTS, lambda name: name in ("lm_test", "cox_test", "embedding_test")))
+@pytest.mark.one_in(3)
 def test_every_test_gives_the_same_under_the_gpus_plan(name, monkeypatch):
     test = partial(getattr(js, name), *EVERY_TEST[name], **({"cause": "z"} if name == "granger_test" else {}))
     data = Generator(js.DGP(SHARP, SHIFT.designs()[1].params, 60), 0).block(0)
@@ -314,6 +318,7 @@ def test_a_full_disk_loses_only_the_chunk_at_hand(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+@pytest.mark.exhaustive
 def test_the_command_resumes_after_a_signal(tmp_path, name):
     (tmp_path / "size.toml").write_text(TOML)
     # A job in the background ignores Ctrl-C unless it is told otherwise.
@@ -332,6 +337,7 @@ def test_the_command_resumes_after_a_signal(tmp_path, name):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_cluster_survives_a_killed_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -413,6 +419,7 @@ def test_bad_files(tmp_path, old, new, message):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_estimates_keep_the_numbering_of_a_design_whose_first_regime_is_the_volatile_one():
     model = js.Model("y ~ 1", js.Markov(), variance="switching")
     truth = {

@@ -62,6 +62,7 @@ def model_of(name, from_manual=False):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_the_likelihood_and_forecasts_equal_a_plain_filters():
     data = plain_sample(0)
     fit, (loglik, deviation) = with_params(MODEL, TRUTH, data), plain_filter(TRUTH, data.ret)

@@ -95,6 +95,7 @@ def test_the_simulator_carries_the_same_states():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_estimator_finds_a_stationary_point_above_the_truth():
     sample = core.simulate(MODEL, jax.random.key(1), core.make_sample(np.zeros(300))).sample
     estimate = jax.jit(lambda: core.fit(MODEL, sample))()

@@ -138,6 +138,7 @@ def test_devices_says_what_runs_where(gpu, monkeypatch):
     assert not js.devices().gpus and "every job" in str(js.devices())
 
 
+@pytest.mark.slow
 def test_several_devices_share_the_blocks_and_their_programs_are_cached(tmp_path):
     """Two more CPU devices pose as GPUs, beside the one that is the host."""
     code = """
