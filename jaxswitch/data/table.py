@@ -84,7 +84,7 @@ class DataTable:
 
     def table_of(self, sample: int) -> "FrameTable":
         """Return one sample of a batch as a series."""
-        raise NotImplementedError
+        raise InputError("The samples of this batch cannot be taken out one by one.")
 
     def _weighting_of(self, sample: int) -> Any:
         if self.weighting is None:

@@ -163,7 +163,7 @@ def test_each_kind_of_variance_is_recognised_and_has_its_own_likelihood(name):
         errors[t] *= variance**0.5
         variance = 0.05 + 0.2 * errors[t] ** 2 + 0.75 * variance
     squares = np.tile(errors[:, None] ** 2, 2)
-    best = describe_variance(Errors(squares, 0.5 + 0 * squares, errors**2, 1, 0.0), time >= 0, z)[0]
+    best = describe_variance(Errors(squares, 0.5 + 0 * squares, errors**2, 0 * squares, 1, 0.0), time >= 0, z)[0]
     assert best.name == name
     if name != "regimes":  # where the predicted law is a mixture
         df = best.parameters.df
