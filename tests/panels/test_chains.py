@@ -49,6 +49,14 @@ def test_a_shared_chain_pools_the_units_evidence_and_forecasts_from_it():
     assert (fit.simulate().regime.groupby("date").nunique() == 1).all()
 
 
+# depmixS4 1.5.1 with `ntimes` gives both values, and hmmlearn 0.3.3 with `lengths` the first.
+@pytest.mark.slow
+@pytest.mark.parametrize(("formula", "loglike"), [("y ~ 1", -1241.416049), ("y ~ x", -1180.477345)])
+def test_pooled_chains_equal_hmmlearns_and_depmixs4s(formula, loglike):
+    fit = js.Model(formula, js.Markov(initial="estimated"), variance="switching").fit(DATA, by="firm")
+    assert fit.loglike == pytest.approx(loglike, abs=1e-4)
+
+
 COUNTS = DATA.assign(y=np.random.default_rng(0).poisson(np.exp(0.3 * DATA.x + 2 * DATA.true)))
 KINDS = {
     "markov(z), lags": js.Model("y ~ lag(y, 1)", js.Markov(z="z"), variance="switching"),
