@@ -73,12 +73,11 @@ class NestedPair:
         return lambda draws: ratios_of_draws(*models, larger.select_columns(draws), trim).fetch()
 
     def lr(self) -> tuple[Statistic, Hypothesis]:
-        statistic = Statistic(
-            (self.smaller, self.larger), lambda batch: [StatisticValue(likelihood_ratio(*batch.fits), self._df(batch))]
-        )
-        return statistic._replace(shortcut=self._panel_shortcut()), Hypothesis(
-            "Likelihood-ratio test", *self.descriptions
-        )
+        def compute(batch: FittedBatch) -> list[StatisticValue]:
+            return [StatisticValue(likelihood_ratio(*batch.fits), self._df(batch))]
+
+        statistic = Statistic((self.smaller, self.larger), compute, shortcut=self._panel_shortcut())
+        return statistic, Hypothesis("Likelihood-ratio test", *self.descriptions)
 
     def _restricted(self, batch: FittedBatch) -> tuple:
         """The arguments with which the array layer embeds the null's fit in the alternative."""

@@ -292,13 +292,10 @@ class Tester:
         return "parametric"
 
     def _draws_in_words(self, null: int, draws: str) -> str:
-        name = self.problem.models[null].family_name
-        if self.problem.models[null].is_discrete and self._feasible_draws(null, draws) == "skewed":
+        model, kind = self.problem.models[null], self._feasible_draws(null, draws)
+        if model.is_discrete and kind == "skewed":
             return "Poisson counts of log-normal rates"
-        errors = DRAWS_IN_WORDS.get(
-            self._feasible_draws(null, draws),
-            f"{name} {'counts' if self.problem.models[null].is_discrete else 'errors'}",
-        )
+        errors = DRAWS_IN_WORDS.get(kind, f"{model.family_name} {'counts' if model.is_discrete else 'errors'}")
         return errors + ", by whole units" * self._draws_units(null, draws) + sieve_in_words(self.sieve)
 
     def _draws_units(self, null: int, draws: str) -> bool:

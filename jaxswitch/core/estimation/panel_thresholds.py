@@ -72,9 +72,8 @@ class PanelSplits:
         turns = jnp.argsort(within.grouped(self.ranks), axis=1)[..., None]
         x = jnp.take_along_axis(within.grouped(self.x), turns, 1)
         midway = (jnp.cumsum(x, 1) - x / 2) * within.shares.max(1)[:, None, None]
-        midway = within.stacked(jnp.put_along_axis(midway, jnp.broadcast_to(turns, x.shape), midway, 1, inplace=False))[
-            self.order
-        ]
+        in_place = jnp.put_along_axis(midway, jnp.broadcast_to(turns, x.shape), midway, 1, inplace=False)
+        midway = within.stacked(in_place)[self.order]
         halves = self.sorted_x[:, :, None] * (self.sorted_x / 2 - midway)[:, None]
         return _running(halves + halves.swapaxes(1, 2))
 
