@@ -14,7 +14,7 @@ from scipy.special import expit
 from tabulate import tabulate
 
 import jaxswitch as js
-from experiments.audits.families import garch, lasting, negative_binomial, pair, simulate, unit_t
+from experiments.audits.families import Logistic, garch, lasting, negative_binomial, pair, simulate, unit_t
 from experiments.audits.size import rejected
 
 
@@ -60,6 +60,11 @@ ROWS = {
     ),
     "Student-t, Markov": Row(js.Model("y ~ x", js.Markov(), family="t"), student),
     "Student-t, threshold": Row(js.Model("y ~ x", js.Threshold(z="z"), family="t"), student, share=0.5),
+    "a custom density, Markov": Row(
+        js.Model("y ~ 1", js.Markov(), family=Logistic()),
+        lambda p, regime: 3 * regime + p.rng.logistic(size=len(p.y)),
+        (100,),
+    ),
     "two responses, Markov": Row(js.Model(PAIR, js.Markov()), two_responses),
     "two responses, threshold": Row(js.Model(PAIR, js.Threshold(z="z")), two_responses),
 }
